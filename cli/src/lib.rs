@@ -1,0 +1,1 @@
+//! Storage control for Kubernetes.

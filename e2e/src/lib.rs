@@ -1,0 +1,1 @@
+//! A real Kubernetes control plane on loopback, and Moorage's end-to-end tests.

@@ -1,0 +1,1 @@
+//! One address for all of Moorage's services.

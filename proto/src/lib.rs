@@ -1,0 +1,1 @@
+//! Moorage's gRPC API.

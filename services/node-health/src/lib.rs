@@ -1,0 +1,1 @@
+//! Declares nodes failed and recovered, and tells their claims and pods.

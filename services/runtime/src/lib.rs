@@ -1,0 +1,1 @@
+//! What every Moorage service shares.

@@ -1,0 +1,1 @@
+//! The shared attach/detach state of a cluster's volumes.
