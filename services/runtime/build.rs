@@ -1,1 +1,25 @@
-fn main() {}
+//! Generates the slim Kubernetes structs, each able to decode protobuf and JSON.
+
+use std::error::Error;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=wire");
+    let files = protox::compile(["objects.proto"], ["wire"])?;
+
+    let mut config = prost_build::Config::new();
+    config
+        .btree_map(["."])
+        .extern_path(".wire.Time", "Time")
+        .extern_path(".wire.Quantity", "Quantity")
+        .message_attribute(".", "#[derive(serde::Deserialize)] #[serde(default)]");
+    for message in files.file.iter().flat_map(|file| &file.message_type) {
+        for field in &message.field {
+            let attribute = match field.name() {
+                "inline" => "#[serde(flatten)]".to_owned(),
+                name => format!(r#"#[serde(rename = "{name}", deserialize_with = "or_default")]"#),
+            };
+            config.field_attribute(format!(".wire.{}.{}", message.name(), field.name()), attribute);
+        }
+    }
+    Ok(config.compile_fds(files)?)
+}

@@ -1,1 +1,31 @@
 //! What every Moorage service shares.
+//!
+//! A process is a [`Host`] that runs one or more [`Part`]s. A part follows the cluster with
+//! [`watch`]es, which report to its [`readiness`]; contends for a [`lease`]; offers its calls
+//! through a [`server::Api`]; and calls other parts through a [`Peer`].
+
+pub mod admin;
+pub mod backoff;
+pub mod cluster;
+pub mod events;
+pub mod feed;
+pub mod host;
+pub mod lease;
+pub mod metrics;
+pub mod name;
+pub mod paging;
+pub mod peer;
+pub mod readiness;
+pub mod server;
+pub mod status;
+pub mod telemetry;
+pub mod text;
+pub mod watch;
+pub mod wire;
+
+mod call;
+
+pub use cluster::Cluster;
+pub use host::{Host, Part};
+pub use name::{Key, Name};
+pub use peer::Peer;

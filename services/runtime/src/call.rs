@@ -1,0 +1,80 @@
+//! A gRPC call at the level of HTTP/2, where servers and proxies see it.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tonic::Status;
+use tonic::body::Body;
+
+pub type Request = http::Request<Body>;
+pub type Response = http::Response<Body>;
+
+/// The time that the caller allows, from its `grpc-timeout` header.
+pub fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (amount, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(amount.parse().ok()?)
+}
+
+/// Passes a response stream on until `stop` gives a status to end it with. A stream that breaks
+/// ends with the status from `broken`, so the client always learns why.
+pub fn end_with(
+    mut body: Body,
+    stop: impl Future<Output = Status> + Send + 'static,
+    broken: impl FnOnce(Status) -> Status + Send + 'static,
+) -> Body {
+    Body::new(StreamBody::new(async_stream::stream! {
+        tokio::pin!(stop);
+        let status = loop {
+            let frame = tokio::select! {
+                biased;
+                status = &mut stop => break status,
+                frame = body.frame() => frame,
+            };
+            match frame {
+                Some(Ok(frame)) if frame.is_data() => yield Ok::<_, Status>(frame),
+                Some(Ok(trailers)) => {
+                    yield Ok(trailers);
+                    return;
+                }
+                Some(Err(status)) => break broken(status),
+                None => return,
+            }
+        };
+        let mut trailers = HeaderMap::new();
+        yield status.add_header(&mut trailers).map(|()| Frame::trailers(trailers));
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_are_read_in_every_unit_and_nonsense_is_none() {
+        let cases = [
+            ("2H", Some(7_200_000)),
+            ("3S", Some(3000)),
+            ("5000u", Some(5)),
+            ("S", None),
+            ("", None),
+            ("-1S", None),
+        ];
+        for (text, millis) in cases {
+            let headers =
+                HeaderMap::from_iter([("grpc-timeout".parse().unwrap(), text.parse().unwrap())]);
+            assert_eq!(time_allowed(&headers), millis.map(Duration::from_millis), "{text}");
+        }
+    }
+}

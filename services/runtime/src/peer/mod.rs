@@ -1,0 +1,228 @@
+//! Calls to another part, sent to a replica that can answer them.
+//!
+//! A [`Peer`] keeps a connection to each replica and follows its gRPC health per service. A call
+//! goes to the serving replicas in turn. It is tried again elsewhere when it is known not to have
+//! been carried out (it was never sent, or was refused by the gate), or when its method says that
+//! repeating is harmless. With no replica serving, a call waits out a handover, then fails with
+//! UNAVAILABLE and the part's name.
+
+mod address;
+mod replica;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::Stream;
+use futures::future::BoxFuture;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use moorage_proto::catalog::{self, Method};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::body::Body;
+use tonic::{Code, Status};
+
+pub use self::address::Addresses;
+use self::replica::{Connection, Replicas, SendError, Target};
+use crate::call::{self, Request, Response};
+use crate::server::Door;
+use crate::status::{self, ErrorReason, failure};
+use crate::telemetry;
+
+/// How long a call waits for a replica that can answer: enough for a handover.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The largest request that is held for another try, which is also the largest that is accepted.
+const LARGEST_REQUEST: usize = 4 << 20;
+
+/// The replicas of one part. Give it to a generated client in place of a tonic channel.
+#[derive(Clone)]
+pub struct Peer(Arc<Shared>);
+
+struct Shared {
+    part: &'static str,
+    replicas: watch::Sender<Replicas>,
+    turn: AtomicUsize,
+    /// Keeps the connections up; absent when there is nothing to connect to.
+    upkeep: Option<AbortOnDropHandle<()>>,
+}
+
+impl Peer {
+    /// The replicas of `part` at `addresses`. Names are resolved again every few seconds.
+    pub fn dial(part: &'static str, addresses: &Addresses) -> Self {
+        let replicas = watch::Sender::default();
+        let upkeep = tokio::spawn(address::follow(part, addresses.clone(), replicas.clone()));
+        Self::new(part, replicas, Some(upkeep))
+    }
+
+    /// The `part` that runs in this process, behind `door`.
+    pub fn in_process(part: &'static str, door: Door) -> Self {
+        let replicas = watch::Sender::default();
+        let upkeep = tokio::spawn(replica::keep(part, Target::InProcess(door), replicas.clone()));
+        Self::new(part, replicas, Some(upkeep))
+    }
+
+    /// Like [`Self::dial`]; without addresses, every call fails and names the flag to set.
+    pub fn optional(part: &'static str, addresses: Option<&Addresses>) -> Self {
+        match addresses {
+            Some(addresses) => Self::dial(part, addresses),
+            None => Self::new(part, watch::Sender::default(), None),
+        }
+    }
+
+    fn new(
+        part: &'static str,
+        replicas: watch::Sender<Replicas>,
+        upkeep: Option<tokio::task::JoinHandle<()>>,
+    ) -> Self {
+        let upkeep = upkeep.map(AbortOnDropHandle::new);
+        Self(Arc::new(Shared { part, replicas, turn: AtomicUsize::new(0), upkeep }))
+    }
+
+    /// The part's name.
+    pub fn part(&self) -> &'static str {
+        self.0.part
+    }
+
+    /// Whether any replica serves `service`: now, and again whenever that may have changed.
+    pub fn serving(&self, service: &str) -> impl Stream<Item = bool> + use<> {
+        let (mut replicas, service) = (self.0.replicas.subscribe(), service.to_owned());
+        async_stream::stream! {
+            loop {
+                let serving = replicas.borrow_and_update().serving(&service).next().is_some();
+                yield serving;
+                if replicas.changed().await.is_err() {
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn forward(self, request: Request) -> Result<Response, Status> {
+        let Some(method) = catalog::method(request.uri().path()) else {
+            return Err(Status::new(Code::Unimplemented, "no such method"));
+        };
+        if self.0.upkeep.is_none() {
+            return Err(self.down(&format!("no address was given; pass --{}", self.part())));
+        }
+        let (mut head, body) = request.into_parts();
+        telemetry::propagate(&mut head.headers);
+        let began = Instant::now();
+        let allowed = call::time_allowed(&head.headers);
+        // Giving up a little early tells the caller why, where its own timer would not.
+        let give_up =
+            began + allowed.map_or(PATIENCE, |allowed| PATIENCE.min(allowed.mul_f32(0.8)));
+
+        let tries = async {
+            if method.streams_in {
+                let connection = self.choose(method, give_up).await?;
+                let sent = connection.send(Request::from_parts(head, body)).await;
+                return sent.map_err(|error| self.down(&error.cause));
+            }
+            self.try_replicas(method, head, hold(body).await?, give_up).await
+        };
+        let response = match allowed {
+            None => tries.await?,
+            Some(allowed) => timeout_at(began + allowed, tries).await.map_err(|_| {
+                Status::deadline_exceeded(format!("{} did not answer in time", self.part()))
+            })??,
+        };
+        if response.headers().contains_key("grpc-status") {
+            return Ok(response);
+        }
+        let broken = move |status: Status| self.down(status.message());
+        Ok(response.map(|body| call::end_with(body, std::future::pending(), broken)))
+    }
+
+    async fn try_replicas(
+        &self,
+        method: &Method,
+        head: http::request::Parts,
+        message: bytes::Bytes,
+        give_up: Instant,
+    ) -> Result<Response, Status> {
+        loop {
+            let connection = self.choose(method, give_up).await?;
+            let request = Request::from_parts(head.clone(), Body::new(Full::new(message.clone())));
+            let setback = match connection.send(request).await {
+                Ok(response) => match gate_refusal(&response) {
+                    Some(refusal) => refusal,
+                    None => return Ok(response),
+                },
+                Err(SendError { cause, unsent }) if unsent || method.repeatable => {
+                    self.down(&cause)
+                }
+                Err(SendError { cause, .. }) => {
+                    return Err(self.down(&format!("{cause}; the call may have been carried out")));
+                }
+            };
+            if Instant::now() >= give_up {
+                return Err(setback);
+            }
+            // Health lags the refusal by a moment.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// The next serving replica; at `give_up`, any that is connected, which will say what it lacks.
+    async fn choose(&self, method: &Method, give_up: Instant) -> Result<Connection, Status> {
+        let mut changes = self.0.replicas.subscribe();
+        loop {
+            {
+                let replicas = changes.borrow_and_update();
+                let count = replicas.serving(&method.service).count();
+                let turn = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(count);
+                if let Some(next) =
+                    turn.and_then(|turn| replicas.serving(&method.service).nth(turn))
+                {
+                    return Ok(next.clone());
+                }
+                if Instant::now() >= give_up {
+                    return replicas.any().cloned().ok_or_else(|| self.down(&replicas.troubles()));
+                }
+            }
+            timeout_at(give_up, changes.changed()).await.ok();
+        }
+    }
+
+    fn down(&self, cause: &str) -> Status {
+        let message = format!("{} is unavailable: {cause}", self.part());
+        failure(Code::Unavailable, ErrorReason::ServiceDown, message)
+    }
+}
+
+async fn hold(body: Body) -> Result<bytes::Bytes, Status> {
+    // Five bytes of framing precede the message.
+    match Limited::new(body, LARGEST_REQUEST + 5).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => {
+            let message = format!("the request is larger than {} MiB", LARGEST_REQUEST >> 20);
+            Err(failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, message))
+        }
+        Err(error) => Err(Status::from_error(error)),
+    }
+}
+
+/// The refusal in `response`, if it says that this replica did nothing and another might answer.
+fn gate_refusal(response: &Response) -> Option<Status> {
+    use ErrorReason::{Draining, NotLeader, NotSynced};
+    let status = Status::from_header_map(response.headers())?;
+    matches!(status::reason(&status)?, NotSynced | NotLeader | Draining).then_some(status)
+}
+
+impl tower::Service<Request> for Peer {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        let forwarding = self.clone().forward(request);
+        Box::pin(async move { Ok(forwarding.await.unwrap_or_else(Status::into_http)) })
+    }
+}

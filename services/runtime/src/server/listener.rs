@@ -1,0 +1,164 @@
+//! Where connections come from: a TCP port, or another part of the same process.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_util::either::Either;
+use tonic::body::Body;
+
+use super::dispatch::Dispatcher;
+use crate::Part;
+
+/// How long a draining server, with no call left to answer, waits for a client to hang up.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why a port cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    /// The address does not resolve, or is taken.
+    #[error("cannot listen on {address} (expected a free HOST:PORT)")]
+    Bind {
+        /// The address as it was given.
+        address: String,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// Others could reach the port, and nothing would check who they are.
+    #[error(
+        "{0} is not a loopback address and calls are not authenticated; pass --insecure to serve there anyway"
+    )]
+    Exposed(SocketAddr),
+}
+
+/// Opens a TCP port. Unless `open_to_all`, it must be on loopback.
+pub async fn bind(address: &str, open_to_all: bool) -> Result<TcpListener, ListenError> {
+    let failed = |source| ListenError::Bind { address: address.to_owned(), source };
+    let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed)?.collect();
+    match candidates.iter().find(|candidate| !candidate.ip().to_canonical().is_loopback()) {
+        Some(&exposed) if !open_to_all => Err(ListenError::Exposed(exposed)),
+        _ => TcpListener::bind(&*candidates).await.map_err(failed),
+    }
+}
+
+/// A source of connections.
+pub enum Listener {
+    /// A port.
+    Tcp(TcpListener),
+    /// The other side of a [`Door`].
+    InProcess(mpsc::UnboundedReceiver<DuplexStream>),
+}
+
+/// The way to a part in the same process. Calls through it are gRPC all the same.
+#[derive(Clone, Debug)]
+pub struct Door(mpsc::UnboundedSender<DuplexStream>);
+
+impl Door {
+    /// A door, and the listener behind it.
+    pub fn new() -> (Self, Listener) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), Listener::InProcess(receiver))
+    }
+
+    pub(crate) fn connect(&self) -> io::Result<DuplexStream> {
+        let (near, far) = tokio::io::duplex(256 << 10);
+        self.0.send(far).map_err(|_| io::ErrorKind::ConnectionRefused)?;
+        Ok(near)
+    }
+}
+
+impl Listener {
+    pub(super) fn serve(mut self, part: &Part, dispatcher: Dispatcher) {
+        let (owner, dispatcher) = (part.clone(), Arc::new(dispatcher));
+        part.host().spawn_draining(async move {
+            let connections = tokio_util::task::TaskTracker::new();
+            while let Some(accepted) =
+                owner.host().draining().run_until_cancelled(self.accept()).await
+            {
+                match accepted {
+                    Ok(io) => {
+                        drop(connections.spawn(converse(io, owner.clone(), dispatcher.clone())))
+                    }
+                    Err(error) => {
+                        // Out of file descriptors, most likely: let some close.
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+            drop(self);
+            connections.close();
+            owner.idle().await;
+            tokio::time::timeout(LINGER, connections.wait()).await.ok();
+        });
+    }
+
+    async fn accept(&mut self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+        match self {
+            Self::Tcp(listener) => {
+                let (socket, _) = listener.accept().await?;
+                // A socket that refuses this is already closed, and will say so when read.
+                socket.set_nodelay(true).ok();
+                Ok(Either::Left(socket))
+            }
+            Self::InProcess(doorway) => match doorway.recv().await {
+                Some(pipe) => Ok(Either::Right(pipe)),
+                None => std::future::pending().await,
+            },
+        }
+    }
+}
+
+async fn converse(
+    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    part: Part,
+    dispatcher: Arc<Dispatcher>,
+) {
+    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        let dispatcher = dispatcher.clone();
+        async move { Ok::<_, Infallible>(dispatcher.dispatch(request.map(Body::new)).await) }
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new());
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        // A gateway carries all of its clients' streams on one connection.
+        .max_concurrent_streams(20_000)
+        .keep_alive_interval(Duration::from_secs(30));
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(io), service));
+    let outcome = match part.host().draining().run_until_cancelled(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection ended badly");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_loopback_is_open_without_insecure() {
+        assert!(bind("127.0.0.1:0", false).await.is_ok());
+        for address in ["0.0.0.0:0", "[::]:0"] {
+            assert!(
+                matches!(bind(address, false).await, Err(ListenError::Exposed(_))),
+                "{address}"
+            );
+        }
+    }
+}

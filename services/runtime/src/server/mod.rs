@@ -1,0 +1,135 @@
+//! A part's gRPC server.
+//!
+//! Each service sits behind a gate that refuses calls, and ends streams, whenever this replica
+//! cannot answer them. gRPC health reports the same gates, so callers can go elsewhere first.
+
+mod dispatch;
+mod gate;
+mod listener;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use moorage_proto::catalog;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tower::Service;
+use tower::util::BoxCloneSyncService;
+
+pub use self::dispatch::Caller;
+use self::dispatch::{Dispatcher, Route};
+use self::gate::Gate;
+pub use self::listener::{Door, ListenError, Listener, bind};
+use crate::call::{Request, Response};
+use crate::lease::Leadership;
+use crate::{Part, Peer};
+
+/// A server that tonic generated.
+pub trait GrpcServer:
+    Service<Request, Response = Response, Error = Infallible, Future: Send>
+    + NamedService
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<S> GrpcServer for S where
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send>
+        + NamedService
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// The calls that a part offers.
+pub struct Api {
+    part: Part,
+    routes: HashMap<String, Route>,
+    /// Whether each service can be answered, as that changes.
+    health: Vec<(String, BoxStream<'static, bool>)>,
+}
+
+impl Api {
+    /// An API of health and reflection only.
+    pub fn new(part: &Part) -> Self {
+        Self { part: part.clone(), routes: HashMap::new(), health: Vec::new() }
+    }
+
+    /// Adds a service that any replica answers once it has synced.
+    pub fn any_replica<S: GrpcServer>(self, server: S) -> Self {
+        self.gated(server, None)
+    }
+
+    /// Adds a service that only the leader answers.
+    pub fn leader_only<S: GrpcServer>(self, server: S, leadership: &Leadership) -> Self {
+        self.gated(server, Some(leadership.clone()))
+    }
+
+    fn gated<S: GrpcServer>(mut self, server: S, leadership: Option<Leadership>) -> Self {
+        let gate = Gate::new(&self.part, leadership);
+        self.health.push((S::NAME.to_owned(), gate.openings().boxed()));
+        let handler = BoxCloneSyncService::new(server);
+        self.routes.insert(S::NAME.to_owned(), Route { gate, handler });
+        self
+    }
+
+    /// Passes every service of `peer` through, with the peer's health as its own.
+    pub fn forward(mut self, peer: &Peer) -> Self {
+        for service in catalog::services_of(peer.part()) {
+            self.health.push((service.clone(), peer.serving(&service).boxed()));
+            let handler = BoxCloneSyncService::new(peer.clone());
+            self.routes.insert(service, Route { gate: Gate::new(&self.part, None), handler });
+        }
+        self
+    }
+
+    /// Serves on `listener` until the drain ends.
+    pub async fn serve(mut self, listener: Listener) {
+        self.health.push((String::new(), Gate::new(&self.part, None).openings().boxed()));
+        let reporter = HealthReporter::new();
+        for (service, serving) in std::mem::take(&mut self.health) {
+            reporter.set_service_status(&service, ServingStatus::NotServing).await;
+            let draining = self.part.host().draining().clone().cancelled_owned();
+            let serving = serving.take_until(draining).chain(futures::stream::iter([false]));
+            self.part.host().spawn(report(reporter.clone(), service, serving.boxed()));
+        }
+        let health = HealthServer::new(HealthService::from_health_reporter(reporter));
+        let valid = "the build script wrote valid descriptors";
+        let standard = Routes::new(health)
+            .add_service(self.reflection().build_v1().expect(valid))
+            .add_service(self.reflection().build_v1alpha().expect(valid))
+            .prepare();
+        let standard = BoxCloneSyncService::new(standard);
+        listener.serve(&self.part, Dispatcher::new(&self.part, self.routes, standard));
+    }
+
+    /// Lists the services that are here, and describes error details too.
+    fn reflection(&self) -> tonic_reflection::server::Builder<'static> {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(catalog::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(HealthServer::<HealthService>::NAME);
+        self.routes.keys().fold(builder, |builder, service| builder.with_service_name(service))
+    }
+}
+
+/// Keeps `service`'s health, which starts as NOT_SERVING, in step with `states`.
+async fn report(reporter: HealthReporter, service: String, mut states: BoxStream<'static, bool>) {
+    let mut reported = false;
+    while let Some(serving) = states.next().await {
+        if std::mem::replace(&mut reported, serving) != serving {
+            let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+            reporter.set_service_status(&service, status).await;
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! gRPC failures, each with a `google.rpc.ErrorInfo` that programs can match on.
+
+use std::collections::HashMap;
+
+pub use moorage_proto::meta::v1::ErrorReason;
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::cluster::ApiError;
+use crate::readiness::Stale;
+use crate::text::clip;
+
+const DOMAIN: &str = "moorage.io";
+const REASON_PREFIX: &str = "ERROR_REASON_";
+
+/// A status travels in headers, twice, and some clients take only 8 KiB of those.
+const LONGEST_MESSAGE: usize = 1500;
+
+/// A failure with its reason.
+pub fn failure(code: Code, reason: ErrorReason, message: impl AsRef<str>) -> Status {
+    with_details(code, reason, message.as_ref(), ErrorDetails::new())
+}
+
+/// INVALID_ARGUMENT, where `problem` completes a sentence that starts with the field's name.
+pub fn invalid(field: &str, problem: impl AsRef<str>) -> Status {
+    let problem = clip(problem.as_ref(), LONGEST_MESSAGE / 2);
+    let details = ErrorDetails::with_bad_request_violation(field, &*problem);
+    let message = format!("{field} {problem}");
+    with_details(Code::InvalidArgument, ErrorReason::InvalidField, &message, details)
+}
+
+/// The reason in a failure that came from Moorage.
+pub fn reason(status: &Status) -> Option<ErrorReason> {
+    let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+    ErrorReason::from_str_name(&format!("{REASON_PREFIX}{}", info.reason))
+}
+
+fn with_details(
+    code: Code,
+    reason: ErrorReason,
+    message: &str,
+    mut details: ErrorDetails,
+) -> Status {
+    let reason = reason.as_str_name().trim_start_matches(REASON_PREFIX);
+    details.set_error_info(reason, DOMAIN, HashMap::new());
+    Status::with_error_details(code, clip(message, LONGEST_MESSAGE), details)
+}
+
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
+        let message = format!("a request to Kubernetes failed: {error}");
+        failure(Code::Unavailable, ErrorReason::KubernetesApi, message)
+    }
+}
+
+impl From<Stale> for Status {
+    fn from(Stale { since, cause }: Stale) -> Self {
+        let message = format!("refused, as the cluster was last seen at {since:.0} ({cause})");
+        failure(Code::Unavailable, ErrorReason::Stale, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_invalid_field_is_named_in_message_and_details() {
+        let status = invalid("volume", "is empty");
+        assert_eq!((status.code(), status.message()), (Code::InvalidArgument, "volume is empty"));
+        assert_eq!(reason(&status), Some(ErrorReason::InvalidField));
+        assert_eq!(status.get_details_bad_request().unwrap().field_violations[0].field, "volume");
+    }
+}

@@ -1,0 +1,60 @@
+//! Text on its way to people.
+
+use std::borrow::Cow;
+use std::error::Error;
+
+/// `text`, cut to at most `bytes` with an ellipsis if it is longer.
+pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    const ELLIPSIS: &str = "...";
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let end = text.floor_char_boundary(bytes.saturating_sub(ELLIPSIS.len()));
+    [&text[..end], ELLIPSIS].concat().into()
+}
+
+/// `text` with whatever could steer a terminal or break a line written as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| c.is_control() || reorders(c);
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if steers(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
+}
+
+/// An error and its causes on one line, without the causes that it already repeats.
+pub fn causes(error: &dyn Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_characters_whole() {
+        assert_eq!(clip("short", 5), "short");
+        assert_eq!(clip("ééééé", 8), "éé...");
+    }
+
+    #[test]
+    fn control_characters_become_escapes() {
+        assert_eq!(printable("a\u{1b}[2J\n\u{202e}é"), r"a\u{1b}[2J\n\u{202e}é");
+    }
+}

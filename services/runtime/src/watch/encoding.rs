@@ -1,0 +1,222 @@
+//! How the API server frames objects, lists and watch events, in protobuf and in JSON.
+//!
+//! Objects are cut out but not decoded here, so one that is odd spoils nothing around it.
+
+use bytes::{Buf, Bytes, BytesMut};
+use prost::Message;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::cluster::ApiError;
+use crate::wire;
+
+/// What Kubernetes puts in front of a protobuf envelope.
+const MAGIC: &[u8] = b"k8s\0";
+
+/// Why bytes did not decode.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    /// They are not the expected protobuf message.
+    #[error(transparent)]
+    Protobuf(#[from] prost::DecodeError),
+    /// They are not the expected JSON.
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    /// They are in another encoding.
+    #[error("expected {0}")]
+    Encoding(&'static str),
+}
+
+impl From<DecodeError> for ApiError {
+    fn from(error: DecodeError) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+/// One object as it arrived. The bytes are a slice of the whole response: copy what you keep.
+#[derive(Clone, Debug)]
+pub enum Encoded {
+    /// The object's protobuf message, without Kubernetes' envelope.
+    Protobuf(Bytes),
+    /// The object's JSON.
+    Json(Bytes),
+}
+
+impl Encoded {
+    /// Decodes a built-in kind into its struct from [`wire`].
+    pub fn slim<W: Message + Default + DeserializeOwned>(&self) -> Result<W, DecodeError> {
+        match self {
+            Self::Protobuf(bytes) => Ok(W::decode(&bytes[..])?),
+            Self::Json(_) => self.json(),
+        }
+    }
+
+    /// Decodes a custom resource.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        match self {
+            Self::Json(bytes) => Ok(serde_json::from_slice(bytes)?),
+            Self::Protobuf(_) => Err(DecodeError::Encoding("JSON")),
+        }
+    }
+}
+
+/// One page of a list.
+pub struct Page {
+    /// The objects.
+    pub objects: Vec<Encoded>,
+    /// The version that the whole list is at.
+    pub version: String,
+    /// Fetches the next page; empty on the last.
+    pub token: String,
+}
+
+pub(super) enum Event {
+    Apply(Encoded),
+    Delete(Encoded),
+    Bookmark(Encoded),
+}
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(bytes = "bytes", tag = "2")]
+    raw: Bytes,
+}
+
+#[derive(Message)]
+struct ProtobufList {
+    #[prost(message, required, tag = "1")]
+    metadata: wire::ListMeta,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    items: Vec<Bytes>,
+}
+
+#[derive(Message)]
+struct ProtobufEvent {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(message, required, tag = "2")]
+    object: RawExtension,
+}
+
+#[derive(Message)]
+struct RawExtension {
+    #[prost(bytes = "bytes", tag = "1")]
+    raw: Bytes,
+}
+
+#[derive(Deserialize)]
+struct JsonList<'a> {
+    metadata: wire::ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct JsonEvent<'a> {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// The encoding of one response.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Encoding {
+    Protobuf,
+    Json,
+}
+
+impl Encoding {
+    /// A response body, or a watch event's payload, that is one object.
+    pub fn object(self, bytes: Bytes) -> Result<Encoded, DecodeError> {
+        match self {
+            Self::Json => Ok(Encoded::Json(bytes)),
+            Self::Protobuf if bytes.starts_with(MAGIC) => {
+                Ok(Encoded::Protobuf(Envelope::decode(bytes.slice(MAGIC.len()..))?.raw))
+            }
+            Self::Protobuf => Err(DecodeError::Encoding("Kubernetes' protobuf envelope")),
+        }
+    }
+
+    pub fn page(self, body: Bytes) -> Result<Page, DecodeError> {
+        let (metadata, objects) = match self.object(body)? {
+            Encoded::Protobuf(bytes) => {
+                let list = ProtobufList::decode(bytes)?;
+                (list.metadata, list.items.into_iter().map(Encoded::Protobuf).collect())
+            }
+            Encoded::Json(bytes) => {
+                let list: JsonList = serde_json::from_slice(&bytes)?;
+                let cut = |item: &RawValue| Encoded::Json(bytes.slice_ref(item.get().as_bytes()));
+                (list.metadata, list.items.into_iter().flatten().map(cut).collect())
+            }
+        };
+        Ok(Page { objects, version: metadata.resource_version, token: metadata.r#continue })
+    }
+
+    /// Cuts the first frame off a watch's `buffer`, if all of it has arrived.
+    pub fn frame(self, buffer: &mut BytesMut) -> Option<Bytes> {
+        let length = match self {
+            Self::Json => buffer.iter().position(|&byte| byte == b'\n')? + 1,
+            Self::Protobuf => {
+                let length = u32::from_be_bytes(*buffer.first_chunk()?) as usize;
+                if buffer.len() - 4 < length {
+                    return None;
+                }
+                buffer.advance(4);
+                length
+            }
+        };
+        Some(buffer.split_to(length).freeze())
+    }
+
+    pub fn event(self, frame: Bytes) -> Result<Event, ApiError> {
+        let (kind, payload) = match self {
+            Self::Protobuf => {
+                let event = ProtobufEvent::decode(frame).map_err(DecodeError::from)?;
+                (event.kind, event.object.raw)
+            }
+            Self::Json => {
+                let event: JsonEvent = serde_json::from_slice(&frame).map_err(DecodeError::from)?;
+                (event.kind, frame.slice_ref(event.object.get().as_bytes()))
+            }
+        };
+        let object = self.object(payload)?;
+        match kind.as_str() {
+            "ADDED" | "MODIFIED" => Ok(Event::Apply(object)),
+            "DELETED" => Ok(Event::Delete(object)),
+            "BOOKMARK" => Ok(Event::Bookmark(object)),
+            _ => {
+                let wire::Status { code, message, .. } = object.slim()?;
+                Err(ApiError::Refused { code: code.try_into().unwrap_or(500), message })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames_of(encoding: Encoding, stream: &[u8]) -> Vec<Bytes> {
+        let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
+        for byte in stream {
+            buffer.extend_from_slice(&[*byte]);
+            frames.extend(encoding.frame(&mut buffer));
+        }
+        frames
+    }
+
+    #[test]
+    fn frames_survive_arriving_a_byte_at_a_time() {
+        assert_eq!(frames_of(Encoding::Protobuf, b"\0\0\0\x02ab\0\0\0\x01c\0\0"), ["ab", "c"]);
+        assert_eq!(frames_of(Encoding::Json, b"{}\n[]\n{"), ["{}\n", "[]\n"]);
+    }
+
+    #[test]
+    fn an_error_event_carries_its_code() {
+        let frame = r#"{"type":"ERROR","object":{"code":410,"message":"too old"}}"#;
+        let error = Encoding::Json.event(frame.into()).err().unwrap();
+        assert_eq!(error.to_string(), "too old (HTTP 410)");
+    }
+}

@@ -1,0 +1,269 @@
+//! Follows one kind of object and reduces it to applies and deletes.
+//!
+//! The loop lists, then watches from the list's version, and lists again only when that version
+//! has expired. It remembers what it has delivered, so a relist yields just the differences:
+//! missed deletes are swept, and an object replaced under the same name is deleted, then applied.
+//! An object that does not decode is reported and skipped; its last good state stays.
+//!
+//! Built-in kinds travel as protobuf and custom resources as JSON.
+
+mod encoding;
+mod ledger;
+mod source;
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+pub use self::encoding::{DecodeError, Encoded};
+use self::ledger::Ledger;
+pub use self::source::Source;
+use crate::backoff::Backoff;
+use crate::cluster::ApiError;
+use crate::metrics::{Labels, Metrics};
+use crate::readiness::{Condition, Guard, Readiness, Stale};
+use crate::{Key, Part};
+
+/// What happened to one object.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Change<T> {
+    /// It is new or has changed.
+    Apply(Key, T),
+    /// It is gone, or is no longer of interest.
+    Delete(Key),
+}
+
+/// Changes that arrived together.
+#[derive(Debug)]
+pub struct Batch<T> {
+    /// The changes, in order.
+    pub changes: Vec<Change<T>>,
+    /// With these applied, the consumer has seen a whole list.
+    pub listed: bool,
+}
+
+/// A watch that has not started yet.
+pub struct Watch {
+    source: Source,
+    readiness: Readiness,
+    metrics: Metrics,
+    labels: Labels<2>,
+    may_be_undefined: bool,
+}
+
+impl Watch {
+    /// A watch of `source` that holds back `part`'s readiness until it has synced.
+    pub fn new(part: &Part, source: Source) -> Self {
+        Self {
+            labels: [("part", part.name()), ("kind", source.kind())],
+            source,
+            readiness: part.readiness().clone(),
+            metrics: part.host().metrics().clone(),
+            may_be_undefined: false,
+        }
+    }
+
+    /// Reports to `readiness` instead of the part's own.
+    pub fn reporting_to(mut self, readiness: &Readiness) -> Self {
+        self.readiness = readiness.clone();
+        self
+    }
+
+    /// Takes a missing CRD as "no objects yet": the guard is degraded, not pending.
+    pub fn may_be_undefined(mut self) -> Self {
+        self.may_be_undefined = true;
+        self
+    }
+
+    /// The endless stream of changes. `decode` returns `None` for an object of no interest, which
+    /// then costs no memory. The guard turns ready when the consumer asks for the batch after the
+    /// list, that is, once it has applied the list.
+    pub fn stream<T: Send + 'static>(
+        self,
+        decode: impl Fn(&Encoded) -> Result<Option<T>, DecodeError> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Batch<T>> {
+        let name = format!("{} watch", self.source.kind());
+        let guard = self.readiness.guard(name, Condition::Pending("listing".into()));
+        let unreadable = self.metrics.watch_unreadable.get_or_create(&self.labels).clone();
+        let mut follower = Follower {
+            ledger: Ledger::new(self.source.kind(), decode, unreadable),
+            watch: self,
+            guard,
+            state: State::Listing { token: String::new() },
+            current_at: None,
+            backoff: Backoff::default(),
+        };
+        Box::pin(async_stream::stream! {
+            loop {
+                if let Some(batch) = follower.step().await {
+                    yield batch;
+                }
+            }
+        })
+    }
+}
+
+enum State {
+    Listing {
+        token: String,
+    },
+    /// A whole list has been handed over.
+    Listed {
+        version: String,
+    },
+    Connecting {
+        version: String,
+    },
+    Watching {
+        version: String,
+        events: source::Events,
+        opened: Instant,
+    },
+    /// The CRD is missing, and the empty list that stands for it has been handed over.
+    Undefined,
+}
+
+struct Follower<D> {
+    watch: Watch,
+    ledger: Ledger<D>,
+    guard: Guard,
+    state: State,
+    /// When the consumer was last known to be current; `None` before the first sync.
+    current_at: Option<Timestamp>,
+    backoff: Backoff,
+}
+
+impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
+    async fn step(&mut self) -> Option<Batch<T>> {
+        // Every path that sets no other state starts a new list.
+        match std::mem::replace(&mut self.state, State::Listing { token: String::new() }) {
+            State::Listing { token } => return self.list(&token).await,
+            State::Watching { version, events, opened } => {
+                return self.read(version, events, opened).await;
+            }
+            State::Listed { version } => {
+                self.current();
+                self.state = State::Connecting { version };
+            }
+            State::Connecting { version } => match self.watch.source.watch(&version).await {
+                Ok(events) => {
+                    self.state = State::Watching { version, events, opened: Instant::now() };
+                }
+                Err(error) => self.interrupted(version, &error).await,
+            },
+            State::Undefined => {
+                let why = format!("waiting for the CRD {}", self.watch.source.qualified_name());
+                self.current_at = Some(Timestamp::now());
+                if self.guard.set(Condition::Degraded(why.clone())) {
+                    tracing::info!("{why}");
+                }
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        }
+        None
+    }
+
+    async fn list(&mut self, token: &str) -> Option<Batch<T>> {
+        if token.is_empty() {
+            self.ledger.begin_list();
+        }
+        let page = match self.watch.source.list(token).await {
+            Ok(page) => page,
+            Err(error) if error.is_not_found() && self.watch.may_be_undefined => {
+                self.state = State::Undefined;
+                self.ledger.begin_list();
+                return Some(Batch { changes: self.ledger.sweep(), listed: true });
+            }
+            Err(error) => {
+                self.failed(&error).await;
+                return None;
+            }
+        };
+        let mut changes = Vec::new();
+        for object in &page.objects {
+            self.ledger.apply(object, &mut changes);
+        }
+        let listed = page.token.is_empty();
+        if listed {
+            changes.extend(self.ledger.sweep());
+            self.watch.metrics.watch_lists.get_or_create(&self.watch.labels).inc();
+            self.state = State::Listed { version: page.version };
+        } else {
+            self.state = State::Listing { token: page.token };
+        }
+        Some(Batch { changes, listed })
+    }
+
+    async fn read(
+        &mut self,
+        mut version: String,
+        mut events: source::Events,
+        opened: Instant,
+    ) -> Option<Batch<T>> {
+        // A watch from an expired version is accepted and then fails, so a new connection proves
+        // nothing until it has delivered something or lasted a moment.
+        const PROBATION: Duration = Duration::from_millis(500);
+        let on_probation = opened.elapsed() < PROBATION;
+        let read = tokio::select! {
+            biased;
+            read = events.next() => read,
+            () = tokio::time::sleep_until(opened + PROBATION), if on_probation => Ok(Some(Vec::new())),
+        };
+        match read {
+            Ok(Some(arrived)) => {
+                let mut changes = Vec::new();
+                for event in &arrived {
+                    version = self.ledger.follow(event, &mut changes).unwrap_or(version);
+                }
+                if opened.elapsed() >= PROBATION {
+                    self.backoff.reset();
+                }
+                self.current();
+                self.state = State::Watching { version, events, opened };
+                return (!changes.is_empty()).then_some(Batch { changes, listed: false });
+            }
+            Ok(None) if on_probation => {
+                let error = ApiError::Unreachable("it closed the watch at once".into());
+                self.interrupted(version, &error).await;
+            }
+            Ok(None) => {
+                self.current();
+                self.state = State::Connecting { version };
+            }
+            Err(error) => self.interrupted(version, &error).await,
+        }
+        None
+    }
+
+    fn current(&mut self) {
+        self.current_at = Some(Timestamp::now());
+        if self.guard.set(Condition::Ready) {
+            tracing::info!(kind = self.watch.source.kind(), "in sync");
+        }
+    }
+
+    /// Goes on from `version` if it can still be good, and lists again if not.
+    async fn interrupted(&mut self, version: String, error: &ApiError) {
+        // 504 is the answer to a version from the future, as after a restore of etcd.
+        let lost = matches!(error.code(), Some(404 | 410 | 504));
+        if !lost && !matches!(error, ApiError::Unreadable(_)) {
+            self.state = State::Connecting { version };
+        }
+        self.failed(error).await;
+    }
+
+    async fn failed(&mut self, error: &ApiError) {
+        self.watch.metrics.watch_errors.get_or_create(&self.watch.labels).inc();
+        let cause = self.watch.source.explain(error);
+        let condition = match self.current_at {
+            None => Condition::Pending(cause.clone()),
+            Some(since) => Condition::Stale(Stale { since, cause: cause.clone() }),
+        };
+        if self.guard.set(condition) {
+            tracing::warn!(kind = self.watch.source.kind(), cause, "out of sync");
+        }
+        self.backoff.wait().await;
+    }
+}

@@ -1,0 +1,186 @@
+//! The HTTP requests behind a watch, each under a deadline.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::encoding::{Encoding, Event, Page};
+use crate::cluster::{ApiError, request};
+use crate::text::clip;
+use crate::{Cluster, wire};
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const PAGE_SIZE: &str = "500";
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+/// The API server is asked to end each watch after this long. A quiet watch and a dead connection
+/// look alike, but only the quiet one ends on time.
+const WATCH_LENGTH: Duration = Duration::from_secs(20);
+const WATCH_GRACE: Duration = Duration::from_secs(5);
+
+/// The objects of one kind in one cluster.
+#[derive(Clone)]
+pub struct Source {
+    cluster: Cluster,
+    api_version: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+    namespace: Option<String>,
+}
+
+impl Source {
+    /// The objects of a built-in kind, in all namespaces.
+    pub fn of<K: k8s_openapi::Resource>(cluster: &Cluster) -> Self {
+        Self::custom(cluster, K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT)
+    }
+
+    /// The objects of a custom kind, in all namespaces.
+    pub fn custom(
+        cluster: &Cluster,
+        api_version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { cluster: cluster.clone(), api_version, kind, plural, namespace: None }
+    }
+
+    /// Only the objects in `namespace`.
+    pub fn within(mut self, namespace: &str) -> Self {
+        self.namespace = Some(namespace.to_owned());
+        self
+    }
+
+    /// The kind, as Kubernetes spells it.
+    pub fn kind(&self) -> &'static str {
+        self.kind
+    }
+
+    /// The resource as RBAC and CRDs name it, such as `csinodes.storage.k8s.io`.
+    pub(super) fn qualified_name(&self) -> String {
+        match self.api_version.split_once('/') {
+            Some((group, _)) => format!("{}.{group}", self.plural),
+            None => self.plural.to_owned(),
+        }
+    }
+
+    /// What a failed list or watch means for whoever runs Moorage.
+    pub fn explain(&self, error: &ApiError) -> String {
+        let resource = self.qualified_name();
+        match error.code() {
+            Some(404) if self.api_version.starts_with("moorage.io/") => format!(
+                "the CRD {resource} is missing; install it with `moorage crds | kubectl apply -f -`"
+            ),
+            Some(404) => format!("the API server does not serve {resource}"),
+            Some(403) => format!("RBAC must allow list and watch on {resource}: {error}"),
+            Some(401) => format!("the API server does not accept our credentials: {error}"),
+            _ => error.to_string(),
+        }
+    }
+
+    /// One page of a consistent list: the first if `token` is empty.
+    pub async fn list(&self, token: &str) -> Result<Page, ApiError> {
+        let page = async {
+            let query = [("limit", PAGE_SIZE), ("continue", token)];
+            let (encoding, body) = self.get(&query, PAGE_DEADLINE).await?;
+            Ok(encoding.page(body.collect_bytes().await?)?)
+        };
+        timeout(PAGE_DEADLINE, page).await.map_err(|_| ApiError::TimedOut)?
+    }
+
+    pub(super) async fn watch(&self, version: &str) -> Result<Events, ApiError> {
+        let query = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", &WATCH_LENGTH.as_secs().to_string()),
+        ];
+        let (encoding, body) = self.get(&query, WATCH_GRACE * 2).await?;
+        let deadline = Instant::now() + WATCH_LENGTH + WATCH_GRACE;
+        Ok(Events { encoding, body, buffer: BytesMut::new(), deadline, failure: None })
+    }
+
+    async fn get(
+        &self,
+        query: &[(&str, &str)],
+        deadline: Duration,
+    ) -> Result<(Encoding, Body), ApiError> {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope = self.namespace.as_ref().map_or_else(String::new, |namespace| {
+            let escaped: String = form_urlencoded::byte_serialize(namespace.as_bytes()).collect();
+            format!("/namespaces/{escaped}")
+        });
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let get = http::Request::get(format!(
+            "/{root}/{}{scope}/{}?{query}",
+            self.api_version, self.plural
+        ))
+        .header(ACCEPT, format!("{PROTOBUF}, application/json"))
+        .body(Body::empty())
+        .map_err(kube::Error::HttpError)?;
+
+        let client = self.cluster.client();
+        let response =
+            timeout(deadline, client.send(get)).await.map_err(|_| ApiError::TimedOut)??;
+        let (head, body) = response.into_parts();
+        let encoding = match head.headers.get(CONTENT_TYPE) {
+            Some(kind) if kind.as_bytes().starts_with(PROTOBUF.as_bytes()) => Encoding::Protobuf,
+            _ => Encoding::Json,
+        };
+        if head.status.is_success() {
+            return Ok((encoding, body));
+        }
+        let message = refusal(encoding, request(body.collect_bytes()).await?);
+        Err(ApiError::Refused { code: head.status.as_u16(), message })
+    }
+}
+
+/// The words in an error response, which a proxy may have written as plain text.
+fn refusal(encoding: Encoding, body: Bytes) -> String {
+    match encoding.object(body.clone()).and_then(|object| object.slim::<wire::Status>()) {
+        Ok(status) => status.message,
+        Err(_) => clip(String::from_utf8_lossy(&body).trim(), 200).into_owned(),
+    }
+}
+
+/// An open watch.
+pub(super) struct Events {
+    encoding: Encoding,
+    body: Body,
+    buffer: BytesMut,
+    deadline: Instant,
+    /// An error that arrived behind good events, which go first.
+    failure: Option<ApiError>,
+}
+
+impl Events {
+    /// The next events, or `None` at the watch's orderly end. Cancelling the wait loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Vec<Event>>, ApiError> {
+        loop {
+            let mut events = Vec::new();
+            while self.failure.is_none()
+                && let Some(frame) = self.encoding.frame(&mut self.buffer)
+            {
+                match self.encoding.event(frame) {
+                    Ok(event) => events.push(event),
+                    Err(error) => self.failure = Some(error),
+                }
+            }
+            if !events.is_empty() {
+                return Ok(Some(events));
+            }
+            if let Some(error) = self.failure.take() {
+                return Err(error);
+            }
+            match timeout_at(self.deadline, self.body.frame()).await {
+                Ok(Some(frame)) => {
+                    self.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default())
+                }
+                Ok(None) => return Ok(None),
+                Err(_) => return Err(ApiError::TimedOut),
+            }
+        }
+    }
+}
