@@ -15,6 +15,7 @@ pub mod metrics;
 pub mod name;
 pub mod paging;
 pub mod peer;
+pub mod quantity;
 pub mod readiness;
 pub mod server;
 pub mod status;
