@@ -1,1 +1,33 @@
-//! A real Kubernetes control plane on loopback, and Moorage's end-to-end tests.
+//! A real Kubernetes control plane on loopback, for Moorage's end-to-end tests, demo and benchmarks.
+//!
+//! A [`Sandbox`] owns a temporary folder, its ports and every process started through it. It comes
+//! in two forms:
+//!
+//! - [`Sandbox::start`]: etcd and kube-apiserver alone. Nothing changes an object but the test, which
+//!   writes whatever state it needs with the builders in [`objects`].
+//! - [`Builder::controllers`]: also kube-controller-manager and kube-scheduler.
+
+mod binary;
+mod cluster;
+mod command;
+mod control_plane;
+mod credentials;
+pub mod objects;
+mod ports;
+mod process;
+mod sandbox;
+mod service;
+mod tools;
+mod wait;
+mod watchdog;
+mod web;
+
+pub use cluster::Cluster;
+pub use command::{Command, Lines, Output};
+pub use objects::With;
+pub use process::Process;
+pub use sandbox::{Builder, Sandbox};
+pub use service::Service;
+pub use tools::Tools;
+pub use wait::{PATIENCE, eventually, eventually_within};
+pub use web::{http_get, http_send};

@@ -1,0 +1,79 @@
+//! A sandbox's certificate authority and the kubeconfigs that trust it. All keys are made afresh.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use k8s_openapi::ByteString;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// A certificate and its key, in PEM.
+pub(crate) struct Identity {
+    pub(crate) certificate: String,
+    pub(crate) key: String,
+}
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub(crate) fn new() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "Moorage sandbox");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub(crate) fn der(&self) -> Vec<u8> {
+        self.0.der().to_vec()
+    }
+
+    /// An identity that can serve on loopback, and that the API server knows as the user `name`.
+    pub(crate) fn issue(&self, name: &str) -> Result<Identity> {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let key = KeyPair::generate()?;
+        let certificate = params.signed_by(&key, &self.0)?.pem();
+        Ok(Identity { certificate, key: key.serialize_pem() })
+    }
+
+    /// A self-contained kubeconfig for `server`, with `user` as its credentials.
+    pub(crate) fn kubeconfig(&self, server: SocketAddr, user: Value) -> String {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "users": [{"name": "sandbox", "user": user}],
+            "clusters": [{"name": "sandbox", "cluster": {
+                "server": format!("https://{server}"),
+                "certificate-authority-data": ByteString(self.pem().into_bytes()),
+            }}],
+        })
+        .to_string()
+    }
+}
+
+impl Identity {
+    /// The `user` section of a kubeconfig.
+    pub(crate) fn into_kubeconfig_user(self) -> Value {
+        json!({
+            "client-certificate-data": ByteString(self.certificate.into_bytes()),
+            "client-key-data": ByteString(self.key.into_bytes()),
+        })
+    }
+}
+
+/// A token that other users of this machine cannot guess. A new key is the secure randomness at hand.
+pub(crate) fn random_token() -> Result<String> {
+    Ok(hex::encode(Sha256::digest(KeyPair::generate()?.serialize_der())))
+}

@@ -1,0 +1,294 @@
+//! The sandbox: a control plane, and everything that is started beside it.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::cluster::Cluster;
+use crate::command::{Command, Program};
+use crate::control_plane::{self, ControlPlane};
+use crate::process::{Host, Process};
+use crate::tools::Tools;
+use crate::wait::eventually;
+
+/// Bounds the live sandboxes of a process, however many threads run its tests.
+static BERTHS: Semaphore = Semaphore::const_new(2);
+
+/// What a sandbox is to run.
+#[must_use]
+pub struct Builder {
+    pub(crate) controllers: bool,
+    scheduler: bool,
+    pub(crate) feature_gates: Vec<String>,
+    pub(crate) api_server_flags: Vec<String>,
+    pub(crate) controller_manager_flags: Vec<String>,
+    pub(crate) node_grace: Duration,
+    pub(crate) gogc: u32,
+    quiet: bool,
+}
+
+impl Builder {
+    /// Adds kube-controller-manager and kube-scheduler, and the admission plugins that rely on them.
+    pub fn controllers(self) -> Self {
+        Self { scheduler: true, ..self.controller_manager() }
+    }
+
+    /// Like [`controllers`](Self::controllers), but leaves scheduling to the caller.
+    pub fn controller_manager(self) -> Self {
+        Self { controllers: true, ..self }
+    }
+
+    /// Sets a feature gate on every Kubernetes program.
+    pub fn feature_gate(mut self, name: &str, enabled: bool) -> Self {
+        self.feature_gates.push(format!("{name}={enabled}"));
+        self
+    }
+
+    /// Adds a `--flag=value` to kube-apiserver.
+    pub fn api_server_flag(mut self, flag: &str) -> Self {
+        self.api_server_flags.push(flag.to_owned());
+        self
+    }
+
+    /// Adds a `--flag=value` to kube-controller-manager.
+    pub fn controller_manager_flag(mut self, flag: &str) -> Self {
+        self.controller_manager_flags.push(flag.to_owned());
+        self
+    }
+
+    /// Sets how long a node may be silent before it goes Unknown. The default is 8 seconds.
+    pub fn node_grace(self, node_grace: Duration) -> Self {
+        Self { node_grace, ..self }
+    }
+
+    /// Sets `GOGC` for the control plane. The default of 400 spends memory to save CPU, so
+    /// measurements of these programs should ask for Go's own 100.
+    pub fn gogc(self, gogc: u32) -> Self {
+        Self { gogc, ..self }
+    }
+
+    /// Prints no logs when the sandbox is dropped. For programs other than tests.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
+    }
+
+    /// Starts the control plane, once fewer than two sandboxes are live in this process.
+    pub async fn start(self) -> Result<Sandbox> {
+        let tools = Tools::find().await?;
+        let berth = BERTHS.acquire().await?;
+        let host = Host::new()?;
+        let plane = ControlPlane::start(&host, &tools, &self).await?;
+        let sandbox = Sandbox { options: self, tools, plane, host, _berth: berth };
+        if sandbox.options.scheduler {
+            sandbox.start_scheduler(json!({}))?;
+        }
+        if sandbox.options.controllers {
+            sandbox.start_controller_manager().await?;
+        }
+        Ok(sandbox)
+    }
+}
+
+/// A running control plane. It is also a [`Cluster`], to read and write objects.
+///
+/// Dropping it ends every process that was started through it and removes its folder.
+pub struct Sandbox {
+    options: Builder,
+    tools: Tools,
+    plane: ControlPlane,
+    host: Host,
+    _berth: SemaphorePermit<'static>,
+}
+
+impl Sandbox {
+    /// Starts etcd and kube-apiserver alone.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// Chooses what to start.
+    pub fn builder() -> Builder {
+        Builder {
+            controllers: false,
+            scheduler: false,
+            feature_gates: Vec::new(),
+            api_server_flags: Vec::new(),
+            controller_manager_flags: Vec::new(),
+            node_grace: Duration::from_secs(8),
+            gogc: 400,
+            quiet: false,
+        }
+    }
+
+    /// A private folder that ends with the sandbox.
+    pub fn folder(&self) -> &Path {
+        &self.host.folder
+    }
+
+    /// The programs in use.
+    pub fn tools(&self) -> &Tools {
+        &self.tools
+    }
+
+    /// A loopback address that no other sandbox will take while this one lives.
+    pub fn free_address(&self) -> Result<SocketAddr> {
+        self.host.ports.reserve()
+    }
+
+    /// Every background process started so far, the control plane's included.
+    pub fn processes(&self) -> Vec<Process> {
+        self.host.processes()
+    }
+
+    /// The path of the administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> String {
+        self.host.kubeconfig().display().to_string()
+    }
+
+    /// The path of a kubeconfig for a user with a client certificate, and no rights until it is
+    /// given some.
+    pub fn kubeconfig_for_user(&self, name: &str) -> Result<String> {
+        self.write_kubeconfig(self.plane.authority.issue(name)?.into_kubeconfig_user())
+    }
+
+    /// The path of a kubeconfig for the ServiceAccount `[NAMESPACE/]NAME`, made if it is missing.
+    pub async fn kubeconfig_for_service_account(&self, account: &str) -> Result<String> {
+        self.write_kubeconfig(json!({"token": self.token(account).await?}))
+    }
+
+    fn write_kubeconfig(&self, user: Value) -> Result<String> {
+        let text = self.plane.authority.kubeconfig(self.plane.api_address, user);
+        let path = self.host.write(&format!("kubeconfig-{:x}", fastrand::u64(..)), text)?;
+        Ok(path.display().to_string())
+    }
+
+    /// kube-apiserver, to kill or pause.
+    pub fn api_server(&self) -> &Process {
+        &self.plane.api_server
+    }
+
+    /// Where kube-apiserver listens.
+    pub fn api_server_address(&self) -> SocketAddr {
+        self.plane.api_address
+    }
+
+    /// etcd, to kill or pause.
+    pub fn etcd(&self) -> &Process {
+        &self.plane.etcd
+    }
+
+    /// Where etcd listens for clients.
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.plane.etcd_address
+    }
+
+    /// Kills kube-apiserver if it runs, starts it on the same port, and waits until it is ready.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.api_server().restart().await?;
+        self.plane.ready().await
+    }
+
+    /// Stops etcd if it runs, starts it on the same ports and data, and waits until it is healthy
+    /// and an API server that is running has found it again.
+    pub async fn restart_etcd(&self) -> Result<()> {
+        self.etcd().restart().await?;
+        control_plane::etcd_ready(self.etcd(), self.etcd_address()).await?;
+        match self.api_server().exit_status() {
+            None => self.plane.ready().await,
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Starts one more kube-scheduler. `config` holds any fields of a `KubeSchedulerConfiguration`;
+    /// its kubeconfig and leader election are overridden.
+    pub fn start_scheduler(&self, config: Value) -> Result<Process> {
+        let command = control_plane::scheduler(&self.host, &self.tools, &self.options, config)?;
+        self.host.spawn("kube-scheduler", command)
+    }
+
+    /// [`start_scheduler`](Self::start_scheduler) with a configuration file, in YAML or JSON.
+    pub fn start_scheduler_from(&self, file: impl AsRef<Path>) -> Result<Process> {
+        self.start_scheduler(serde_saphyr::from_str(&std::fs::read_to_string(file)?)?)
+    }
+
+    async fn start_controller_manager(&self) -> Result<()> {
+        let command = control_plane::controller_manager(&self.host, &self.tools, &self.options);
+        let process = self.host.spawn("kube-controller-manager", command)?;
+        // No pod is admitted until this account exists.
+        process.until("the controllers run", || self.get("ServiceAccount", "default")).await?;
+        Ok(())
+    }
+
+    /// `moorage ARGS`.
+    pub fn moorage(&self, args: &[&str]) -> Command<'_> {
+        Command::new(&self.host, Program::Moorage).args(args)
+    }
+
+    /// `kubectl ARGS`, as the administrator.
+    pub fn kubectl(&self, args: &[&str]) -> Command<'_> {
+        self.command(self.tools.path("kubectl")).args(args)
+    }
+
+    /// `grpcurl -plaintext ARGS`.
+    pub fn grpcurl(&self, args: &[&str]) -> Command<'_> {
+        self.command(self.tools.path("grpcurl")).arg("-plaintext").args(args)
+    }
+
+    /// Any other program.
+    pub fn command(&self, program: impl Into<PathBuf>) -> Command<'_> {
+        Command::new(&self.host, Program::At(program.into()))
+    }
+
+    /// Applies the output of `moorage crds`, and waits until each is established.
+    pub async fn install_crds(&self) -> Result<()> {
+        self.apply_crds(&self.moorage(&["crds"]).stdout().await?).await
+    }
+
+    /// Applies the CustomResourceDefinitions in `yaml`, and waits until each is established.
+    pub async fn apply_crds(&self, yaml: &str) -> Result<()> {
+        for crd in serde_saphyr::from_multiple::<Value>(yaml)? {
+            let applied = self.apply(&crd).await?;
+            let name = crate::objects::key(&applied);
+            eventually(&format!("{name} is established"), || async {
+                let crd = self.get("CustomResourceDefinition", &name).await?;
+                let established = crate::objects::condition(&crd, "Established");
+                ensure!(established == Some("True"), "its status is {}", crd["status"]);
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Sandbox {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.plane.cluster
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if self.options.quiet {
+            return;
+        }
+        // A drop cannot tell that its test is returning an error, and need not: the test harness
+        // captures this output and shows it only for tests that fail.
+        for process in self.processes() {
+            let ended = process.exit_status();
+            let kubernetes = process.name() == "etcd" || process.name().starts_with("kube-");
+            if kubernetes && ended.is_none_or(|status| status.code().is_none()) {
+                continue;
+            }
+            let state = ended.map_or("running".to_owned(), |status| status.to_string());
+            eprintln!("--- log of {} ({state}) ---\n{}", process.name(), process.log_tail());
+        }
+    }
+}

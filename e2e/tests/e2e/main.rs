@@ -1,0 +1,3 @@
+//! Moorage's end-to-end tests: one binary, so that they share the limit on live sandboxes.
+
+mod sandbox;
