@@ -5,7 +5,8 @@
 //!
 //! - [`Sandbox::start`]: etcd and kube-apiserver alone. Nothing changes an object but the test, which
 //!   writes whatever state it needs with the builders in [`objects`].
-//! - [`Builder::controllers`]: also kube-controller-manager and kube-scheduler.
+//! - [`Builder::controllers`]: also kube-controller-manager and kube-scheduler. A [`Simulation`]
+//!   then plays the kubelets and the storage hardware.
 
 mod binary;
 mod cluster;
@@ -17,6 +18,7 @@ mod ports;
 mod process;
 mod sandbox;
 mod service;
+mod simulation;
 mod tools;
 mod wait;
 mod watchdog;
@@ -28,6 +30,7 @@ pub use objects::With;
 pub use process::Process;
 pub use sandbox::{Builder, Sandbox};
 pub use service::Service;
+pub use simulation::{Machine, Simulation};
 pub use tools::Tools;
 pub use wait::{PATIENCE, eventually, eventually_within};
 pub use web::{http_get, http_send};

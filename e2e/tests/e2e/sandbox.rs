@@ -2,12 +2,13 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use moorage_e2e::objects::{self, condition};
-use moorage_e2e::{Sandbox, eventually};
+use moorage_e2e::objects::{self, With, condition, items, text};
+use moorage_e2e::{Sandbox, Simulation, eventually};
 use rustix::process::{Pid, Signal, test_kill_process};
-use serde_json::json;
+use serde_json::{Value, json};
+use tonic::Status;
 
 const DRIVER: &str = "disk.example.com";
 
@@ -30,6 +31,34 @@ spec:
 
 fn exists(pid: u32) -> bool {
     Pid::from_raw(pid.cast_signed()).is_some_and(|pid| test_kill_process(pid).is_ok())
+}
+
+/// Waits until an object exists and `holds` for it.
+async fn once(
+    sandbox: &Sandbox,
+    kind: &str,
+    key: &str,
+    holds: impl Fn(&Value) -> bool,
+) -> Result<Value> {
+    eventually(&format!("{kind} {key} is as expected"), || async {
+        let object = sandbox.get(kind, key).await?;
+        ensure!(holds(&object), "it is {object}");
+        Ok(object)
+    })
+    .await
+}
+
+async fn none_left(sandbox: &Sandbox, kind: &str) -> Result<()> {
+    eventually(&format!("every {kind} is gone"), || async {
+        let left = sandbox.list(kind).await?;
+        ensure!(left.is_empty(), "left: {}", json!(left));
+        Ok(())
+    })
+    .await
+}
+
+fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready") == Some("True")
 }
 
 #[tokio::test]
@@ -112,4 +141,95 @@ async fn children_know_only_the_sandbox_and_end_with_it() -> Result<()> {
     assert!(!folder.exists());
     assert_eq!(foreground.finish().await?.status.signal(), Some(Signal::KILL.as_raw()));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_stateful_set_runs_and_its_node_dies_and_comes_back() -> Result<()> {
+    let sandbox = Sandbox::builder().controllers().start().await?;
+    let simulation = Simulation::start(&sandbox).await?;
+    let first = simulation.add_node("n1", "east").await?;
+    sandbox.create(&objects::stateful_set("db", 1, Simulation::CLASS)).await?;
+    once(&sandbox, "Pod", "db-0", is_ready).await?;
+    let second = simulation.add_node("n2", "east").await?;
+
+    let pv = &sandbox.list("PersistentVolume").await?[0];
+    let handle = text(&pv["spec"]["csi"]["volumeHandle"]);
+    let volume = objects::volume_name(Simulation::DRIVER, handle);
+    let attachment = objects::attachment_name(Simulation::DRIVER, handle, "n1");
+    assert_eq!(sandbox.get("VolumeAttachment", &attachment).await?["status"]["attached"], true);
+    assert_eq!(sandbox.get("Node", "n1").await?["status"]["volumesInUse"], json!([volume]));
+    let scheduled = eventually("the scheduler's event is stored", || async {
+        sandbox.events("Scheduled").await?.pop().context("there is none")
+    });
+    assert_eq!(scheduled.await?["involvedObject"]["name"], "db-0");
+
+    first.stop_kubelet().await;
+    assert!(first.mounted().contains(&volume));
+    first.power_off().await;
+    assert!(first.mounted().is_empty());
+    let is_unknown = |node: &Value| condition(node, "Ready") == Some("Unknown");
+    let dead = once(&sandbox, "Node", "n1", is_unknown).await?;
+    once(&sandbox, "Pod", "db-0", |pod| !is_ready(pod)).await?;
+
+    first.resume().await?;
+    let resumed = once(&sandbox, "Node", "n1", is_ready).await?;
+    assert_eq!(resumed["status"]["nodeInfo"]["bootID"], dead["status"]["nodeInfo"]["bootID"]);
+    once(&sandbox, "Pod", "db-0", is_ready).await?;
+
+    first.reboot().await?;
+    let rebooted = once(&sandbox, "Node", "n1", is_ready).await?;
+    assert_ne!(rebooted["status"]["nodeInfo"]["bootID"], dead["status"]["nodeInfo"]["bootID"]);
+
+    // The simulation outlasts the API server, and a drained pod takes its volume along.
+    sandbox.restart_api_server().await?;
+    sandbox.patch("Node", "n1", json!({"spec": {"unschedulable": true}})).await?;
+    once(&sandbox, "Node", "n1", |node| {
+        node["spec"]["taints"].to_string().contains("unschedulable")
+    })
+    .await?;
+    sandbox.delete_gracefully("Pod", "db-0").await?;
+    once(&sandbox, "Pod", "db-0", |pod| pod["spec"]["nodeName"] == "n2" && is_ready(pod)).await?;
+    assert_eq!(sandbox.find("VolumeAttachment", &attachment).await?, None);
+    assert!(first.mounted().is_empty() && second.mounted().contains(&volume));
+    Ok(())
+}
+
+#[tokio::test]
+async fn driver_errors_hold_a_volume_until_they_are_switched_off() -> Result<()> {
+    let sandbox = Sandbox::builder()
+        .controller_manager()
+        .feature_gate("MutableCSINodeAllocatableCount", true)
+        .start()
+        .await?;
+    sandbox.start_scheduler(json!({"profiles": [{"schedulerName": "second"}]}))?;
+    let simulation = Simulation::start(&sandbox).await?;
+    simulation.add_node("n1", "east").await?;
+    simulation.fail_attaches(Some(Status::resource_exhausted("no slot")));
+    simulation.fail_detaches(Some(Status::internal("busy")));
+
+    let template = json!({"spec": objects::claim("data", Simulation::IMMEDIATE_CLASS)["spec"]});
+    let volumes = json!([{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]);
+    let spec = json!({"spec": {"schedulerName": "second", "volumes": volumes}});
+    sandbox.create(&objects::pending_pod("job", &[]).with(spec)).await?;
+    let name = eventually("a VolumeAttachment appears", || async {
+        let attachments = sandbox.list("VolumeAttachment").await?;
+        attachments.first().map(objects::key).context("there is none")
+    })
+    .await?;
+    let failed = |field| {
+        once(&sandbox, "VolumeAttachment", &name, move |it| it["status"][field].is_object())
+    };
+    let error = &failed("attachError").await?["status"]["attachError"];
+    assert_eq!(error["message"], "rpc error: code = ResourceExhausted desc = no slot");
+    assert_eq!(error["errorCode"], 8);
+    assert_eq!(sandbox.get("Pod", "job").await?["status"]["phase"], "Pending");
+
+    simulation.fail_attaches(None);
+    once(&sandbox, "Pod", "job", is_ready).await?;
+    sandbox.delete_gracefully("Pod", "job").await?;
+    assert_eq!(items(&failed("detachError").await?["metadata"]["finalizers"]).len(), 1);
+
+    simulation.fail_detaches(None);
+    none_left(&sandbox, "VolumeAttachment").await?;
+    none_left(&sandbox, "PersistentVolume").await
 }
