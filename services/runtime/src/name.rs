@@ -40,6 +40,9 @@ impl Table {
 }
 
 impl Name {
+    /// The empty name.
+    pub const EMPTY: Self = Self(ArcStr::new());
+
     /// The shared copy of `text`.
     pub fn new(text: &str) -> Self {
         static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);

@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::cluster::ApiError;
-use crate::readiness::Stale;
+use crate::readiness::{Readiness, Stale};
 use crate::text::clip;
 
 const DOMAIN: &str = "moorage.io";
@@ -27,6 +27,23 @@ pub fn invalid(field: &str, problem: impl AsRef<str>) -> Status {
     let details = ErrorDetails::with_bad_request_violation(field, &*problem);
     let message = format!("{field} {problem}");
     with_details(Code::InvalidArgument, ErrorReason::InvalidField, &message, details)
+}
+
+/// Marks a refusal that rests on stale knowledge, as an error has no `stale` field: the message
+/// says so, and the ErrorInfo's metadata gets `staleSince`.
+pub fn aged(status: Status, readiness: &Readiness) -> Status {
+    let (Some(Stale { since, .. }), Some(info)) =
+        (readiness.stale(), status.get_details_error_info())
+    else {
+        return status;
+    };
+    let metadata = HashMap::from([("staleSince".to_owned(), format!("{since:.0}"))]);
+    let message = format!("{} (stale: the cluster was last seen at {since:.0})", status.message());
+    Status::with_error_details(
+        status.code(),
+        message,
+        ErrorDetails::with_error_info(info.reason, DOMAIN, metadata),
+    )
 }
 
 /// The reason in a failure that came from Moorage.
