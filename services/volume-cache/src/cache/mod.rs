@@ -1,0 +1,105 @@
+//! The views that callers read, kept in step with the [`Graph`] and indexed.
+//!
+//! Changes go into the graph; [`Cache::settle`] then rebuilds the views that they bear on and
+//! reports those that came out different. Views are immutable and shared, so a snapshot is a list
+//! of pointers.
+
+mod node;
+mod table;
+
+#[cfg(test)]
+mod any_order;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use moorage_runtime::Name;
+
+pub use self::node::{NodeView, Presence, Slots};
+use self::table::NO_NAME;
+pub use self::table::{Change, Facet, Filter, Table, View};
+use crate::graph::{Graph, Volume};
+pub use crate::links::{ALL, Span};
+
+/// What one [`Cache::settle`] changed.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// The volumes that differ.
+    pub volumes: Vec<Change<Volume>>,
+    /// The nodes that differ.
+    pub nodes: Vec<Change<NodeView>>,
+}
+
+/// The attach/detach state of one cluster.
+#[derive(Debug, Default)]
+pub struct Cache {
+    /// The records. After changing them, settle before reading a view.
+    pub graph: Graph,
+    volumes: Table<Volume>,
+    nodes: Table<NodeView>,
+}
+
+impl Cache {
+    /// Brings the views up to date.
+    pub fn settle(&mut self) -> Changes {
+        let mut outdated = self.graph.take_outdated();
+        for driver in &outdated.drivers {
+            outdated.volumes.extend(
+                self.volumes.under(Facet::Driver, driver).map(|volume| volume.name.clone()),
+            );
+        }
+
+        let mut changes = Changes::default();
+        for name in outdated.volumes {
+            let Some(change) = self.volumes.store(&name, self.graph.volume(&name, &[])) else {
+                continue;
+            };
+            outdated.nodes.extend(node::affected_by(&change).cloned());
+            changes.volumes.push(change);
+        }
+        for name in outdated.nodes {
+            let view = NodeView::build(&name, &self.graph, self.volumes.under(Facet::Node, &name));
+            changes.nodes.extend(self.nodes.store(&name, view));
+        }
+        // Additions go first, so that a volume whose name changes is never under neither.
+        changes.volumes.sort_by_key(|change| change.old.is_some());
+        changes
+    }
+
+    /// The volume of this name. Knowing the name also finds it when it is listed under a stand-in.
+    pub fn volume(&self, name: &str) -> Option<Arc<Volume>> {
+        let strays: Vec<_> = self.graph.unidentified_attachments_of(name).collect();
+        if strays.is_empty() {
+            self.volumes.get(name).cloned()
+        } else {
+            self.graph.volume(&Name::new(name), &strays).map(Arc::new)
+        }
+    }
+
+    /// Every volume.
+    pub fn volumes(&self) -> &Table<Volume> {
+        &self.volumes
+    }
+
+    /// Every node.
+    pub fn nodes(&self) -> &Table<NodeView> {
+        &self.nodes
+    }
+}
+
+impl View for Volume {
+    fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn terms(&self) -> impl Iterator<Item = (Facet, &Name)> {
+        let pods = self.nodes.iter().flat_map(|on| &on.pods);
+        std::iter::once((Facet::Driver, &self.driver))
+            .chain(self.nodes.iter().map(|on| (Facet::Node, &on.node)))
+            .chain(self.backings.iter().map(|backing| (Facet::PersistentVolume, &backing.name)))
+            .chain(self.claims().map(|claim| (Facet::Claim, &claim.key)))
+            .chain(pods.map(|user| (Facet::Pod, &user.pod)))
+            .chain(self.is_failing().then_some((Facet::Troubled, &NO_NAME)))
+    }
+}

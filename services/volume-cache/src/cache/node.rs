@@ -1,0 +1,125 @@
+//! The view of one node: whether it exists, and how full its attach slots are.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use moorage_runtime::Name;
+
+use super::table::{Change, Facet, NO_NAME, View};
+use crate::graph::{Graph, Volume};
+
+/// Whether Kubernetes has a Node of some name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It has.
+    Present,
+    /// It has not, yet pods or attachments put volumes there.
+    Missing,
+    /// It has not, and only declarations name it.
+    Declared,
+}
+
+/// A node that exists, or that a volume is on.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NodeView {
+    /// Its name.
+    pub name: Name,
+    /// Whether there is such a Node.
+    pub presence: Presence,
+    /// Its Ready condition is True.
+    pub ready: bool,
+    /// When that condition last changed.
+    pub ready_changed: Option<Timestamp>,
+    /// Its zone; empty for none.
+    pub zone: Name,
+    /// How many volumes are on it or wanted there.
+    pub volumes: i32,
+    /// Its slots, in order of driver.
+    pub slots: Box<[Slots]>,
+}
+
+/// One CSI driver's slots on one node.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Slots {
+    /// The driver's name.
+    pub driver: Name,
+    /// The CSINode lists the driver.
+    pub installed: bool,
+    /// Volumes that hold a slot, in either layer, each once.
+    pub used: i32,
+    /// Those of them that are only declared.
+    pub declared: i32,
+    /// The limit, if there is one.
+    pub allowed: Option<i32>,
+}
+
+impl NodeView {
+    /// The view of the node `name`, which has `volumes` on it.
+    pub(super) fn build<'a>(
+        name: &Name,
+        graph: &'a Graph,
+        volumes: impl Iterator<Item = &'a Arc<Volume>>,
+    ) -> Option<Self> {
+        let mut slots = BTreeMap::<&Name, Slots>::new();
+        for installed in graph.csi_node(name).iter().flat_map(|node| &node.drivers) {
+            let entry = slots.entry(&installed.driver).or_default();
+            (entry.installed, entry.allowed) = (true, installed.limit);
+        }
+        let (mut count, mut any_observed) = (0, false);
+        for volume in volumes {
+            let observed = volume.on(name).is_some_and(|on| on.observed);
+            count += 1;
+            any_observed |= observed;
+            if volume.takes_slot {
+                let entry = slots.entry(&volume.driver).or_default();
+                entry.used += 1;
+                entry.declared += i32::from(!observed);
+            }
+        }
+
+        let node = graph.node(name);
+        let presence = match node {
+            Some(_) => Presence::Present,
+            None if any_observed => Presence::Missing,
+            None if count > 0 => Presence::Declared,
+            None => return None,
+        };
+        Some(Self {
+            name: name.clone(),
+            presence,
+            ready: node.is_some_and(|node| node.ready),
+            ready_changed: node.and_then(|node| node.ready_changed),
+            zone: node.map(|node| node.zone.clone()).unwrap_or_default(),
+            volumes: count,
+            slots: slots
+                .into_iter()
+                .map(|(driver, slots)| Slots { driver: driver.clone(), ..slots })
+                .collect(),
+        })
+    }
+}
+
+/// The nodes whose views a change to a volume can alter. A share that is on every node does not
+/// have them all rebuilt when it comes to one more.
+pub(super) fn affected_by(change: &Change<Volume>) -> impl Iterator<Item = &Name> {
+    let bearing = |volume: &Option<Arc<Volume>>, node: &str| {
+        let volume = volume.as_ref()?;
+        Some((volume.takes_slot, volume.on(node)?.observed))
+    };
+    let entries = change.old.iter().chain(&change.new).flat_map(|volume| &volume.nodes);
+    entries
+        .map(|on| &on.node)
+        .filter(move |node| bearing(&change.old, node) != bearing(&change.new, node))
+}
+
+impl View for NodeView {
+    fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn terms(&self) -> impl Iterator<Item = (Facet, &Name)> {
+        let missing = (self.presence == Presence::Missing).then_some((Facet::Troubled, &NO_NAME));
+        self.slots.iter().map(|slots| (Facet::Driver, &slots.driver)).chain(missing)
+    }
+}

@@ -1,0 +1,149 @@
+//! The records, and the links that lead back from each name to the records that mention it.
+//!
+//! ```text
+//! Pod ─► Claim ─► PersistentVolume ─► volume ◄─ Node.status
+//!  │                    ▲              ▲  ▲
+//!  │              VolumeAttachment ────┘  └──── VolumeDeclaration
+//!  └─────────────── inline ────────────┘
+//! ```
+//!
+//! Each link comes from one record alone and may point at something that has not arrived, or has
+//! gone. Joins are made when a view is built, never stored. That is why every order of arrival
+//! ends in the same state. A change only notes which views it may have altered.
+
+mod identity;
+mod record;
+mod volume;
+
+use foldhash::{HashMap, HashSet};
+use moorage_runtime::{Key, Name};
+
+use self::identity::Identities;
+use self::record::Record;
+pub use self::volume::{AttachState, Backing, OnNode, User, Volume};
+use crate::declaration::Declaration;
+use crate::links::{Edit, Links};
+use crate::objects::{
+    Attachment, Claim, CsiDriver, CsiNode, Kind, Node, Object, PersistentVolume, Pod,
+};
+
+/// The views that may no longer match the records.
+#[derive(Debug, Default)]
+pub struct Outdated {
+    /// These volumes.
+    pub volumes: HashSet<Name>,
+    /// Every volume of these drivers.
+    pub drivers: HashSet<Name>,
+    /// These nodes.
+    pub nodes: HashSet<Name>,
+}
+
+/// Everything that the watches have shown.
+#[derive(Debug, Default)]
+pub struct Graph {
+    pods: HashMap<Key, Pod>,
+    claims: HashMap<Key, Claim>,
+    persistent_volumes: HashMap<Name, PersistentVolume>,
+    attachments: HashMap<Name, Attachment>,
+    nodes: HashMap<Name, Node>,
+    csi_nodes: HashMap<Name, CsiNode>,
+    csi_drivers: HashMap<Name, CsiDriver>,
+    declarations: HashMap<Name, Declaration>,
+
+    pods_by_claim: Links,
+    pods_by_inline_volume: Links,
+    claims_by_persistent_volume: Links,
+    persistent_volumes_by_volume: Links,
+    attachments_by_persistent_volume: Links,
+    attachments_by_node: Links,
+    nodes_by_listed_volume: Links,
+    declarations_by_volume: Links,
+
+    identities: Identities,
+    outdated: Outdated,
+}
+
+impl Graph {
+    /// Adds or replaces an object.
+    pub fn apply(&mut self, key: Key, object: Object) {
+        match object {
+            Object::Pod(record) => self.replace(key, Some(record)),
+            Object::Claim(record) => self.replace(key, Some(record)),
+            Object::PersistentVolume(record) => self.replace(key, Some(record)),
+            Object::Attachment(record) => self.replace(key, Some(record)),
+            Object::Node(record) => self.replace(key, Some(record)),
+            Object::CsiNode(record) => self.replace(key, Some(record)),
+            Object::CsiDriver(record) => self.replace(key, Some(record)),
+            Object::Declaration(record) => self.replace(key, Some(record)),
+        }
+    }
+
+    /// Removes an object, if it is there.
+    pub fn delete(&mut self, kind: Kind, key: Key) {
+        match kind {
+            Kind::Pod => self.replace::<Pod>(key, None),
+            Kind::Claim => self.replace::<Claim>(key, None),
+            Kind::PersistentVolume => self.replace::<PersistentVolume>(key, None),
+            Kind::Attachment => self.replace::<Attachment>(key, None),
+            Kind::Node => self.replace::<Node>(key, None),
+            Kind::CsiNode => self.replace::<CsiNode>(key, None),
+            Kind::CsiDriver => self.replace::<CsiDriver>(key, None),
+            Kind::Declaration => self.replace::<Declaration>(key, None),
+        }
+    }
+
+    fn replace<R: Record>(&mut self, key: Key, new: Option<R>) {
+        if R::shelf(self).get(&key) == new.as_ref() {
+            return;
+        }
+        if let Some(old) = R::shelf(self).remove(&key) {
+            old.relate(Edit::Unlink, &key, self);
+        }
+        if let Some(new) = new {
+            new.relate(Edit::Link, &key, self);
+            R::shelf(self).insert(key, new);
+        }
+    }
+
+    /// The views to rebuild since the last call. Build none before calling this.
+    pub fn take_outdated(&mut self) -> Outdated {
+        self.identify_attachments();
+        std::mem::take(&mut self.outdated)
+    }
+
+    /// The Node of this name.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)
+    }
+
+    /// The CSINode of this name.
+    pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
+        self.csi_nodes.get(name)
+    }
+
+    /// What is declared of this volume.
+    pub fn declaration(&self, volume: &str) -> Option<&Declaration> {
+        self.declarations.get(self.declarations_by_volume.of(volume).next()?)
+    }
+
+    /// Every declaration.
+    pub fn declarations(&self) -> impl ExactSizeIterator<Item = &Declaration> {
+        self.declarations.values()
+    }
+
+    /// No record or link is left.
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        let links = [
+            &self.pods_by_claim,
+            &self.pods_by_inline_volume,
+            &self.claims_by_persistent_volume,
+            &self.persistent_volumes_by_volume,
+            &self.attachments_by_persistent_volume,
+            &self.attachments_by_node,
+            &self.nodes_by_listed_volume,
+            &self.declarations_by_volume,
+        ];
+        links.iter().all(|links| links.is_empty()) && self.identities.is_empty()
+    }
+}

@@ -1,0 +1,142 @@
+//! For each kind of record: where it is kept, what it links, and which views it bears on.
+
+use foldhash::HashMap;
+use moorage_runtime::{Key, Name};
+
+use super::Graph;
+use crate::declaration::Declaration;
+use crate::links::Edit;
+use crate::objects::{
+    Attachment, Claim, CsiDriver, CsiNode, Node, PersistentVolume, Pod, PodVolume,
+};
+
+pub(super) trait Record: PartialEq + Sized {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self>;
+
+    /// Makes or breaks the record's links, and marks the views that it bears on as outdated.
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph);
+}
+
+impl Graph {
+    /// Outdates what a claim that names `persistent_volume` leads to.
+    fn outdate_behind(&mut self, persistent_volume: &Name) {
+        match self.persistent_volumes.get(persistent_volume) {
+            Some(record) => drop(self.outdated.volumes.insert(record.source.volume.clone())),
+            None => {
+                self.identities.review(self.attachments_by_persistent_volume.of(persistent_volume))
+            }
+        }
+    }
+}
+
+impl Record for Pod {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.pods
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        for volume in &self.volumes {
+            match volume {
+                PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
+                    graph.pods_by_claim.edit(edit, claim, key);
+                    let named =
+                        graph.claims.get(claim).and_then(|claim| claim.persistent_volume.clone());
+                    if let Some(persistent_volume) = named {
+                        graph.outdate_behind(&persistent_volume);
+                    }
+                }
+                PodVolume::Inline(source) => {
+                    graph.pods_by_inline_volume.edit(edit, &source.volume, key);
+                    graph.outdated.volumes.insert(source.volume.clone());
+                }
+            }
+        }
+    }
+}
+
+impl Record for Claim {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.claims
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        if let Some(persistent_volume) = &self.persistent_volume {
+            graph.claims_by_persistent_volume.edit(edit, persistent_volume, key);
+            graph.outdate_behind(persistent_volume);
+        }
+    }
+}
+
+impl Record for PersistentVolume {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.persistent_volumes
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        let volume = &self.source.volume;
+        graph.persistent_volumes_by_volume.edit(edit, volume, key);
+        graph.outdated.volumes.insert(volume.clone());
+        graph.identities.note_persistent_volume(edit, key, volume);
+        graph.identities.review(graph.attachments_by_persistent_volume.of(key));
+    }
+}
+
+impl Record for Attachment {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.attachments
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        if let Some(persistent_volume) = self.persistent_volume() {
+            graph.attachments_by_persistent_volume.edit(edit, persistent_volume, key);
+        }
+        graph.attachments_by_node.edit(edit, &self.node, key);
+        graph.identities.review([key]);
+    }
+}
+
+impl Record for Node {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.nodes
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        for volume in self.listed_volumes() {
+            graph.nodes_by_listed_volume.edit(edit, volume, key);
+            graph.outdated.volumes.insert(volume.clone());
+        }
+        graph.identities.review(graph.attachments_by_node.of(key));
+        graph.outdated.nodes.insert(key.clone());
+    }
+}
+
+impl Record for CsiNode {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.csi_nodes
+    }
+
+    fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+        graph.outdated.nodes.insert(key.clone());
+    }
+}
+
+impl Record for CsiDriver {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.csi_drivers
+    }
+
+    fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+        graph.outdated.drivers.insert(key.clone());
+    }
+}
+
+impl Record for Declaration {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.declarations
+    }
+
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        graph.declarations_by_volume.edit(edit, &self.volume, key);
+        graph.outdated.volumes.insert(self.volume.clone());
+    }
+}

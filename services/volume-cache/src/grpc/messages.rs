@@ -1,0 +1,137 @@
+//! Views as the API's messages.
+
+use moorage_proto::meta::v1::ObjectReference;
+use moorage_proto::time::timestamp;
+use moorage_proto::volumecache::v1 as api;
+use moorage_runtime::name::split_key;
+
+use crate::cache::{NodeView, Presence, Slots};
+use crate::declaration::Stamp;
+use crate::graph::{AttachState, Backing, OnNode, User, Volume};
+use crate::objects::{AttachError, ClaimRef, source};
+
+impl From<&Volume> for api::Volume {
+    fn from(volume: &Volume) -> Self {
+        Self {
+            name: volume.name.to_string(),
+            driver: volume.driver.to_string(),
+            observed: volume.is_observed(),
+            declared: volume.declared.as_deref().map(Into::into),
+            persistent_volumes: volume.backings.iter().map(Into::into).collect(),
+            nodes: volume.nodes.iter().map(Into::into).collect(),
+            unidentified: source::is_stand_in(&volume.name),
+        }
+    }
+}
+
+impl From<&Stamp> for api::Declaration {
+    fn from(stamp: &Stamp) -> Self {
+        Self {
+            user: stamp.user.clone(),
+            client: stamp.client.clone(),
+            time: Some(timestamp(stamp.time)),
+        }
+    }
+}
+
+impl From<&Backing> for api::PersistentVolume {
+    fn from(backing: &Backing) -> Self {
+        Self {
+            name: backing.name.to_string(),
+            claims: backing.claims.iter().map(Into::into).collect(),
+            storage_class: backing.class.to_string(),
+            local: backing.local.as_ref().map(|local| api::LocalSource {
+                path: local.path.to_string(),
+                hosts: local.hosts.iter().map(ToString::to_string).collect(),
+            }),
+            missing: backing.missing,
+        }
+    }
+}
+
+impl From<&ClaimRef> for ObjectReference {
+    fn from(claim: &ClaimRef) -> Self {
+        let (namespace, name) = split_key(&claim.key);
+        Self { namespace: namespace.into(), name: name.into(), uid: claim.uid.to_string() }
+    }
+}
+
+impl From<&OnNode> for api::VolumeNode {
+    fn from(on: &OnNode) -> Self {
+        let state = match on.state {
+            AttachState::Pending => api::AttachState::Pending,
+            AttachState::Attaching => api::AttachState::Attaching,
+            AttachState::Attached => api::AttachState::Attached,
+            AttachState::Detaching => api::AttachState::Detaching,
+            AttachState::Failing => api::AttachState::Failing,
+            AttachState::NoAttachNeeded => api::AttachState::NoAttachNeeded,
+            AttachState::Unknown => api::AttachState::Unknown,
+        };
+        Self {
+            node: on.node.to_string(),
+            state: state.into(),
+            since: on.since.map(timestamp),
+            in_use: on.in_use,
+            volume_attachment: on.attachment.as_deref().unwrap_or_default().into(),
+            error: on.error.as_deref().map(Into::into),
+            pods: on.pods.iter().map(Into::into).collect(),
+            observed: on.observed,
+            declared: on.declared.as_deref().map(Into::into),
+        }
+    }
+}
+
+impl From<&AttachError> for api::AttachError {
+    fn from(error: &AttachError) -> Self {
+        Self {
+            detach: error.detach,
+            message: error.message.clone(),
+            code: error.code,
+            time: error.time.map(timestamp),
+        }
+    }
+}
+
+impl From<&User> for api::VolumePod {
+    fn from(user: &User) -> Self {
+        Self {
+            pod: user.pod.to_string(),
+            uid: user.uid.as_deref().unwrap_or_default().into(),
+            terminating: user.terminating,
+            observed: user.uid.is_some(),
+            declared: user.declared.as_deref().map(Into::into),
+        }
+    }
+}
+
+impl From<&NodeView> for api::Node {
+    fn from(node: &NodeView) -> Self {
+        let presence = match node.presence {
+            Presence::Present => api::NodePresence::Present,
+            Presence::Missing => api::NodePresence::Missing,
+            Presence::Declared => api::NodePresence::Declared,
+        };
+        Self {
+            name: node.name.to_string(),
+            presence: presence.into(),
+            ready: node.ready,
+            ready_transition_time: node.ready_changed.map(timestamp),
+            zone: node.zone.to_string(),
+            volume_count: node.volumes,
+            slots: node.slots.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<&Slots> for api::Slots {
+    fn from(slots: &Slots) -> Self {
+        let Slots { driver, installed, used, declared, allowed } = slots;
+        Self {
+            driver: driver.to_string(),
+            installed: *installed,
+            used: *used,
+            declared: *declared,
+            allowed: *allowed,
+        }
+    }
+}

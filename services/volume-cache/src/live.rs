@@ -1,0 +1,135 @@
+//! The cache of a running service: fed by the watches, read by the calls, followed by watchers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use moorage_runtime::feed::Feed;
+use moorage_runtime::readiness::Readiness;
+use moorage_runtime::watch::{Batch, Change, Source, Watch};
+use moorage_runtime::{Cluster, Part};
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+
+use crate::cache::{Cache, Facet, NodeView};
+use crate::graph::Volume;
+use crate::objects::{Kind, Object};
+
+/// How often deleted PersistentVolumes are forgotten. Each is kept for at least one period.
+const SWEEP_PERIOD: Duration = Duration::from_secs(300);
+
+pub struct Live {
+    cache: RwLock<Cache>,
+    /// Subscribe while holding [`Self::read`], so that the snapshot and the changes join.
+    pub volumes: Feed<Volume>,
+    pub nodes: Feed<NodeView>,
+    pub readiness: Readiness,
+    declarations_changed: watch::Sender<()>,
+}
+
+pub fn source(cluster: &Cluster, kind: Kind) -> Source {
+    let (api_version, name, plural) = kind.spelling();
+    Source::custom(cluster, api_version, name, plural)
+}
+
+impl Live {
+    /// Starts a watch of every kind.
+    pub fn follow(part: &Part, cluster: &Cluster, backlog: usize) -> Arc<Self> {
+        let live = Arc::new(Self {
+            cache: RwLock::default(),
+            volumes: Feed::new(backlog),
+            nodes: Feed::new(backlog),
+            readiness: part.readiness().clone(),
+            declarations_changed: watch::Sender::new(()),
+        });
+        let mut batches = futures::stream::select_all(Kind::ALL.map(|kind| {
+            let watch = Watch::new(part, source(cluster, kind));
+            watch.stream(move |object| kind.decode(object)).map(move |batch| (kind, batch))
+        }));
+
+        let fed = live.clone();
+        part.host().spawn(async move {
+            let mut unlisted = HashSet::from(Kind::ALL);
+            let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
+            sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            loop {
+                tokio::select! {
+                    Some((kind, batch)) = batches.next() => {
+                        if batch.listed {
+                            unlisted.remove(&kind);
+                        }
+                        // Nobody reads before the first sync, so each view is built just once.
+                        fed.absorb(kind, batch, unlisted.is_empty());
+                    }
+                    _ = sweeps.tick(), if fed.readiness.stale().is_none() => {
+                        fed.cache.write().graph.sweep_departed();
+                    }
+                }
+            }
+        });
+        live.export_metrics(part);
+        live
+    }
+
+    fn absorb(&self, kind: Kind, batch: Batch<Object>, settle: bool) {
+        let mut cache = self.cache.write();
+        for change in batch.changes {
+            match change {
+                Change::Apply(key, object) => cache.graph.apply(key, object),
+                Change::Delete(key) => cache.graph.delete(kind, key),
+            }
+        }
+        if settle {
+            let changes = cache.settle();
+            for change in changes.volumes {
+                self.volumes.publish(change.old.as_ref(), change.new.as_ref());
+            }
+            for change in changes.nodes {
+                self.nodes.publish(change.old.as_ref(), change.new.as_ref());
+            }
+        }
+        drop(cache);
+        if kind == Kind::Declaration {
+            self.declarations_changed.send_replace(());
+        }
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
+        self.cache.read()
+    }
+
+    /// Waits up to `patience` for the declarations to meet `condition`, and says whether they did.
+    pub async fn await_declarations(
+        &self,
+        patience: Duration,
+        condition: impl Fn(&Cache) -> bool,
+    ) -> bool {
+        let mut changes = self.declarations_changed.subscribe();
+        let wait = async { while !condition(&self.read()) && changes.changed().await.is_ok() {} };
+        tokio::time::timeout(patience, wait).await.is_ok()
+    }
+
+    fn export_metrics(self: &Arc<Self>, part: &Part) {
+        let gauge = |name, help, read: fn(&Self) -> usize| {
+            let live = self.clone();
+            part.host()
+                .metrics()
+                .sample(name, help, move || vec![(Vec::new(), read(&live) as i64)]);
+        };
+        gauge("volumes", "Volumes in the cache", |live| live.read().volumes().total());
+        gauge("volumes_failing", "Volumes with an attach or detach error", |live| {
+            live.read().volumes().count(Facet::Troubled, "")
+        });
+        gauge("volumes_declared", "Volumes with a declaration", |live| {
+            live.read().graph.declarations().len()
+        });
+        gauge("nodes", "Nodes in the cache", |live| live.read().nodes().total());
+        gauge("nodes_missing", "Deleted nodes that still have volumes", |live| {
+            live.read().nodes().count(Facet::Troubled, "")
+        });
+        gauge("volume_watchers", "Open watches of volumes and nodes", |live| {
+            live.volumes.watchers() + live.nodes.watchers()
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! Nodes, and the CSI drivers on them.
+
+use jiff::Timestamp;
+use moorage_runtime::{Name, wire};
+
+/// A Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// Its Ready condition is True.
+    pub ready: bool,
+    /// When that condition last changed.
+    pub ready_changed: Option<Timestamp>,
+    /// Its zone; empty for none.
+    pub zone: Name,
+    /// The volumes that the attach/detach controller lists on it.
+    pub attached: Box<[Name]>,
+    /// The volumes that its kubelet lists as in use.
+    pub in_use: Box<[Name]>,
+}
+
+impl Node {
+    /// The record of `node`.
+    pub fn new(node: &wire::Node) -> Self {
+        let ready = node.ready_condition();
+        let zones = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+        let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
+        Self {
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time.get()),
+            zone: zone.map(|zone| Name::new(zone)).unwrap_or_default(),
+            attached: node
+                .status
+                .volumes_attached
+                .iter()
+                .filter_map(|volume| Name::non_empty(&volume.name))
+                .collect(),
+            in_use: node
+                .status
+                .volumes_in_use
+                .iter()
+                .filter_map(|volume| Name::non_empty(volume))
+                .collect(),
+        }
+    }
+
+    /// Every volume that its status mentions, some of them twice.
+    pub fn listed_volumes(&self) -> impl Iterator<Item = &Name> {
+        self.attached.iter().chain(&self.in_use)
+    }
+}
+
+/// A CSINode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CsiNode {
+    /// The drivers that are installed on the node.
+    pub drivers: Box<[Installed]>,
+}
+
+/// A driver on a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installed {
+    /// The driver's name.
+    pub driver: Name,
+    /// How many volumes the node can take, if there is a limit.
+    pub limit: Option<i32>,
+}
+
+impl CsiNode {
+    /// The record of `node`.
+    pub fn new(node: &wire::CsiNode) -> Self {
+        let installed = |driver: &wire::CsiNodeDriver| Installed {
+            driver: Name::new(&driver.name),
+            limit: driver.allocatable.count,
+        };
+        Self { drivers: node.spec.drivers.iter().map(installed).collect() }
+    }
+}
+
+/// A CSIDriver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CsiDriver {
+    /// Its volumes are attached before they are mounted.
+    pub attach_required: bool,
+}
+
+impl CsiDriver {
+    /// The record of `driver`.
+    pub fn new(driver: &wire::CsiDriver) -> Self {
+        Self { attach_required: driver.spec.attach_required.unwrap_or(true) }
+    }
+}
