@@ -1,1 +1,93 @@
-//! Storage control for Kubernetes.
+//! The `moorage` command: wiring for the services, and their client commands.
+
+mod client;
+mod crds;
+mod serve;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use moorage_runtime::text::{causes, printable};
+
+/// The exit status for an error, which is also clap's for a wrong command line.
+const ERROR: u8 = 2;
+
+/// Storage control for Kubernetes
+#[derive(Debug, Parser)]
+#[command(name = "moorage", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// List volumes and the nodes that they are on
+    Volumes(client::volumes::Args),
+    /// List nodes and their attach slots
+    Nodes(client::nodes::Args),
+    /// Run a service
+    #[command(subcommand)]
+    Serve(Box<serve::Service>),
+    /// Print the CustomResourceDefinitions that the services need
+    #[command(after_help = "Example:\n  moorage crds | kubectl apply -f -")]
+    Crds,
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Volumes(args) => client::volumes::run(args).await,
+            Self::Nodes(args) => client::nodes::run(args).await,
+            Self::Serve(service) => service.run().await,
+            Self::Crds => crds::print(),
+        }
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A DNS lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&causes(&*error)));
+            ExitCode::from(ERROR)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn check(command: &clap::Command) {
+        for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
+            let long = flag.get_long().unwrap();
+            let variable = format!("MOORAGE_{}", long.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env(), Some(variable.as_ref()), "{} --{long}", command.get_name());
+        }
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn every_flag_has_a_variable_of_its_own_name() {
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+}

@@ -1,0 +1,109 @@
+//! What the listing commands share: fetch every page or follow a watch, and print.
+
+use std::io::{BufWriter, Write, stdout};
+
+use anyhow::bail;
+use jiff::Timestamp;
+use moorage_proto::meta::v1::{EventType, Staleness};
+use tonic::{Response, Status, Streaming};
+
+use super::output::{Format, warn_if_stale};
+use super::server::failed;
+use super::table::{Table, word};
+
+/// Something that a command lists.
+pub trait Item {
+    /// What it is called, in the plural.
+    const PLURAL: &str;
+    const COLUMNS: &[&str];
+    /// The columns that `-o wide` adds.
+    const WIDE_COLUMNS: &[&str] = &[];
+
+    /// Its rows, with a cell for each column, the wide ones too.
+    fn rows(&self, now: Timestamp) -> Vec<Vec<String>>;
+}
+
+/// The response of a list call.
+pub trait Page: prost::Name + Default {
+    type Item: Item;
+
+    /// The items, the next page's token and the staleness.
+    fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>);
+}
+
+/// A message of a watch call.
+pub trait Event: prost::Name {
+    type Item: Item;
+
+    fn parts(&self) -> (EventType, Option<&Self::Item>, Option<&Staleness>);
+}
+
+fn columns<I: Item>(format: Format) -> impl Iterator<Item = &'static str> {
+    let wide = if format == Format::Wide { I::WIDE_COLUMNS } else { &[] };
+    I::COLUMNS.iter().chain(wide).copied()
+}
+
+/// Prints every page that `fetch` gives for a page token, as one table or one message.
+pub async fn list<P: Page>(
+    format: Format,
+    mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
+) -> anyhow::Result<()> {
+    let mut whole = P::default();
+    let (items, token, stale) = whole.parts();
+    loop {
+        let mut page = fetch(std::mem::take(token)).await.map_err(failed)?.into_inner();
+        let (more, next, page_stale) = page.parts();
+        items.append(more);
+        *stale = stale.take().or(page_stale.take());
+        *token = std::mem::take(next);
+        if token.is_empty() {
+            break;
+        }
+    }
+
+    warn_if_stale(stale.as_ref());
+    let mut out = BufWriter::new(stdout());
+    if format.is_data() {
+        format.print(&mut out, &whole)?;
+    } else if items.is_empty() {
+        eprintln!("No {} found.", P::Item::PLURAL);
+    } else {
+        let now = Timestamp::now();
+        let rows = items.iter().flat_map(|item| item.rows(now)).collect();
+        Table::new(columns::<P::Item>(format)).print(&mut out, rows)?;
+    }
+    Ok(out.flush()?)
+}
+
+/// Prints a watch until it ends, which is always an error.
+pub async fn watch<E: Event>(
+    format: Format,
+    opened: Result<Response<Streaming<E>>, Status>,
+) -> anyhow::Result<()> {
+    let mut events = opened.map_err(failed)?.into_inner();
+    let mut table = Table::new(["EVENT"].into_iter().chain(columns::<E::Item>(format)));
+    // The snapshot is printed in one go, so that its columns line up.
+    let (mut rows, mut synced, mut out) = (Vec::new(), false, stdout());
+    while let Some(event) = events.message().await.map_err(failed)? {
+        let (kind, item, stale) = event.parts();
+        match kind {
+            EventType::StalenessChanged if stale.is_none() => {
+                eprintln!("the cluster is in view again")
+            }
+            EventType::StalenessChanged | EventType::Synced => warn_if_stale(stale),
+            _ => {}
+        }
+        if format.is_data() {
+            format.print(&mut out, &event)?;
+            continue;
+        }
+        for row in item.iter().flat_map(|item| item.rows(Timestamp::now())) {
+            rows.push([word(kind).to_uppercase()].into_iter().chain(row).collect());
+        }
+        synced |= kind == EventType::Synced;
+        if synced {
+            table.print(&mut out, std::mem::take(&mut rows))?;
+        }
+    }
+    bail!("the server ended the watch")
+}

@@ -1,0 +1,9 @@
+//! The commands that ask a running Moorage.
+
+pub mod nodes;
+pub mod volumes;
+
+mod listing;
+mod output;
+mod server;
+mod table;

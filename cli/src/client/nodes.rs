@@ -1,0 +1,95 @@
+//! `moorage nodes`.
+
+use jiff::Timestamp;
+use moorage_proto::meta::v1::{EventType, Staleness};
+use moorage_proto::volumecache::v1 as api;
+use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
+
+use super::listing::{self, Event, Item, Page};
+use super::output::OutputArgs;
+use super::server::ServerArgs;
+use super::table::{age, word};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  moorage nodes\n  moorage nodes --driver ebs.csi.aws.com --watch"
+)]
+pub struct Args {
+    /// Only the node of this name
+    node: Option<String>,
+
+    /// Only nodes that have this driver, or a volume of it
+    #[arg(long, env = "MOORAGE_DRIVER", value_name = "NAME")]
+    driver: Option<String>,
+
+    /// Only deleted nodes that still have volumes
+    #[arg(long, env = "MOORAGE_MISSING")]
+    missing: bool,
+
+    /// After listing, print changes as they happen
+    #[arg(short, long, env = "MOORAGE_WATCH")]
+    watch: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut client = VolumeServiceClient::new(args.server.connect().await?);
+    let [node, driver] = [args.node, args.driver].map(Option::unwrap_or_default);
+    let (missing, format) = (args.missing, args.output.output);
+    if args.watch {
+        let request = api::WatchNodesRequest { node, driver, missing };
+        return listing::watch(format, client.watch_nodes(request).await).await;
+    }
+    let request = api::ListNodesRequest { node, driver, missing, ..Default::default() };
+    listing::list(format, async |page_token| {
+        client.list_nodes(api::ListNodesRequest { page_token, ..request.clone() }).await
+    })
+    .await
+}
+
+impl Item for api::Node {
+    const PLURAL: &str = "nodes";
+    const COLUMNS: &[&str] = &["NODE", "STATUS", "FOR", "ZONE", "VOLUMES", "SLOTS"];
+
+    fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
+        let status = match self.presence() {
+            api::NodePresence::Present if self.ready => "Ready".into(),
+            api::NodePresence::Present => "NotReady".into(),
+            other => word(other),
+        };
+        let slots = self.slots.iter().map(|slots| match (slots.installed, slots.allowed) {
+            (true, Some(allowed)) => format!("{}={}/{allowed}", slots.driver, slots.used),
+            (true, None) => format!("{}={}/unlimited", slots.driver, slots.used),
+            (false, _) => format!("{}={}/unknown", slots.driver, slots.used),
+        });
+        vec![vec![
+            self.name.clone(),
+            status,
+            age(self.ready_transition_time, now),
+            self.zone.clone(),
+            self.volume_count.to_string(),
+            slots.collect::<Vec<_>>().join(","),
+        ]]
+    }
+}
+
+impl Page for api::ListNodesResponse {
+    type Item = api::Node;
+
+    fn parts(&mut self) -> (&mut Vec<api::Node>, &mut String, &mut Option<Staleness>) {
+        (&mut self.nodes, &mut self.next_page_token, &mut self.stale)
+    }
+}
+
+impl Event for api::WatchNodesResponse {
+    type Item = api::Node;
+
+    fn parts(&self) -> (EventType, Option<&api::Node>, Option<&Staleness>) {
+        (self.r#type(), self.node.as_ref(), self.stale.as_ref())
+    }
+}

@@ -1,0 +1,64 @@
+//! Messages as JSON or YAML, in protobuf's standard mapping, which is also what grpcurl prints.
+
+use std::io::Write;
+
+use anyhow::Context;
+use moorage_proto::catalog;
+use moorage_proto::meta::v1::Staleness;
+use moorage_runtime::text::printable;
+use prost_reflect::{DynamicMessage, SerializeOptions};
+
+use super::table::age;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Columns, for people
+    Table,
+    /// More columns
+    Wide,
+    /// The API's messages as JSON
+    Json,
+    /// The API's messages as YAML
+    Yaml,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct OutputArgs {
+    /// How to print the answer
+    #[arg(short, long, env = "MOORAGE_OUTPUT", default_value = "table", value_name = "FORMAT")]
+    pub output: Format,
+}
+
+impl Format {
+    /// Whether this prints messages rather than text for people.
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::Json | Self::Yaml)
+    }
+
+    /// Prints one message as a document. Fields at their default are printed too, so that a script
+    /// finds `false`, `0` and `[]` rather than nothing.
+    pub fn print<M: prost::Name>(self, out: &mut impl Write, message: &M) -> anyhow::Result<()> {
+        let descriptor =
+            catalog::pool().get_message_by_name(&M::full_name()).context("unknown message")?;
+        let message = DynamicMessage::decode(descriptor, &*message.encode_to_vec())?;
+        let options = SerializeOptions::new().skip_default_fields(false);
+        let value = message.serialize_with_options(serde_json::value::Serializer, &options)?;
+        if self == Self::Yaml {
+            write!(out, "---\n{}", serde_saphyr::to_string(&value)?)?;
+        } else {
+            writeln!(out, "{value:#}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Says on standard error that what is printed may be out of date.
+pub fn warn_if_stale(stale: Option<&Staleness>) {
+    if let Some(stale) = stale {
+        let age = age(stale.since, jiff::Timestamp::now());
+        eprintln!(
+            "warning: stale: the cluster was last seen {age} ago ({})",
+            printable(&stale.cause)
+        );
+    }
+}

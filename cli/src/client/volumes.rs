@@ -1,0 +1,149 @@
+//! `moorage volumes`.
+
+use jiff::Timestamp;
+use moorage_proto::meta::v1::{EventType, Staleness};
+use moorage_proto::volumecache::v1 as api;
+use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
+
+use super::listing::{self, Event, Item, Page};
+use super::output::OutputArgs;
+use super::server::ServerArgs;
+use super::table::{age, some_of, word};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  moorage volumes --node worker-3\n  moorage volumes --claim shop/data-db-0 -o yaml\n  moorage volumes --failing --watch"
+)]
+pub struct Args {
+    /// Only the volume of this name
+    volume: Option<String>,
+
+    /// Only the volume behind this PersistentVolume
+    #[arg(long, env = "MOORAGE_PV", value_name = "NAME")]
+    pv: Option<String>,
+
+    /// Only the volume bound to this claim
+    #[arg(long, env = "MOORAGE_CLAIM", value_name = "NAMESPACE/NAME")]
+    claim: Option<String>,
+
+    /// Only the volumes of this pod
+    #[arg(long, env = "MOORAGE_POD", value_name = "NAMESPACE/NAME")]
+    pod: Option<String>,
+
+    /// Only volumes on this node, or wanted there
+    #[arg(long, env = "MOORAGE_NODE", value_name = "NAME")]
+    node: Option<String>,
+
+    /// Only volumes of this driver
+    #[arg(long, env = "MOORAGE_DRIVER", value_name = "NAME")]
+    driver: Option<String>,
+
+    /// Only volumes with an attach or detach error
+    #[arg(long, env = "MOORAGE_FAILING")]
+    failing: bool,
+
+    /// After listing, print changes as they happen
+    #[arg(short, long, env = "MOORAGE_WATCH")]
+    watch: bool,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut client = VolumeServiceClient::new(args.server.connect().await?);
+    let [volume, persistent_volume, claim, pod, node, driver] =
+        [args.volume, args.pv, args.claim, args.pod, args.node, args.driver]
+            .map(Option::unwrap_or_default);
+    let (failing, format) = (args.failing, args.output.output);
+    if args.watch {
+        let request = api::WatchVolumesRequest {
+            volume,
+            persistent_volume,
+            claim,
+            pod,
+            node,
+            driver,
+            failing,
+        };
+        return listing::watch(format, client.watch_volumes(request).await).await;
+    }
+    let request = api::ListVolumesRequest {
+        volume,
+        persistent_volume,
+        claim,
+        pod,
+        node,
+        driver,
+        failing,
+        ..Default::default()
+    };
+    listing::list(format, async |page_token| {
+        client.list_volumes(api::ListVolumesRequest { page_token, ..request.clone() }).await
+    })
+    .await
+}
+
+impl Item for api::Volume {
+    const PLURAL: &str = "volumes";
+    const COLUMNS: &[&str] = &["VOLUME", "CLAIM", "NODE", "STATE", "PODS", "AGE"];
+    const WIDE_COLUMNS: &[&str] = &["PV", "IN USE", "LAYER", "ERROR"];
+
+    /// One for each of its nodes.
+    fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
+        let claims = self.persistent_volumes.iter().flat_map(|volume| &volume.claims);
+        let claims = some_of(claims.map(|claim| format!("{}/{}", claim.namespace, claim.name)));
+        let backings = some_of(self.persistent_volumes.iter().map(|volume| {
+            if volume.missing { format!("{}(deleted)", volume.name) } else { volume.name.clone() }
+        }));
+        let row = |on: &api::VolumeNode, state: String| {
+            let layer = match (on.observed, on.declared.is_some()) {
+                (true, true) => "observed,declared",
+                (true, false) => "observed",
+                (false, _) => "declared",
+            };
+            vec![
+                self.name.clone(),
+                claims.clone(),
+                on.node.clone(),
+                state,
+                some_of(on.pods.iter().map(|pod| pod.pod.clone())),
+                age(on.since, now),
+                backings.clone(),
+                on.in_use.to_string(),
+                layer.into(),
+                on.error.as_ref().map(|error| error.message.clone()).unwrap_or_default(),
+            ]
+        };
+        if self.nodes.is_empty() {
+            let nowhere = api::VolumeNode {
+                observed: self.observed,
+                declared: self.declared.clone(),
+                ..Default::default()
+            };
+            return vec![row(&nowhere, "Unused".into())];
+        }
+        let state =
+            |on: &api::VolumeNode| if on.observed { word(on.state()) } else { "Declared".into() };
+        self.nodes.iter().map(|on| row(on, state(on))).collect()
+    }
+}
+
+impl Page for api::ListVolumesResponse {
+    type Item = api::Volume;
+
+    fn parts(&mut self) -> (&mut Vec<api::Volume>, &mut String, &mut Option<Staleness>) {
+        (&mut self.volumes, &mut self.next_page_token, &mut self.stale)
+    }
+}
+
+impl Event for api::WatchVolumesResponse {
+    type Item = api::Volume;
+
+    fn parts(&self) -> (EventType, Option<&api::Volume>, Option<&Staleness>) {
+        (self.r#type(), self.volume.as_ref(), self.stale.as_ref())
+    }
+}

@@ -1,0 +1,7 @@
+//! The `moorage` binary.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    moorage::main()
+}

@@ -1,0 +1,67 @@
+//! What every serving process does, whichever parts it runs.
+
+use moorage_runtime::cluster::ClusterArgs;
+use moorage_runtime::host::Signals;
+use moorage_runtime::lease::LeaseArgs;
+use moorage_runtime::server::{self, Api, Listener};
+use moorage_runtime::telemetry::{Telemetry, TelemetryArgs};
+use moorage_runtime::{Cluster, Host, admin};
+
+/// The flags of every service.
+#[derive(Debug, clap::Args)]
+pub struct ProcessArgs {
+    /// Where to serve gRPC [default: 127.0.0.1:7470, or from 7471 up for one service]
+    #[arg(long, env = "MOORAGE_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:7480, or from 7481 up]
+    #[arg(long, env = "MOORAGE_ADMIN_LISTEN", value_name = "HOST:PORT")]
+    admin_listen: Option<String>,
+
+    /// Serve unauthenticated calls on an address that is not loopback
+    #[arg(long, env = "MOORAGE_INSECURE")]
+    insecure: bool,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+
+    #[command(flatten)]
+    pub lease: LeaseArgs,
+
+    #[command(flatten)]
+    telemetry: TelemetryArgs,
+}
+
+impl ProcessArgs {
+    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
+        Ok(Cluster::connect(&self.cluster).await?)
+    }
+
+    /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the
+    /// default ports, so that the services can run side by side on one machine.
+    pub async fn run(
+        &self,
+        name: &str,
+        slot: u16,
+        start: impl AsyncFnOnce(&Host) -> anyhow::Result<Api>,
+    ) -> anyhow::Result<()> {
+        let signals = Signals::catch()?;
+        let telemetry = Telemetry::start(&self.telemetry, &format!("moorage-{name}"))?;
+        let address = |given: &Option<String>, base: u16| {
+            given.clone().unwrap_or_else(|| format!("127.0.0.1:{}", base + slot))
+        };
+        let calls = server::bind(&address(&self.listen, 7470), self.insecure).await?;
+        // Probes and scrapes come from outside the pod, and change nothing.
+        let probes = server::bind(&address(&self.admin_listen, 7480), true).await?;
+
+        let host = Host::default();
+        let api = start(&host).await?;
+        tracing::info!(listen = %calls.local_addr()?, admin_listen = %probes.local_addr()?, "serving {name}");
+        api.serve(Listener::Tcp(calls)).await;
+        admin::serve(&host, probes);
+
+        let outcome = host.run(signals).await;
+        telemetry.flush().await;
+        Ok(outcome?)
+    }
+}
