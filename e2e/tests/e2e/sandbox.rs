@@ -180,8 +180,7 @@ async fn a_stateful_set_runs_and_its_node_dies_and_comes_back() -> Result<()> {
     let rebooted = once(&sandbox, "Node", "n1", is_ready).await?;
     assert_ne!(rebooted["status"]["nodeInfo"]["bootID"], dead["status"]["nodeInfo"]["bootID"]);
 
-    // The simulation outlasts the API server, and a drained pod takes its volume along.
-    sandbox.restart_api_server().await?;
+    // A drained pod takes its volume along.
     sandbox.patch("Node", "n1", json!({"spec": {"unschedulable": true}})).await?;
     once(&sandbox, "Node", "n1", |node| {
         node["spec"]["taints"].to_string().contains("unschedulable")
@@ -191,6 +190,13 @@ async fn a_stateful_set_runs_and_its_node_dies_and_comes_back() -> Result<()> {
     once(&sandbox, "Pod", "db-0", |pod| pod["spec"]["nodeName"] == "n2" && is_ready(pod)).await?;
     assert_eq!(sandbox.find("VolumeAttachment", &attachment).await?, None);
     assert!(first.mounted().is_empty() && second.mounted().contains(&volume));
+
+    // Kubelets find a restarted API server again.
+    sandbox.restart_api_server().await?;
+    sandbox
+        .create(&objects::pending_pod("late", &[]).with(json!({"spec": {"nodeName": "n2"}})))
+        .await?;
+    once(&sandbox, "Pod", "late", is_ready).await?;
     Ok(())
 }
 
