@@ -1,0 +1,76 @@
+//! node-health's metrics. Counters move on the leader; gauges are the same on every replica.
+
+use std::sync::Arc;
+
+use moorage_runtime::metrics::{Labels, Metrics, Sample};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+
+use crate::audience::{self, NODE_FAILED, NODE_RECOVERED};
+use crate::context::Context;
+use crate::record::Cause;
+use crate::state::State;
+
+const CAUSES: [(Cause, &str); 4] = [
+    (Cause::NotReady, "NotReady"),
+    (Cause::Unreachable, "Unreachable"),
+    (Cause::Terminated, "Terminated"),
+    (Cause::Deleted, "Deleted"),
+];
+
+#[derive(Default)]
+pub struct Counters {
+    failures: Family<Labels<1>, Counter>,
+    events: Family<Labels<1>, Counter>,
+}
+
+impl Counters {
+    pub fn register(metrics: &Metrics) -> Self {
+        let counters = Self::default();
+        metrics.register("node_failures", "Nodes declared failed", &counters.failures);
+        metrics.register("node_events", "Events recorded on claims and pods", &counters.events);
+        // A series that starts at 1 shows Prometheus no increase.
+        for (_, cause) in CAUSES {
+            counters.failures.get_or_create(&[("cause", cause)]).inc_by(0);
+        }
+        for reason in [NODE_FAILED, NODE_RECOVERED] {
+            counters.events.get_or_create(&[("reason", reason)]).inc_by(0);
+        }
+        counters
+    }
+
+    pub fn failed(&self, cause: Cause) {
+        if let Some((_, label)) = CAUSES.iter().find(|(known, _)| *known == cause) {
+            self.failures.get_or_create(&[("cause", label)]).inc();
+        }
+    }
+
+    pub fn told(&self, reason: &'static str) {
+        self.events.get_or_create(&[("reason", reason)]).inc();
+    }
+}
+
+/// Adds the gauges, which are read from the state at each scrape.
+pub fn sample(metrics: &Metrics, context: &Arc<Context>) {
+    let gauge = |name, help, read: fn(&State) -> Vec<Sample>| {
+        let context = context.clone();
+        metrics.sample(name, help, move || read(&context.state()));
+    };
+    gauge("nodes_not_ready", "Nodes that are not Ready, failed or not", |state| {
+        vec![(Vec::new(), count(state.roster.down_of_all().0))]
+    });
+    gauge("nodes_failed", "Nodes whose failure goes on", |state| {
+        let sample = |(cause, label): (Cause, &str)| {
+            let failed = state.book.all().filter(|r| r.is_failed() && r.status.cause == cause);
+            (vec![("cause", label.to_owned())], count(failed.count()))
+        };
+        CAUSES.map(sample).into()
+    });
+    gauge("node_events_pending", "Events that are owed and not yet recorded", |state| {
+        vec![(Vec::new(), count(state.book.all().map(|r| audience::due(r).len()).sum()))]
+    });
+}
+
+fn count(items: usize) -> i64 {
+    items.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,82 @@
+//! Records and verdicts in the API's terms.
+
+use moorage_proto::meta::v1::ObjectReference;
+use moorage_proto::nodehealth::v1 as api;
+use moorage_proto::time::timestamp;
+
+use crate::episode::{Case, Policy};
+use crate::record::{Cause, Kind, Phase, Record, Status};
+
+/// How a node stands, without its volumes; nothing if the name is unknown.
+pub fn health(case: &Case, policy: &Policy) -> Option<api::GetNodeHealthResponse> {
+    use api::NodeState::{Failed, NotReady, Ready, Removed};
+    let latest = case.open().or(case.records.last());
+    let (state, since, deadline) = match (&case.member, &case.departure, latest) {
+        (Some(member), ..) if member.spell.is_none() => (Ready, Some(member.since), None),
+        (Some(member), ..) => match case.current_failure() {
+            Some(_) => (Failed, Some(case.since(member)), None),
+            None => (NotReady, Some(case.since(member)), Some(case.deadline(member, policy))),
+        },
+        (None, _, Some(record)) if record.is_open() => (Failed, Some(record.spec.since), None),
+        (None, Some(departure), _) => (Failed, Some(departure.time), None),
+        (None, None, _) if case.missing => (Failed, None, None),
+        (None, None, Some(record)) => (Removed, Some(record.spec.since), None),
+        (None, None, None) => return None,
+    };
+    Some(api::GetNodeHealthResponse {
+        node: case.name.to_string(),
+        state: state.into(),
+        since: since.map(timestamp),
+        deadline: deadline.map(timestamp),
+        failure: latest.map(|record| failure(record)),
+        ..Default::default()
+    })
+}
+
+pub fn failure(Record { name, spec, status, .. }: &Record) -> api::NodeFailure {
+    let phase = match status.phase {
+        Phase::Suspected => api::Phase::Suspected,
+        Phase::Failed => api::Phase::Failed,
+        Phase::Recovered => api::Phase::Recovered,
+        Phase::Removed => api::Phase::Removed,
+        Phase::Superseded => api::Phase::Superseded,
+        Phase::Other => api::Phase::Unspecified,
+    };
+    let cause = match status.cause {
+        Cause::NotReady => api::Cause::NotReady,
+        Cause::Unreachable => api::Cause::Unreachable,
+        Cause::Terminated => api::Cause::Terminated,
+        Cause::Deleted => api::Cause::Deleted,
+        Cause::Other => api::Cause::Unspecified,
+    };
+    api::NodeFailure {
+        name: name.clone(),
+        node: spec.node_name.clone(),
+        node_uid: spec.node_uid.clone(),
+        boot_id: spec.boot_id.clone(),
+        phase: phase.into(),
+        cause: cause.into(),
+        since: Some(timestamp(spec.since)),
+        fail_time: status.fail_time.map(timestamp),
+        end_time: status.end_time.map(timestamp),
+        claims: recipients(status, Kind::PersistentVolumeClaim),
+        pods: recipients(status, Kind::Pod),
+    }
+}
+
+fn recipients(status: &Status, kind: Kind) -> Vec<api::Recipient> {
+    let mut listed: Vec<_> = status.recipients.iter().filter(|(_, r)| r.kind == kind).collect();
+    listed.sort_by_key(|(_, recipient)| (&recipient.namespace, &recipient.name));
+    listed
+        .into_iter()
+        .map(|(uid, recipient)| api::Recipient {
+            object: Some(ObjectReference {
+                namespace: recipient.namespace.clone(),
+                name: recipient.name.clone(),
+                uid: uid.clone(),
+            }),
+            told_failed: recipient.told_failed,
+            told_recovered: recipient.told_recovered,
+        })
+        .collect()
+}

@@ -1,0 +1,140 @@
+//! `NodeHealthService`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moorage_proto::meta::v1::Staleness;
+use moorage_proto::nodehealth::v1 as api;
+use moorage_proto::nodehealth::v1::get_node_failure_request::Key;
+use moorage_proto::nodehealth::v1::node_health_service_server::NodeHealthService;
+use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
+use moorage_runtime::Name;
+use moorage_runtime::feed::Replies;
+use moorage_runtime::paging::Page;
+use moorage_runtime::status::{ErrorReason, failure, invalid};
+use tonic::{Code, Request, Response, Status};
+
+use crate::context::Context;
+use crate::record::Record;
+use crate::reply;
+
+/// The longest name that Kubernetes gives an object.
+const LONGEST_NAME: usize = 253;
+/// How long a call waits for a page from volume-cache before it answers without volumes.
+const VOLUMES_DEADLINE: Duration = Duration::from_secs(2);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Service(pub Arc<Context>);
+
+impl Service {
+    #[tracing::instrument(level = "debug", name = "list a node's volumes", skip(self))]
+    async fn volumes_on(&self, node: &str) -> Result<(Vec<Volume>, Option<Staleness>), Status> {
+        let (mut volumes, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let list = ListVolumesRequest { node: node.into(), page_token, ..Default::default() };
+            let mut request = Request::new(list);
+            request.set_timeout(VOLUMES_DEADLINE);
+            let page = self.0.volumes.clone().list_volumes(request).await?.into_inner();
+            for mut volume in page.volumes {
+                volume.nodes.retain(|entry| entry.node == node);
+                volumes.push(volume);
+            }
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok((volumes, page.stale));
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl NodeHealthService for Service {
+    async fn get_node_health(
+        &self,
+        request: Request<api::GetNodeHealthRequest>,
+    ) -> Reply<api::GetNodeHealthResponse> {
+        let node = name("node", &request.get_ref().node)?;
+        let health = reply::health(&self.0.case(&node), &self.0.policy);
+        let mut health = health.ok_or_else(|| no_such_node(&node))?;
+        health.stale = self.0.readiness.staleness();
+        match self.volumes_on(&node).await {
+            Ok((volumes, stale)) => {
+                health.volumes = volumes;
+                health.stale = health.stale.or(stale);
+            }
+            Err(status) => health.volumes_error = status.message().to_owned(),
+        }
+        Ok(Response::new(health))
+    }
+
+    async fn get_node_failure(
+        &self,
+        request: Request<api::GetNodeFailureRequest>,
+    ) -> Reply<api::GetNodeFailureResponse> {
+        let (record, absence) = match &request.get_ref().key {
+            Some(Key::Name(record)) => (
+                self.0.state().book.get(&name("name", record)?).cloned(),
+                format!("there is no NodeFailure {record:?}"),
+            ),
+            Some(Key::Node(node)) => (
+                self.0.state().book.of_node(&name("node", node)?).pop(),
+                format!("no failure of node {node:?} is on record"),
+            ),
+            None => return Err(invalid("key", "is unset: give name or node")),
+        };
+        let record = record
+            .ok_or_else(|| failure(Code::NotFound, ErrorReason::NodeFailureNotFound, absence))?;
+        let (failure, stale) = (Some(reply::failure(&record)), self.0.readiness.staleness());
+        Ok(Response::new(api::GetNodeFailureResponse { failure, stale }))
+    }
+
+    async fn list_node_failures(
+        &self,
+        request: Request<api::ListNodeFailuresRequest>,
+    ) -> Reply<api::ListNodeFailuresResponse> {
+        let request = request.into_inner();
+        let page = Page::parse(request.page_size, &request.page_token)?;
+        let wants = filter(&request.node, request.open)?;
+        let records: Vec<_> =
+            self.0.state().book.range(page.range()).filter(|r| wants(r)).cloned().collect();
+        let (failures, next_page_token) =
+            page.fill(records.iter().map(|record| (&record.name, reply::failure(record))));
+        let stale = self.0.readiness.staleness();
+        Ok(Response::new(api::ListNodeFailuresResponse { failures, next_page_token, stale }))
+    }
+
+    type WatchNodeFailuresStream = Replies<api::WatchNodeFailuresResponse>;
+
+    async fn watch_node_failures(
+        &self,
+        request: Request<api::WatchNodeFailuresRequest>,
+    ) -> Reply<Self::WatchNodeFailuresStream> {
+        let wants = filter(&request.get_ref().node, request.get_ref().open)?;
+        let subscription = self.0.state().book.subscribe(wants);
+        Ok(Response::new(subscription.replies(self.0.readiness.clone(), |event, stale| {
+            let failure = event.item.as_deref().map(reply::failure);
+            api::WatchNodeFailuresResponse { r#type: event.kind.into(), failure, stale }
+        })))
+    }
+}
+
+fn name(field: &str, text: &str) -> Result<Name, Status> {
+    match text.len() {
+        0 => Err(invalid(field, "is empty")),
+        1..=LONGEST_NAME => Ok(Name::new(text)),
+        _ => Err(invalid(field, format!("is longer than {LONGEST_NAME} bytes"))),
+    }
+}
+
+fn no_such_node(node: &str) -> Status {
+    failure(Code::NotFound, ErrorReason::NodeNotFound, format!("there is no node {node:?}"))
+}
+
+fn filter(node: &str, open: bool) -> Result<impl Fn(&Record) -> bool + use<>, Status> {
+    let node = (!node.is_empty()).then(|| name("node", node)).transpose()?;
+    Ok(move |record: &Record| {
+        node.as_deref().is_none_or(|node| record.spec.node_name == node)
+            && (!open || record.is_open())
+    })
+}
