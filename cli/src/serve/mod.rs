@@ -3,6 +3,7 @@
 mod process;
 
 use moorage_gateway as gateway;
+use moorage_node_health as node_health;
 use moorage_runtime::peer::Addresses;
 use moorage_runtime::server::{Api, Door};
 use moorage_runtime::{Host, Peer};
@@ -18,6 +19,15 @@ pub enum Service {
         process: ProcessArgs,
         #[command(flatten)]
         args: volume_cache::Args,
+    },
+    /// Declares nodes failed and recovered, and tells their claims and pods
+    NodeHealth {
+        #[command(flatten)]
+        process: ProcessArgs,
+        #[command(flatten)]
+        cache: CachePeer,
+        #[command(flatten)]
+        args: node_health::Args,
     },
     /// One address for all the services
     Gateway {
@@ -35,6 +45,16 @@ pub enum Service {
     },
 }
 
+/// Where a controller finds volume-cache.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Peers (HOST:PORT, a comma list, or a headless Service's name)")]
+pub struct CachePeer {
+    /// The replicas of volume-cache
+    #[arg(long, env = "MOORAGE_VOLUME_CACHE", value_name = "ADDRESSES")]
+    #[arg(default_value = "127.0.0.1:7471")]
+    volume_cache: Addresses,
+}
+
 /// Where the gateway finds the services.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Peers (HOST:PORT, a comma list, or a headless Service's name)")]
@@ -42,6 +62,10 @@ pub struct Peers {
     /// The replicas of volume-cache
     #[arg(long, env = "MOORAGE_VOLUME_CACHE", value_name = "ADDRESSES")]
     volume_cache: Option<Addresses>,
+
+    /// The replicas of node-health
+    #[arg(long, env = "MOORAGE_NODE_HEALTH", value_name = "ADDRESSES")]
+    node_health: Option<Addresses>,
 }
 
 /// Every part's own flags.
@@ -49,6 +73,8 @@ pub struct Peers {
 pub struct Parts {
     #[command(flatten)]
     volume_cache: volume_cache::Args,
+    #[command(flatten)]
+    node_health: node_health::Args,
 }
 
 impl Service {
@@ -60,6 +86,13 @@ impl Service {
                     Ok(volume_cache::start(&part, &process.cluster().await?, &process.lease, args))
                 };
                 process.run(volume_cache::PART, 1, start).await
+            }
+            Self::NodeHealth { process, cache, args } => {
+                let start = async |host: &Host| {
+                    let (part, cluster) = (host.part(node_health::PART), process.cluster().await?);
+                    Ok(node_health::start(&part, &cluster, &process.lease, args, cache.dial()))
+                };
+                process.run(node_health::PART, 2, start).await
             }
             Self::Gateway { process, peers } => {
                 let start = async |host: &Host| {
@@ -74,9 +107,18 @@ impl Service {
     }
 }
 
+impl CachePeer {
+    fn dial(&self) -> Peer {
+        Peer::dial(volume_cache::PART, &self.volume_cache)
+    }
+}
+
 impl Peers {
     fn dial(&self) -> Vec<Peer> {
-        vec![Peer::optional(volume_cache::PART, self.volume_cache.as_ref())]
+        vec![
+            Peer::optional(volume_cache::PART, self.volume_cache.as_ref()),
+            Peer::optional(node_health::PART, self.node_health.as_ref()),
+        ]
     }
 }
 
@@ -88,7 +130,11 @@ impl Parts {
         let api = volume_cache::start(&part, &cluster, lease, self.volume_cache);
         let cache = in_process(part.name(), api).await;
 
-        Ok(gateway::start(&host.part(gateway::PART), &[cache]))
+        let part = host.part(node_health::PART);
+        let api = node_health::start(&part, &cluster, lease, self.node_health, cache.clone());
+        let health = in_process(part.name(), api).await;
+
+        Ok(gateway::start(&host.part(gateway::PART), &[cache, health]))
     }
 }
 
