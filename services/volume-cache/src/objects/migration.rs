@@ -40,7 +40,7 @@ pub fn of_persistent(
 pub fn of_inline(namespace: &str, volume: &wire::Volume) -> Option<Source> {
     let source = &volume.inline;
     if let Some(disk) = &source.gce_persistent_disk {
-        return Some(Source::csi(GCE, &disk.pd_name));
+        return Some(Source::csi(GCE, &gce_handle(&wire::ObjectMeta::default(), &disk.pd_name)));
     }
     if let Some(share) = &source.azure_file {
         return Some(azure_file("", share, &volume.name, namespace));
