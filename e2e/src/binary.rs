@@ -27,7 +27,7 @@ const SET_BY_CARGO: [&str; 7] = [
 ];
 
 /// The binary that the user named, or else a fresh build.
-pub(crate) async fn locate() -> Result<PathBuf> {
+pub async fn locate() -> Result<PathBuf> {
     static BUILT: OnceLock<Result<PathBuf>> = OnceLock::new();
     if let Some(named) = env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
         let path = std::path::absolute(named)?;

@@ -8,7 +8,7 @@
 //! - [`Builder::controllers`]: also kube-controller-manager and kube-scheduler. A [`Simulation`]
 //!   then plays the kubelets and the storage hardware.
 
-mod binary;
+pub mod binary;
 mod cluster;
 mod command;
 mod control_plane;

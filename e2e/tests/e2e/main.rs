@@ -1,4 +1,8 @@
 //! Moorage's end-to-end tests: one binary, so that they share the limit on live sandboxes.
 
+mod demo;
+mod gateway;
 mod node_health;
 mod sandbox;
+mod traces;
+mod volume_cache;

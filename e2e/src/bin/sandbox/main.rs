@@ -1,0 +1,56 @@
+//! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
+
+mod failure;
+mod stage;
+mod volumes;
+
+use anyhow::Result;
+use clap::Parser;
+use moorage_e2e::Tools;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::stage::Stage;
+
+/// Shows Moorage at work on a real Kubernetes control plane on loopback
+#[derive(Parser)]
+#[command(name = "sandbox")]
+struct Args {
+    /// Exit after the demo, instead of staying up until Ctrl-C
+    #[arg(long)]
+    exit: bool,
+
+    /// Only install the Kubernetes programs, and print the folder that holds them
+    #[arg(long)]
+    tools: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.tools {
+        println!("{}", Tools::find().await?.folder().display());
+        return Ok(());
+    }
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Dropping the play drops the sandbox, which ends every process that it started.
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        outcome = play(args) => outcome?,
+    }
+    println!("\nThe sandbox has stopped.");
+    Ok(())
+}
+
+async fn play(args: Args) -> Result<()> {
+    let stage = Stage::set().await?;
+    volumes::play(&stage).await?;
+    failure::play(&stage).await?;
+    if !args.exit {
+        stage.invite().await?;
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}

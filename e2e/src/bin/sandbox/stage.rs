@@ -1,0 +1,97 @@
+//! The cluster and the services that the scenes play on, and the way that they speak.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use moorage_e2e::{Machine, Sandbox, Service, Simulation};
+
+/// Moorage's own default is five minutes.
+pub const FAILURE_THRESHOLD: &str = "5s";
+
+pub struct Stage {
+    pub machines: Vec<Machine>,
+    pub gateway: Service,
+    _simulation: Simulation,
+    pub sandbox: Sandbox,
+}
+
+/// Starts a scene.
+pub fn heading(text: &str) {
+    println!("\n== {text}");
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self> {
+        moorage_e2e::binary::locate().await?;
+        heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
+        let sandbox = Sandbox::builder().controllers().quiet().start().await?;
+        println!("The API server is on {}.", sandbox.api_server_address());
+        println!("Only the kubelets and the CSI driver are simulated.");
+        let simulation = Simulation::start(&sandbox).await?;
+        let mut machines = Vec::new();
+        for (name, zone) in [("node-1", "east"), ("node-2", "east"), ("node-3", "west")] {
+            machines.push(simulation.add_node(name, zone).await?);
+        }
+
+        heading("Starting Moorage, a process per service");
+        sandbox.install_crds().await?;
+        let cache = serve(&sandbox, "volume-cache", &[]).await?.address();
+        let health = ["--volume-cache", &cache, "--failure-threshold", FAILURE_THRESHOLD];
+        let health = serve(&sandbox, "node-health", &health).await?.address();
+        let peers = [["--volume-cache", &cache], ["--node-health", &health]];
+        let gateway = serve(&sandbox, "gateway", peers.as_flattened()).await?;
+        Ok(Self { machines, gateway, _simulation: simulation, sandbox })
+    }
+
+    /// Runs a `moorage` or `kubectl` line, whose words are split at spaces, and shows its output.
+    pub async fn show(&self, line: &str) -> Result<()> {
+        println!("\n$ {line}");
+        print!("{}", self.run(line).await?);
+        Ok(())
+    }
+
+    /// Like [`Self::show`], but returns the output instead.
+    pub async fn run(&self, line: &str) -> Result<String> {
+        let words: Vec<_> = line.split(' ').collect();
+        let command = match words[0] {
+            "moorage" => self.sandbox.moorage(&words[1..]),
+            _ => self.sandbox.kubectl(&words[1..]),
+        };
+        command.env("MOORAGE_SERVER", self.gateway.address()).stdout().await
+    }
+
+    /// Prints lines to paste.
+    pub async fn invite(&self) -> Result<()> {
+        let binary = moorage_e2e::binary::locate().await?;
+        let [binaries, tools, kubeconfig] = [
+            binary.parent().context("the binary has no folder")?,
+            self.sandbox.tools().folder(),
+            Path::new(&self.sandbox.kubeconfig()),
+        ]
+        .map(|path| format!("'{}'", path.display().to_string().replace('\'', r"'\''")));
+        let gateway = self.gateway.address();
+        heading("Your turn. Paste these into another terminal:");
+        println!(
+            r#"
+  export PATH={binaries}:{tools}:"$PATH"
+  export KUBECONFIG={kubeconfig} MOORAGE_SERVER={gateway}
+  moorage volumes -o wide
+  moorage nodes
+  kubectl get pods,pvc,nodefailures
+  grpcurl -plaintext {gateway} list
+  grpcurl -plaintext -d '{{"node": "node-1"}}' {gateway} moorage.volumecache.v1.VolumeService/ListVolumes
+  grpcurl -plaintext -d '{{"volume": "lun-7"}}' {gateway} moorage.volumecache.v1.AttachDetachCacheService/AddVolume
+
+The logs are in {}. Press Ctrl-C to stop."#,
+            self.sandbox.folder().display()
+        );
+        Ok(())
+    }
+}
+
+async fn serve(sandbox: &Sandbox, part: &str, args: &[&str]) -> Result<Service> {
+    let service = sandbox.serve(part, args).await?;
+    service.ready().await?;
+    println!("{part:<13} {}  pid {}", service.address(), service.pid());
+    Ok(service)
+}
