@@ -71,6 +71,11 @@ impl Links {
         one.into_iter().chain(many.into_iter().flatten())
     }
 
+    /// Every name that links to something, in no particular order.
+    pub fn sources(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
+    }
+
     pub fn count(&self, from: &str) -> usize {
         match self.0.get(from) {
             None => 0,

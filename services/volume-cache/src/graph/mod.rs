@@ -12,6 +12,7 @@
 //! ends in the same state. A change only notes which views it may have altered.
 
 mod identity;
+mod lookup;
 mod record;
 mod volume;
 
@@ -24,7 +25,8 @@ pub use self::volume::{AttachState, Backing, OnNode, User, Volume};
 use crate::declaration::Declaration;
 use crate::links::{Edit, Links};
 use crate::objects::{
-    Attachment, Claim, CsiDriver, CsiNode, Kind, Node, Object, PersistentVolume, Pod,
+    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Kind, Node, Object, PersistentVolume,
+    Pod,
 };
 
 /// The views that may no longer match the records.
@@ -36,6 +38,10 @@ pub struct Outdated {
     pub drivers: HashSet<Name>,
     /// These nodes.
     pub nodes: HashSet<Name>,
+    /// These PersistentVolumes, which are or were free.
+    pub free_volumes: HashSet<Name>,
+    /// These CSIStorageCapacities.
+    pub capacities: HashSet<Key>,
 }
 
 /// Everything that the watches have shown.
@@ -48,11 +54,20 @@ pub struct Graph {
     nodes: HashMap<Name, Node>,
     csi_nodes: HashMap<Name, CsiNode>,
     csi_drivers: HashMap<Name, CsiDriver>,
+    classes: HashMap<Name, Class>,
+    capacities: HashMap<Key, Capacity>,
     declarations: HashMap<Name, Declaration>,
 
     pods_by_claim: Links,
     pods_by_inline_volume: Links,
+    /// Only pods that are active on a node.
+    pods_by_node: Links,
+    /// Only pods that are active on a node.
+    pods_by_disk: Links,
     claims_by_persistent_volume: Links,
+    /// Only claims that have no volume yet.
+    claims_by_selected_node: Links,
+    persistent_volumes_by_claim: Links,
     persistent_volumes_by_volume: Links,
     attachments_by_persistent_volume: Links,
     attachments_by_node: Links,
@@ -74,6 +89,8 @@ impl Graph {
             Object::Node(record) => self.replace(key, Some(record)),
             Object::CsiNode(record) => self.replace(key, Some(record)),
             Object::CsiDriver(record) => self.replace(key, Some(record)),
+            Object::Class(record) => self.replace(key, Some(record)),
+            Object::Capacity(record) => self.replace(key, Some(record)),
             Object::Declaration(record) => self.replace(key, Some(record)),
         }
     }
@@ -88,6 +105,8 @@ impl Graph {
             Kind::Node => self.replace::<Node>(key, None),
             Kind::CsiNode => self.replace::<CsiNode>(key, None),
             Kind::CsiDriver => self.replace::<CsiDriver>(key, None),
+            Kind::Class => self.replace::<Class>(key, None),
+            Kind::Capacity => self.replace::<Capacity>(key, None),
             Kind::Declaration => self.replace::<Declaration>(key, None),
         }
     }
@@ -111,16 +130,6 @@ impl Graph {
         std::mem::take(&mut self.outdated)
     }
 
-    /// The Node of this name.
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(name)
-    }
-
-    /// The CSINode of this name.
-    pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
-        self.csi_nodes.get(name)
-    }
-
     /// What is declared of this volume.
     pub fn declaration(&self, volume: &str) -> Option<&Declaration> {
         self.declarations.get(self.declarations_by_volume.of(volume).next()?)
@@ -137,7 +146,11 @@ impl Graph {
         let links = [
             &self.pods_by_claim,
             &self.pods_by_inline_volume,
+            &self.pods_by_node,
+            &self.pods_by_disk,
             &self.claims_by_persistent_volume,
+            &self.claims_by_selected_node,
+            &self.persistent_volumes_by_claim,
             &self.persistent_volumes_by_volume,
             &self.attachments_by_persistent_volume,
             &self.attachments_by_node,

@@ -7,7 +7,7 @@ use super::Graph;
 use crate::declaration::Declaration;
 use crate::links::Edit;
 use crate::objects::{
-    Attachment, Claim, CsiDriver, CsiNode, Node, PersistentVolume, Pod, PodVolume,
+    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Node, PersistentVolume, Pod, PodVolume,
 };
 
 pub(super) trait Record: PartialEq + Sized {
@@ -27,6 +27,13 @@ impl Graph {
             }
         }
     }
+
+    /// Outdates the nodes where `claim` can take a slot, which it does even without a volume.
+    fn outdate_users(&mut self, claim: &Key) {
+        let pods = self.pods_by_claim.of(claim).filter_map(|pod| self.pods.get(pod));
+        let selected = self.claims.get(claim).and_then(Claim::provisioning_for);
+        self.outdated.nodes.extend(pods.filter_map(Pod::active_on).chain(selected).cloned());
+    }
 }
 
 impl Record for Pod {
@@ -35,12 +42,18 @@ impl Record for Pod {
     }
 
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        if let Some(node) = self.active_on() {
+            graph.pods_by_node.edit(edit, node, key);
+            self.disks.iter().for_each(|disk| graph.pods_by_disk.edit(edit, &disk.name, key));
+            graph.outdated.nodes.insert(node.clone());
+        }
         for volume in &self.volumes {
             match volume {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
                     graph.pods_by_claim.edit(edit, claim, key);
-                    let named =
-                        graph.claims.get(claim).and_then(|claim| claim.persistent_volume.clone());
+                    let record = graph.claims.get(claim);
+                    graph.outdated.nodes.extend(record.and_then(Claim::provisioning_for).cloned());
+                    let named = record.and_then(|claim| claim.persistent_volume.clone());
                     if let Some(persistent_volume) = named {
                         graph.outdate_behind(&persistent_volume);
                     }
@@ -64,6 +77,11 @@ impl Record for Claim {
             graph.claims_by_persistent_volume.edit(edit, persistent_volume, key);
             graph.outdate_behind(persistent_volume);
         }
+        if let Some(node) = self.provisioning_for() {
+            graph.claims_by_selected_node.edit(edit, node, key);
+            graph.outdated.nodes.insert(node.clone());
+        }
+        graph.outdate_users(key);
     }
 }
 
@@ -78,6 +96,18 @@ impl Record for PersistentVolume {
         graph.outdated.volumes.insert(volume.clone());
         graph.identities.note_persistent_volume(edit, key, volume);
         graph.identities.review(graph.attachments_by_persistent_volume.of(key));
+        if let Some(claim) = &self.claim {
+            graph.persistent_volumes_by_claim.edit(edit, &claim.key, key);
+        }
+        if self.is_free() {
+            graph.outdated.free_volumes.insert(key.clone());
+        }
+        for claim in graph.claims_by_persistent_volume.of(key).cloned().collect::<Vec<_>>() {
+            graph.outdate_users(&claim);
+        }
+        let attachments = graph.attachments_by_persistent_volume.of(key);
+        let attachments = attachments.filter_map(|name| graph.attachments.get(name));
+        graph.outdated.nodes.extend(attachments.map(|attachment| attachment.node.clone()));
     }
 }
 
@@ -92,6 +122,7 @@ impl Record for Attachment {
         }
         graph.attachments_by_node.edit(edit, &self.node, key);
         graph.identities.review([key]);
+        graph.outdated.nodes.insert(self.node.clone());
     }
 }
 
@@ -127,6 +158,37 @@ impl Record for CsiDriver {
 
     fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
         graph.outdated.drivers.insert(key.clone());
+    }
+}
+
+impl Record for Class {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.classes
+    }
+
+    /// Classes change too rarely to be worth a link from every claim.
+    fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+        let lacks_volume = |claim: &Claim| {
+            claim
+                .persistent_volume
+                .as_ref()
+                .is_none_or(|name| graph.persistent_volume(name).is_none())
+        };
+        let claims =
+            graph.claims.iter().filter(|(_, claim)| claim.class == *key && lacks_volume(claim));
+        for claim in claims.map(|(claim, _)| claim.clone()).collect::<Vec<_>>() {
+            graph.outdate_users(&claim);
+        }
+    }
+}
+
+impl Record for Capacity {
+    fn shelf(graph: &mut Graph) -> &mut HashMap<Key, Self> {
+        &mut graph.capacities
+    }
+
+    fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+        graph.outdated.capacities.insert(key.clone());
     }
 }
 

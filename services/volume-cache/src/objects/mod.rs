@@ -4,18 +4,23 @@
 //! without meaning something, such as a heartbeat.
 
 mod attachment;
-mod migration;
+mod class;
+pub mod migration;
 mod node;
 mod pod;
+pub mod selector;
 pub mod source;
 mod storage;
 
 use moorage_runtime::watch::{DecodeError, Encoded};
 
 pub use self::attachment::{AttachError, Attachment, Subject};
+pub use self::class::{Capacity, Class};
 pub use self::node::{CsiDriver, CsiNode, Node};
-pub use self::pod::{Pod, PodVolume};
-pub use self::storage::{Claim, ClaimRef, Local, PersistentVolume};
+pub use self::pod::{Disk, Pod, PodVolume};
+pub use self::storage::{
+    AccessModes, Claim, ClaimRef, Local, PersistentVolume, Phase, SELECTED_NODE, Shape,
+};
 use crate::declaration::Declaration;
 
 /// A kind of object that the cache follows.
@@ -28,6 +33,8 @@ pub enum Kind {
     Node,
     CsiNode,
     CsiDriver,
+    Class,
+    Capacity,
     Declaration,
 }
 
@@ -41,12 +48,14 @@ pub enum Object {
     Node(Node),
     CsiNode(CsiNode),
     CsiDriver(CsiDriver),
+    Class(Class),
+    Capacity(Capacity),
     Declaration(Declaration),
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Pod,
         Self::Claim,
         Self::PersistentVolume,
@@ -54,6 +63,8 @@ impl Kind {
         Self::Node,
         Self::CsiNode,
         Self::CsiDriver,
+        Self::Class,
+        Self::Capacity,
         Self::Declaration,
     ];
 
@@ -68,6 +79,8 @@ impl Kind {
             Self::Node => ("v1", "Node", "nodes"),
             Self::CsiNode => (STORAGE, "CSINode", "csinodes"),
             Self::CsiDriver => (STORAGE, "CSIDriver", "csidrivers"),
+            Self::Class => (STORAGE, "StorageClass", "storageclasses"),
+            Self::Capacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
             Self::Declaration => ("moorage.io/v1", "VolumeDeclaration", "volumedeclarations"),
         }
     }
@@ -84,6 +97,8 @@ impl Kind {
             Self::Node => Some(Object::Node(Node::new(&object.slim()?))),
             Self::CsiNode => Some(Object::CsiNode(CsiNode::new(&object.slim()?))),
             Self::CsiDriver => Some(Object::CsiDriver(CsiDriver::new(&object.slim()?))),
+            Self::Class => Some(Object::Class(Class::new(&object.slim()?))),
+            Self::Capacity => Some(Object::Capacity(Capacity::new(&object.slim()?))),
             Self::Declaration => Some(Object::Declaration(Declaration::decode(object)?)),
         })
     }

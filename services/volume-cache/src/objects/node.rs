@@ -3,15 +3,24 @@
 use jiff::Timestamp;
 use moorage_runtime::{Name, wire};
 
+use super::migration::Plugin;
+use super::selector::{BETA_ZONE, Labels, ZONE};
+
+const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
+
 /// A Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// Its Ready condition is True.
     pub ready: bool,
+    /// It has a Ready condition that is not True. A node that never reported has none.
+    pub unready: bool,
     /// When that condition last changed.
     pub ready_changed: Option<Timestamp>,
     /// Its zone; empty for none.
     pub zone: Name,
+    /// Its labels.
+    pub labels: Labels,
     /// The volumes that the attach/detach controller lists on it.
     pub attached: Box<[Name]>,
     /// The volumes that its kubelet lists as in use.
@@ -22,12 +31,14 @@ impl Node {
     /// The record of `node`.
     pub fn new(node: &wire::Node) -> Self {
         let ready = node.ready_condition();
-        let zones = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+        let zones = [ZONE, BETA_ZONE];
         let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
         Self {
             ready: ready.is_some_and(|ready| ready.status == "True"),
+            unready: ready.is_some_and(|ready| ready.status != "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.get()),
             zone: zone.map(|zone| Name::new(zone)).unwrap_or_default(),
+            labels: Labels::new(&node.metadata.labels),
             attached: node
                 .status
                 .volumes_attached
@@ -54,6 +65,8 @@ impl Node {
 pub struct CsiNode {
     /// The drivers that are installed on the node.
     pub drivers: Box<[Installed]>,
+    /// The in-tree plugins whose volumes its kubelet hands to CSI drivers.
+    pub migrated: Box<[Plugin]>,
 }
 
 /// A driver on a node.
@@ -72,7 +85,11 @@ impl CsiNode {
             driver: Name::new(&driver.name),
             limit: driver.allocatable.count,
         };
-        Self { drivers: node.spec.drivers.iter().map(installed).collect() }
+        let migrated = node.metadata.annotations.get(MIGRATED_PLUGINS).map_or("", String::as_str);
+        Self {
+            drivers: node.spec.drivers.iter().map(installed).collect(),
+            migrated: migrated.split(',').filter_map(Plugin::named).collect(),
+        }
     }
 }
 
@@ -81,11 +98,16 @@ impl CsiNode {
 pub struct CsiDriver {
     /// Its volumes are attached before they are mounted.
     pub attach_required: bool,
+    /// It reports its free storage in CSIStorageCapacity objects.
+    pub reports_capacity: bool,
 }
 
 impl CsiDriver {
     /// The record of `driver`.
     pub fn new(driver: &wire::CsiDriver) -> Self {
-        Self { attach_required: driver.spec.attach_required.unwrap_or(true) }
+        Self {
+            attach_required: driver.spec.attach_required.unwrap_or(true),
+            reports_capacity: driver.spec.storage_capacity,
+        }
     }
 }

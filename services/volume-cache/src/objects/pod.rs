@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use moorage_runtime::{Key, Name, name, wire};
 
-use super::source::Source;
+use super::source::{Source, rbd_pool};
 
-/// A pod that has at least one volume.
+/// A pod. The cache keeps only those that have a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     /// Its UID.
@@ -20,6 +20,17 @@ pub struct Pod {
     pub since: Option<Timestamp>,
     /// Its volumes, in the order of its spec.
     pub volumes: Box<[PodVolume]>,
+    /// Its inline disks of the kinds that two pods on a node cannot both write to.
+    pub disks: Box<[Disk]>,
+}
+
+/// One way in which a pod's inline disk can clash with another pod's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    /// What the two would have in common, in words, such as `iSCSI target IQN`.
+    pub name: Name,
+    /// The pod only reads it, and the disk allows several readers.
+    pub shared: bool,
 }
 
 /// One entry of a pod's `spec.volumes`.
@@ -36,29 +47,67 @@ pub enum PodVolume {
 impl Pod {
     /// The record of `pod`, unless it has no volumes.
     pub fn new(pod: &wire::Pod) -> Option<Self> {
+        Some(Self::of_any(pod)).filter(|pod| !pod.volumes.is_empty())
+    }
+
+    /// The record of `pod`, even if it has no volumes.
+    pub fn of_any(pod: &wire::Pod) -> Self {
         let metadata = &pod.metadata;
         let volumes: Box<[_]> =
             pod.spec.volumes.iter().filter_map(|volume| PodVolume::new(metadata, volume)).collect();
         let mut conditions = pod.status.conditions.iter();
         let scheduled = conditions.find(|c| c.r#type == "PodScheduled" && c.status == "True");
         let scheduled = scheduled.and_then(|condition| condition.last_transition_time.get());
-        (!volumes.is_empty()).then(|| Self {
+        Self {
             uid: Name::new(&metadata.uid),
             node: Name::non_empty(&pod.spec.node_name),
             finished: matches!(&*pod.status.phase, "Succeeded" | "Failed"),
             terminating: metadata.deletion_timestamp.get().is_some(),
             since: scheduled.or(metadata.creation_timestamp.get()),
             volumes,
-        })
+            disks: pod.spec.volumes.iter().flat_map(|volume| Disk::all(&volume.inline)).collect(),
+        }
     }
 
     /// The node where the pod wants its volumes, while it does.
     pub fn active_on(&self) -> Option<&Name> {
         self.node.as_ref().filter(|_| !self.finished)
     }
+
+    /// The claims that it names, some of them perhaps twice.
+    pub fn claims(&self) -> impl Iterator<Item = &Key> {
+        self.volumes.iter().filter_map(PodVolume::claim)
+    }
+}
+
+impl Disk {
+    fn all(source: &wire::VolumeSource) -> Vec<Self> {
+        let disk = |name: String, shared| Self { name: Name::new(&name), shared };
+        if let Some(ebs) = &source.aws_elastic_block_store {
+            vec![disk(format!("EBS volume {}", ebs.volume_id), false)]
+        } else if let Some(gce) = &source.gce_persistent_disk {
+            vec![disk(format!("GCE disk {}", gce.pd_name), gce.read_only)]
+        } else if let Some(iscsi) = &source.iscsi {
+            vec![disk(format!("iSCSI target {}", iscsi.iqn), iscsi.read_only)]
+        } else if let Some(rbd) = &source.rbd {
+            // Sharing any one monitor shows that two images are in one Ceph cluster.
+            let image = format!("RBD image {}/{}", rbd_pool(rbd), rbd.image);
+            rbd.monitors.iter().map(|at| disk(format!("{image} at {at}"), rbd.read_only)).collect()
+        } else {
+            Vec::new()
+        }
+    }
 }
 
 impl PodVolume {
+    /// The claim that it names, unless it is inline.
+    pub fn claim(&self) -> Option<&Key> {
+        match self {
+            Self::Claim(key) | Self::Ephemeral(key) => Some(key),
+            Self::Inline(_) => None,
+        }
+    }
+
     fn new(pod: &wire::ObjectMeta, volume: &wire::Volume) -> Option<Self> {
         if let Some(claim) = &volume.inline.persistent_volume_claim {
             Some(Self::Claim(name::key(&pod.namespace, &claim.claim_name)))

@@ -7,7 +7,7 @@
 use moorage_runtime::{Name, wire};
 use sha2::{Digest, Sha256};
 
-use super::migration;
+use super::migration::{self, Migration};
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const STAND_IN_PREFIX: &str = "moorage.io/unidentified/";
@@ -30,18 +30,21 @@ pub struct Source {
     pub volume: Name,
     /// Who attaches it.
     pub attacher: Attacher,
+    /// Set if it is written for an in-tree plugin and handed to a CSI driver.
+    pub migration: Option<Migration>,
 }
 
 impl Source {
     pub(super) fn csi(driver: &str, handle: &str) -> Self {
-        Self {
-            volume: Name::new(&[CSI_PREFIX, driver, "^", handle].concat()),
-            attacher: Attacher::Csi,
-        }
+        Self { volume: csi_volume(driver, handle), attacher: Attacher::Csi, migration: None }
     }
 
     fn in_tree(plugin: &str, id: &str, attacher: Attacher) -> Self {
-        Self { volume: Name::new(&format!("kubernetes.io/{plugin}/{id}")), attacher }
+        Self {
+            volume: Name::new(&format!("kubernetes.io/{plugin}/{id}")),
+            attacher,
+            migration: None,
+        }
     }
 
     fn iscsi(target: &wire::Iscsi) -> Self {
@@ -59,13 +62,12 @@ impl Source {
     }
 
     fn rbd(image: &wire::Rbd) -> Self {
-        let pool = if image.pool.is_empty() { "rbd" } else { &image.pool };
-        Self::in_tree("rbd", &format!("{pool}:{}", image.image), Attacher::InTree)
+        Self::in_tree("rbd", &format!("{}:{}", rbd_pool(image), image.image), Attacher::InTree)
     }
 
     fn flex(driver: &wire::Driver, id: &str) -> Self {
         let volume = Name::new(&format!("flexvolume-{}/{id}", driver.driver));
-        Self { volume, attacher: Attacher::Nobody }
+        Self { volume, attacher: Attacher::Nobody, migration: None }
     }
 
     /// The volume behind a PersistentVolume.
@@ -117,6 +119,10 @@ impl Source {
     }
 }
 
+pub(super) fn rbd_pool(image: &wire::Rbd) -> &str {
+    if image.pool.is_empty() { "rbd" } else { &image.pool }
+}
+
 fn first_present<const N: usize>(plugins: [(bool, &str); N]) -> Option<&str> {
     plugins.into_iter().find_map(|(present, plugin)| present.then_some(plugin))
 }
@@ -126,8 +132,13 @@ fn csi_hash(parts: &[&str]) -> String {
     format!("csi-{}", hex::encode(Sha256::digest(parts.concat())))
 }
 
+/// The name of the CSI volume with this driver and handle.
+pub fn csi_volume(driver: &str, handle: &str) -> Name {
+    Name::new(&[CSI_PREFIX, driver, "^", handle].concat())
+}
+
 /// The driver and the handle in a CSI volume's name.
-fn csi_parts(volume: &str) -> Option<(&str, &str)> {
+pub fn csi_parts(volume: &str) -> Option<(&str, &str)> {
     volume.strip_prefix(CSI_PREFIX)?.split_once('^')
 }
 
@@ -226,6 +237,27 @@ mod tests {
         );
         for transient in ["emptyDir", "hostPath", "configMap", "secret", "projected"] {
             assert_eq!(name(json!({"name": "bc", transient: {}})), None);
+        }
+    }
+
+    #[test]
+    fn an_in_tree_disk_has_one_name_whether_inline_or_persistent() {
+        let cases = [
+            ("gcePersistentDisk", json!({"pdName": "d"}), true),
+            ("awsElasticBlockStore", json!({"volumeID": "aws://east/vol-1"}), true),
+            ("awsElasticBlockStore", json!({"volumeID": "aws://east/disk-1"}), false),
+            ("azureDisk", json!({"diskURI": "u", "kind": "Managed"}), true),
+            ("azureDisk", json!({"diskURI": "u", "kind": "Shared"}), false),
+            ("cinder", json!({"volumeID": "c"}), true),
+            ("vsphereVolume", json!({"volumePath": "p"}), true),
+            ("portworxVolume", json!({"volumeID": "x"}), true),
+        ];
+        let metadata = wire::ObjectMeta::default();
+        for (kind, disk, translatable) in cases {
+            let spec = json!({kind: disk});
+            let inline = Source::of_inline(&metadata, &from_value(spec.clone()).unwrap()).unwrap();
+            assert_eq!(inline, Source::of_persistent(&metadata, &from_value(spec).unwrap()));
+            assert_eq!(inline.migration.unwrap().translatable, translatable, "{disk}");
         }
     }
 

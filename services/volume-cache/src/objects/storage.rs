@@ -4,7 +4,91 @@ use std::sync::Arc;
 
 use moorage_runtime::{Key, Name, name, wire};
 
+use super::class::bytes;
+use super::selector::{Labels, Selector};
 use super::source::Source;
+
+/// The annotation by which a scheduler asks for a claim's volume to be made for a node.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+/// Overrides `storageClassName`, on claims and on volumes.
+const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+bitflags::bitflags! {
+    /// The ways in which a volume may be mounted.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct AccessModes: u8 {
+        /// By the pods of one node.
+        const READ_WRITE_ONCE = 1;
+        /// On many nodes, for reading.
+        const READ_ONLY_MANY = 1 << 1;
+        /// On many nodes.
+        const READ_WRITE_MANY = 1 << 2;
+        /// By one pod.
+        const READ_WRITE_ONCE_POD = 1 << 3;
+    }
+}
+
+impl AccessModes {
+    fn new(modes: &[String]) -> Self {
+        let mode = |mode: &String| match &**mode {
+            "ReadWriteOnce" => Self::READ_WRITE_ONCE,
+            "ReadOnlyMany" => Self::READ_ONLY_MANY,
+            "ReadWriteMany" => Self::READ_WRITE_MANY,
+            "ReadWriteOncePod" => Self::READ_WRITE_ONCE_POD,
+            _ => Self::empty(),
+        };
+        modes.iter().map(mode).collect()
+    }
+
+    /// Whether a volume with these modes is attached to only one node at a time.
+    pub fn is_single_node(self) -> bool {
+        !self.is_empty() && !self.intersects(Self::READ_ONLY_MANY | Self::READ_WRITE_MANY)
+    }
+}
+
+/// The phase in a claim's or a PersistentVolume's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Also stands for a phase that is unset or unknown.
+    Pending,
+    /// A volume is free.
+    Available,
+    /// It has its claim, or its volume.
+    Bound,
+    /// A volume's claim is gone.
+    Released,
+    /// A volume could not be reclaimed.
+    Failed,
+    /// A claim's volume is gone.
+    Lost,
+}
+
+impl Phase {
+    fn new(status: &wire::Phase) -> Self {
+        match &*status.phase {
+            "Available" => Self::Available,
+            "Bound" => Self::Bound,
+            "Released" => Self::Released,
+            "Failed" => Self::Failed,
+            "Lost" => Self::Lost,
+            _ => Self::Pending,
+        }
+    }
+}
+
+/// What a claim asks for, or a PersistentVolume offers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The size.
+    pub bytes: i64,
+    /// The access modes.
+    pub modes: AccessModes,
+    /// A raw block device, not a file system.
+    pub block: bool,
+    /// The VolumeAttributesClass; empty for none.
+    pub attributes: Name,
+}
 
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,17 +99,55 @@ pub struct Claim {
     pub owner: Option<Name>,
     /// The PersistentVolume that it names.
     pub persistent_volume: Option<Name>,
+    /// Its phase.
+    pub phase: Phase,
+    /// The PersistentVolume controller has finished binding it.
+    pub bind_completed: bool,
+    /// It is being deleted.
+    pub terminating: bool,
+    /// Its storage class; empty for none.
+    pub class: Name,
+    /// What it asks for.
+    pub shape: Shape,
+    /// The labels that it asks of a free PersistentVolume.
+    pub selector: Option<Selector>,
+    /// The node that a scheduler chose for its volume.
+    pub selected_node: Option<Name>,
 }
 
 impl Claim {
     /// The record of `claim`.
     pub fn new(claim: &wire::PersistentVolumeClaim) -> Self {
-        let owner = claim.metadata.owner_references.iter().find(|owner| owner.controller);
+        let wire::PersistentVolumeClaim { metadata, spec, status } = claim;
+        let class = metadata.annotations.get(LEGACY_CLASS).or(spec.storage_class_name.as_ref());
+        let owner = metadata.owner_references.iter().find(|owner| owner.controller);
         Self {
-            uid: Name::new(&claim.metadata.uid),
+            uid: Name::new(&metadata.uid),
             owner: owner.map(|owner| Name::new(&owner.uid)),
-            persistent_volume: Name::non_empty(&claim.spec.volume_name),
+            persistent_volume: Name::non_empty(&spec.volume_name),
+            phase: Phase::new(status),
+            bind_completed: metadata.annotations.contains_key(BIND_COMPLETED),
+            terminating: metadata.deletion_timestamp.get().is_some(),
+            class: class.map(|class| Name::new(class)).unwrap_or_default(),
+            shape: Shape {
+                bytes: bytes(spec.resources.requests.get("storage")).unwrap_or(0),
+                modes: AccessModes::new(&spec.access_modes),
+                block: spec.volume_mode() == "Block",
+                attributes: Name::new(spec.volume_attributes_class_name()),
+            },
+            selector: spec.selector.as_ref().map(Selector::of_labels),
+            selected_node: metadata.annotations.get(SELECTED_NODE).map(|node| Name::new(node)),
         }
+    }
+
+    /// Its PersistentVolume, once the binding is complete.
+    pub fn bound_to(&self) -> Option<&Name> {
+        self.persistent_volume.as_ref().filter(|_| self.bind_completed)
+    }
+
+    /// The node that its volume is being made for, until it has one.
+    pub fn provisioning_for(&self) -> Option<&Name> {
+        self.selected_node.as_ref().filter(|_| self.persistent_volume.is_none())
     }
 }
 
@@ -49,6 +171,16 @@ pub struct PersistentVolume {
     pub class: Name,
     /// Set for a local volume.
     pub local: Option<Arc<Local>>,
+    /// Its phase.
+    pub phase: Phase,
+    /// It is being deleted.
+    pub terminating: bool,
+    /// What it offers.
+    pub shape: Shape,
+    /// Its labels.
+    pub labels: Labels,
+    /// The nodes that can reach it, if it limits them.
+    pub affinity: Option<Selector>,
 }
 
 /// Where a local volume's data is.
@@ -64,8 +196,7 @@ impl PersistentVolume {
     /// The record of `volume`.
     pub fn new(volume: &wire::PersistentVolume) -> Self {
         let spec = &volume.spec;
-        let legacy_class =
-            volume.metadata.annotations.get("volume.beta.kubernetes.io/storage-class");
+        let legacy_class = volume.metadata.annotations.get(LEGACY_CLASS);
         Self {
             source: Source::of_persistent(&volume.metadata, spec),
             claim: spec.claim_ref.as_ref().map(|claim| ClaimRef {
@@ -76,7 +207,22 @@ impl PersistentVolume {
             local: spec.inline.local.as_ref().map(|local| {
                 Arc::new(Local { path: Name::new(&local.path), hosts: hosts(&spec.node_affinity) })
             }),
+            phase: Phase::new(&volume.status),
+            terminating: volume.metadata.deletion_timestamp.get().is_some(),
+            shape: Shape {
+                bytes: bytes(spec.capacity.get("storage")).unwrap_or(0),
+                modes: AccessModes::new(&spec.access_modes),
+                block: spec.volume_mode() == "Block",
+                attributes: Name::new(spec.volume_attributes_class_name()),
+            },
+            labels: Labels::new(&volume.metadata.labels),
+            affinity: spec.node_affinity.required.as_ref().map(Selector::of_nodes),
         }
+    }
+
+    /// Whether any claim may take it.
+    pub fn is_free(&self) -> bool {
+        self.claim.is_none() && self.phase == Phase::Available && !self.terminating
     }
 
     /// Whether a claim that names this volume has it: it does unless the volume names another.

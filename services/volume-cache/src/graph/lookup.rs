@@ -1,0 +1,113 @@
+//! Reading the records, by name and along the links.
+
+use foldhash::HashMap;
+use moorage_runtime::{Key, Name};
+
+use super::Graph;
+use crate::objects::{
+    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Node, PersistentVolume, Pod,
+};
+
+fn records<'a, R>(
+    shelf: &'a HashMap<Key, R>,
+    keys: impl Iterator<Item = &'a Key>,
+) -> impl Iterator<Item = (&'a Key, &'a R)> {
+    keys.filter_map(|key| shelf.get_key_value(key))
+}
+
+impl Graph {
+    /// The pod of this key, if it has a volume.
+    pub fn pod(&self, key: &str) -> Option<&Pod> {
+        self.pods.get(key)
+    }
+
+    /// The claim of this key.
+    pub fn claim(&self, key: &str) -> Option<&Claim> {
+        self.claims.get(key)
+    }
+
+    /// The PersistentVolume of this name.
+    pub fn persistent_volume(&self, name: &str) -> Option<&PersistentVolume> {
+        self.persistent_volumes.get(name)
+    }
+
+    /// The Node of this name.
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)
+    }
+
+    /// The CSINode of this name.
+    pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
+        self.csi_nodes.get(name)
+    }
+
+    /// The CSIDriver of this name.
+    pub fn csi_driver(&self, name: &str) -> Option<&CsiDriver> {
+        self.csi_drivers.get(name)
+    }
+
+    /// The StorageClass of this name.
+    pub fn class(&self, name: &str) -> Option<&Class> {
+        self.classes.get(name)
+    }
+
+    /// The CSIStorageCapacity of this key.
+    pub fn capacity(&self, key: &str) -> Option<&Capacity> {
+        self.capacities.get(key)
+    }
+
+    /// The pods that are active on `node`.
+    pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
+        records(&self.pods, self.pods_by_node.of(node))
+    }
+
+    /// The pods that name `claim`, in any state.
+    pub fn pods_naming<'a>(
+        &'a self,
+        claim: &str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
+        records(&self.pods, self.pods_by_claim.of(claim))
+    }
+
+    /// The active pods that have `disk` inline.
+    pub fn pods_with_disk<'a>(
+        &'a self,
+        disk: &str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
+        records(&self.pods, self.pods_by_disk.of(disk))
+    }
+
+    /// The VolumeAttachments on `node`.
+    pub fn attachments_on<'a>(
+        &'a self,
+        node: &str,
+    ) -> impl Iterator<Item = (&'a Name, &'a Attachment)> + use<'a> {
+        records(&self.attachments, self.attachments_by_node.of(node))
+    }
+
+    /// The PersistentVolumes whose `claimRef` names `claim`, with whatever UID.
+    pub fn volumes_naming<'a>(
+        &'a self,
+        claim: &str,
+    ) -> impl Iterator<Item = (&'a Name, &'a PersistentVolume)> + use<'a> {
+        records(&self.persistent_volumes, self.persistent_volumes_by_claim.of(claim))
+    }
+
+    /// The claims whose volumes are being made for `node`.
+    pub fn provisioning_for<'a>(
+        &'a self,
+        node: &str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Claim)> + use<'a> {
+        records(&self.claims, self.claims_by_selected_node.of(node))
+    }
+
+    /// Every claim whose volume is being made for some node.
+    pub fn provisioning(&self) -> impl Iterator<Item = (&Key, &Claim)> {
+        self.claims_by_selected_node.sources().flat_map(|node| self.provisioning_for(node))
+    }
+
+    /// Whether any node has a CSINode.
+    pub fn has_csi_nodes(&self) -> bool {
+        !self.csi_nodes.is_empty()
+    }
+}
