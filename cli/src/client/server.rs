@@ -3,27 +3,27 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use moorage_runtime::cluster::ClusterArgs;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
+const LOCAL_GATEWAY: &str = "127.0.0.1:7470";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub struct ServerArgs {
-    /// The gateway to ask
-    #[arg(
-        long,
-        env = "MOORAGE_SERVER",
-        default_value = "127.0.0.1:7470",
-        value_name = "HOST:PORT"
-    )]
-    server: String,
+    /// The gateway to ask, such as 127.0.0.1:7470
+    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT")]
+    pub server: Option<String>,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
 }
 
 impl ServerArgs {
     pub async fn connect(&self) -> anyhow::Result<Channel> {
-        let address = &self.server;
+        let address = self.server.as_deref().unwrap_or(LOCAL_GATEWAY);
         let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
         let endpoint = endpoint.filter(|endpoint| endpoint.uri().port().is_some());
         endpoint
