@@ -5,6 +5,7 @@
 //! through a [`server::Api`]; and calls other parts through a [`Peer`].
 
 pub mod admin;
+pub mod attach_limit;
 pub mod backoff;
 pub mod cluster;
 pub mod events;

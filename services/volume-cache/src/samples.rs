@@ -1,5 +1,6 @@
 //! Small Kubernetes objects for the cores' tests, and a way to feed them to a cache.
 
+use moorage_runtime::attach_limit::{LiveLimit, PERIOD_ANNOTATION};
 use moorage_runtime::watch::Encoded;
 use moorage_runtime::{Key, name};
 use serde_json::{Value, json};
@@ -45,6 +46,15 @@ pub fn csi_node(name: &str, limit: i32) -> Value {
 
 pub fn csi_driver(attach_required: bool) -> Value {
     object("CSIDriver", "", DRIVER, json!({"spec": {"attachRequired": attach_required}}))
+}
+
+pub fn with_live_limit(csi_node: Value, live: i32, published: i32) -> Value {
+    let limit = LiveLimit { live, published: Some(published) };
+    with(csi_node, json!({"metadata": {"annotations": {LiveLimit::key(DRIVER): limit.value()}}}))
+}
+
+pub fn with_period_annotation(csi_driver: Value) -> Value {
+    with(csi_driver, json!({"metadata": {"annotations": {PERIOD_ANNOTATION: "10"}}}))
 }
 
 pub fn persistent_volume(name: &str, handle: &str, claim: &str) -> Value {

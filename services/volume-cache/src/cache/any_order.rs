@@ -24,7 +24,7 @@ fn object() -> impl Strategy<Value = Value> {
         pick(&["c1", "c2"]),
         pick(&["p1", "p2"]),
     );
-    (0..12, names, any::<bool>()).prop_map(|(shape, (on, pv, handle, pvc, user), flag)| match shape {
+    (0..14, names, any::<bool>()).prop_map(|(shape, (on, pv, handle, pvc, user), flag)| match shape {
         0 => node(on),
         1 => with(node(on), json!({"status": {"volumesAttached": [{"name": csi(handle)}], "volumesInUse": flag.then(|| [csi("h1")])}})),
         2 => csi_node(on, flag.into()),
@@ -35,6 +35,8 @@ fn object() -> impl Strategy<Value = Value> {
         8 => pod(user, on, pvc),
         9 => with(pod(user, on, pvc), json!({"spec": {"volumes": [{"name": "v", "cinder": {"volumeID": handle}}]}})),
         10 => attachment(pv, handle, on),
+        11 => with_live_limit(csi_node(on, flag.into()), 5, 1),
+        12 => with_period_annotation(csi_driver(flag)),
         _ => with(attachment(pv, handle, on), json!({"status": {"attached": false, "attachError": flag.then(|| json!({"message": "no"}))}})),
     })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use moorage_runtime::Name;
+use moorage_runtime::attach_limit::count_for;
 
 use super::table::{Change, Facet, NO_NAME, View};
 use crate::graph::{Graph, Volume};
@@ -50,8 +51,17 @@ pub struct Slots {
     pub used: i32,
     /// Those of them that are only declared.
     pub declared: i32,
-    /// The limit, if there is one.
-    pub allowed: Option<i32>,
+    /// The CSINode's count, if it has one.
+    pub published: Option<i32>,
+    /// csi-updater's correction to that count, where 0 is "no limit".
+    pub live: Option<i32>,
+}
+
+impl Slots {
+    /// The true limit, if there is one.
+    pub fn allowed(&self) -> Option<i32> {
+        self.live.map_or(self.published, count_for)
+    }
 }
 
 impl NodeView {
@@ -64,7 +74,9 @@ impl NodeView {
         let mut slots = BTreeMap::<&Name, Slots>::new();
         for installed in graph.csi_node(name).iter().flat_map(|node| &node.drivers) {
             let entry = slots.entry(&installed.driver).or_default();
-            (entry.installed, entry.allowed) = (true, installed.limit);
+            let kept_up = graph.csi_driver(&installed.driver).is_some_and(|it| it.has_live_limits);
+            (entry.installed, entry.published) = (true, installed.limit);
+            entry.live = installed.live.filter(|_| kept_up);
         }
         let (mut count, mut any_observed) = (0, false);
         for volume in volumes {

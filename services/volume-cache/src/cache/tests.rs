@@ -198,3 +198,24 @@ fn an_update_that_alters_no_view_is_no_change() {
     let changes = cache.settle();
     assert!(changes.volumes.is_empty() && changes.nodes.is_empty());
 }
+
+#[test]
+fn a_live_limit_counts_only_while_it_is_kept_up_and_its_count_stands() {
+    let annotated = with_period_annotation(csi_driver(true));
+    let gate_on =
+        with(annotated.clone(), json!({"spec": {"nodeAllocatableUpdatePeriodSeconds": 10}}));
+    let steps = [
+        (with_live_limit(csi_node("a", 25), 24, 25), Some(25)),
+        (annotated.clone(), Some(24)),
+        (gate_on, Some(25)),
+        (annotated, Some(24)),
+        (with_live_limit(csi_node("a", 25), 0, 25), None),
+        (with_live_limit(csi_node("a", 20), 24, 25), Some(20)),
+    ];
+    let mut cache = chain_and([]);
+    for (object, allowed) in steps {
+        cache.put(&object);
+        cache.settle();
+        assert_eq!(cache.nodes().get("a").unwrap().slots[0].allowed(), allowed, "{object}");
+    }
+}

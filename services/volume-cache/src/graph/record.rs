@@ -158,6 +158,12 @@ impl Record for CsiDriver {
 
     fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
         graph.outdated.drivers.insert(key.clone());
+        if self.has_live_limits {
+            let corrected = graph.csi_nodes.iter().filter(|(_, node)| {
+                node.drivers.iter().any(|on| on.driver == *key && on.live.is_some())
+            });
+            graph.outdated.nodes.extend(corrected.map(|(name, _)| name.clone()));
+        }
     }
 }
 

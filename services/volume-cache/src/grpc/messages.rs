@@ -125,13 +125,15 @@ impl From<&NodeView> for api::Node {
 
 impl From<&Slots> for api::Slots {
     fn from(slots: &Slots) -> Self {
-        let Slots { driver, installed, used, declared, allowed } = slots;
+        let Slots { driver, installed, used, declared, published, live } = slots;
         Self {
             driver: driver.to_string(),
             installed: *installed,
             used: *used,
             declared: *declared,
-            allowed: *allowed,
+            allowed: slots.allowed(),
+            published: *published,
+            live: *live,
         }
     }
 }

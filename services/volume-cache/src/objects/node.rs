@@ -1,6 +1,7 @@
 //! Nodes, and the CSI drivers on them.
 
 use jiff::Timestamp;
+use moorage_runtime::attach_limit::{LiveLimit, Period};
 use moorage_runtime::{Name, wire};
 
 use super::migration::Plugin;
@@ -74,8 +75,10 @@ pub struct CsiNode {
 pub struct Installed {
     /// The driver's name.
     pub driver: Name,
-    /// How many volumes the node can take, if there is a limit.
+    /// The CSINode's count, if it has one.
     pub limit: Option<i32>,
+    /// csi-updater's correction to that count, where 0 is "no limit".
+    pub live: Option<i32>,
 }
 
 impl CsiNode {
@@ -84,6 +87,7 @@ impl CsiNode {
         let installed = |driver: &wire::CsiNodeDriver| Installed {
             driver: Name::new(&driver.name),
             limit: driver.allocatable.count,
+            live: LiveLimit::read(node, driver),
         };
         let migrated = node.metadata.annotations.get(MIGRATED_PLUGINS).map_or("", String::as_str);
         Self {
@@ -100,6 +104,8 @@ pub struct CsiDriver {
     pub attach_required: bool,
     /// It reports its free storage in CSIStorageCapacity objects.
     pub reports_capacity: bool,
+    /// Its live limits are kept up. If not, any that remain are left over.
+    pub has_live_limits: bool,
 }
 
 impl CsiDriver {
@@ -108,6 +114,7 @@ impl CsiDriver {
         Self {
             attach_required: driver.spec.attach_required.unwrap_or(true),
             reports_capacity: driver.spec.storage_capacity,
+            has_live_limits: Period::of(driver).is_annotated(),
         }
     }
 }
