@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write, stdout};
 use anyhow::bail;
 use jiff::Timestamp;
 use moorage_proto::meta::v1::{EventType, Staleness};
+use moorage_runtime::text::printable;
 use tonic::{Response, Status, Streaming};
 
 use super::output::{Format, warn_if_stale};
@@ -29,6 +30,11 @@ pub trait Page: prost::Name + Default {
 
     /// The items, the next page's token and the staleness.
     fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>);
+
+    /// The field, if there is one, that says what the answer lacks.
+    fn caveat(&mut self) -> Option<&mut String> {
+        None
+    }
 }
 
 /// A message of a watch call.
@@ -49,9 +55,11 @@ pub async fn list<P: Page>(
     mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
 ) -> anyhow::Result<()> {
     let mut whole = P::default();
+    let mut caveat = None;
     let (items, token, stale) = whole.parts();
     loop {
         let mut page = fetch(std::mem::take(token)).await.map_err(failed)?.into_inner();
+        caveat = caveat.or(page.caveat().map(std::mem::take).filter(|text| !text.is_empty()));
         let (more, next, page_stale) = page.parts();
         items.append(more);
         *stale = stale.take().or(page_stale.take());
@@ -62,8 +70,14 @@ pub async fn list<P: Page>(
     }
 
     warn_if_stale(stale.as_ref());
+    if let Some(caveat) = &caveat {
+        eprintln!("warning: {}", printable(caveat));
+    }
     let mut out = BufWriter::new(stdout());
     if format.is_data() {
+        if let Some((field, caveat)) = whole.caveat().zip(caveat) {
+            *field = caveat;
+        }
         format.print(&mut out, &whole)?;
     } else if items.is_empty() {
         eprintln!("No {} found.", P::Item::PLURAL);
