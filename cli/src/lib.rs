@@ -1,5 +1,6 @@
 //! The `moorage` command: wiring for the services, and their client commands.
 
+mod agent;
 mod client;
 mod crds;
 mod serve;
@@ -27,9 +28,13 @@ enum Command {
     Volumes(client::volumes::Args),
     /// List nodes and their attach slots
     Nodes(client::nodes::Args),
+    /// List attach limits, as published and as the CSI plugins report them
+    Limits(client::limits::Args),
     /// Run a service
     #[command(subcommand)]
     Serve(Box<serve::Service>),
+    /// Run csi-updater's agent for one node
+    Agent(agent::Args),
     /// Print the CustomResourceDefinitions that the services need
     #[command(after_help = "Example:\n  moorage crds | kubectl apply -f -")]
     Crds,
@@ -40,7 +45,9 @@ impl Command {
         match self {
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
+            Self::Limits(args) => client::limits::run(args).await,
             Self::Serve(service) => service.run().await,
+            Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod process;
 
+use moorage_csi_updater as csi_updater;
 use moorage_gateway as gateway;
 use moorage_node_health as node_health;
 use moorage_runtime::peer::Addresses;
@@ -28,6 +29,15 @@ pub enum Service {
         cache: CachePeer,
         #[command(flatten)]
         args: node_health::Args,
+    },
+    /// Keeps attach limits true, through an agent on each node
+    CsiUpdater {
+        #[command(flatten)]
+        process: ProcessArgs,
+        #[command(flatten)]
+        cache: CachePeer,
+        #[command(flatten)]
+        args: csi_updater::Args,
     },
     /// One address for all the services
     Gateway {
@@ -66,6 +76,10 @@ pub struct Peers {
     /// The replicas of node-health
     #[arg(long, env = "MOORAGE_NODE_HEALTH", value_name = "ADDRESSES")]
     node_health: Option<Addresses>,
+
+    /// The replicas of csi-updater
+    #[arg(long, env = "MOORAGE_CSI_UPDATER", value_name = "ADDRESSES")]
+    csi_updater: Option<Addresses>,
 }
 
 /// Every part's own flags.
@@ -75,6 +89,8 @@ pub struct Parts {
     volume_cache: volume_cache::Args,
     #[command(flatten)]
     node_health: node_health::Args,
+    #[command(flatten)]
+    csi_updater: csi_updater::Args,
 }
 
 impl Service {
@@ -93,6 +109,13 @@ impl Service {
                     Ok(node_health::start(&part, &cluster, &process.lease, args, cache.dial()))
                 };
                 process.run(node_health::PART, 2, start).await
+            }
+            Self::CsiUpdater { process, cache, args } => {
+                let start = async |host: &Host| {
+                    let (part, cluster) = (host.part(csi_updater::PART), process.cluster().await?);
+                    Ok(csi_updater::start(&part, &cluster, &process.lease, args, cache.dial()))
+                };
+                process.run(csi_updater::PART, 3, start).await
             }
             Self::Gateway { process, peers } => {
                 let start = async |host: &Host| {
@@ -118,6 +141,7 @@ impl Peers {
         vec![
             Peer::optional(volume_cache::PART, self.volume_cache.as_ref()),
             Peer::optional(node_health::PART, self.node_health.as_ref()),
+            Peer::optional(csi_updater::PART, self.csi_updater.as_ref()),
         ]
     }
 }
@@ -134,7 +158,11 @@ impl Parts {
         let api = node_health::start(&part, &cluster, lease, self.node_health, cache.clone());
         let health = in_process(part.name(), api).await;
 
-        Ok(gateway::start(&host.part(gateway::PART), &[cache, health]))
+        let part = host.part(csi_updater::PART);
+        let api = csi_updater::start(&part, &cluster, lease, self.csi_updater, cache.clone());
+        let limits = in_process(part.name(), api).await;
+
+        Ok(gateway::start(&host.part(gateway::PART), &[cache, health, limits]))
     }
 }
 
