@@ -1,6 +1,7 @@
 //! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
 
 mod failure;
+mod limits;
 mod stage;
 mod volumes;
 
@@ -47,6 +48,7 @@ async fn main() -> Result<()> {
 async fn play(args: Args) -> Result<()> {
     let stage = Stage::set().await?;
     volumes::play(&stage).await?;
+    limits::play(&stage).await?;
     failure::play(&stage).await?;
     if !args.exit {
         stage.invite().await?;

@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use moorage_e2e::{Machine, Sandbox, Service, Simulation};
+use moorage_e2e::{Machine, Plugin, Sandbox, Service, Simulation};
 
 /// Moorage's own default is five minutes.
 pub const FAILURE_THRESHOLD: &str = "5s";
 
 pub struct Stage {
     pub machines: Vec<Machine>,
+    /// The CSI plugin on each of `machines`.
+    pub plugins: Vec<Plugin>,
     pub gateway: Service,
     _simulation: Simulation,
     pub sandbox: Sandbox,
@@ -24,7 +26,8 @@ impl Stage {
     pub async fn set() -> Result<Self> {
         moorage_e2e::binary::locate().await?;
         heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
-        let sandbox = Sandbox::builder().controllers().quiet().start().await?;
+        let builder = Sandbox::builder().feature_gate("MutableCSINodeAllocatableCount", true);
+        let sandbox = builder.controllers().quiet().start().await?;
         println!("The API server is on {}.", sandbox.api_server_address());
         println!("Only the kubelets and the CSI driver are simulated.");
         let simulation = Simulation::start(&sandbox).await?;
@@ -38,9 +41,21 @@ impl Stage {
         let cache = serve(&sandbox, "volume-cache", &[]).await?.address();
         let health = ["--volume-cache", &cache, "--failure-threshold", FAILURE_THRESHOLD];
         let health = serve(&sandbox, "node-health", &health).await?.address();
-        let peers = [["--volume-cache", &cache], ["--node-health", &health]];
+        let updater = serve(&sandbox, "csi-updater", &["--volume-cache", &cache]).await?.address();
+        let peers =
+            [["--volume-cache", &cache], ["--node-health", &health], ["--csi-updater", &updater]];
         let gateway = serve(&sandbox, "gateway", peers.as_flattened()).await?;
-        Ok(Self { machines, gateway, _simulation: simulation, sandbox })
+        let mut plugins = Vec::new();
+        for node in machines.iter().map(Machine::name) {
+            plugins.push(sandbox.plugin(
+                node,
+                Simulation::DRIVER,
+                Simulation::ATTACH_LIMIT.into(),
+            )?);
+            let agent = sandbox.agent(node, &updater).await?;
+            println!("{:<13} {node:<15}  pid {}", "agent", agent.pid());
+        }
+        Ok(Self { machines, plugins, gateway, _simulation: simulation, sandbox })
     }
 
     /// Runs a `moorage` or `kubectl` line, whose words are split at spaces, and shows its output.
@@ -52,7 +67,7 @@ impl Stage {
 
     /// Like [`Self::show`], but returns the output instead.
     pub async fn run(&self, line: &str) -> Result<String> {
-        let words: Vec<_> = line.split(' ').collect();
+        let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('\'')).collect();
         let command = match words[0] {
             "moorage" => self.sandbox.moorage(&words[1..]),
             _ => self.sandbox.kubectl(&words[1..]),
@@ -77,6 +92,7 @@ impl Stage {
   export KUBECONFIG={kubeconfig} MOORAGE_SERVER={gateway}
   moorage volumes -o wide
   moorage nodes
+  moorage limits
   kubectl get pods,pvc,nodefailures
   grpcurl -plaintext {gateway} list
   grpcurl -plaintext -d '{{"node": "node-1"}}' {gateway} moorage.volumecache.v1.VolumeService/ListVolumes
