@@ -25,6 +25,8 @@ pub struct Metrics {
     registry: Arc<Mutex<Registry>>,
     pub(crate) calls: Family<Labels<4>, Counter>,
     pub(crate) call_seconds: Family<Labels<3>, Histogram, fn() -> Histogram>,
+    pub(crate) requests: Family<[(&'static str, String); 3], Counter>,
+    pub(crate) request_seconds: Family<Labels<2>, Histogram, fn() -> Histogram>,
     pub(crate) watch_lists: Family<Labels<2>, Counter>,
     pub(crate) watch_errors: Family<Labels<2>, Counter>,
     pub(crate) watch_unreadable: Family<Labels<2>, Counter>,
@@ -36,9 +38,9 @@ impl Default for Metrics {
         let metrics = Self {
             registry: Arc::new(Mutex::new(Registry::with_prefix("moorage"))),
             calls: Family::default(),
-            call_seconds: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.000_25, 4.0, 9))
-            }),
+            call_seconds: Family::new_with_constructor(latencies),
+            requests: Family::default(),
+            request_seconds: Family::new_with_constructor(latencies),
             watch_lists: Family::default(),
             watch_errors: Family::default(),
             watch_unreadable: Family::default(),
@@ -50,6 +52,12 @@ impl Default for Metrics {
             "Time until a call's answer began",
             &metrics.call_seconds,
         );
+        metrics.register("http_requests", "HTTP requests answered, by status", &metrics.requests);
+        metrics.register(
+            "http_request_seconds",
+            "Time until an HTTP request's answer began",
+            &metrics.request_seconds,
+        );
         metrics.register("watch_lists", "Full lists of a kind", &metrics.watch_lists);
         metrics.register("watch_errors", "Failed lists and watches", &metrics.watch_errors);
         metrics.register(
@@ -60,6 +68,10 @@ impl Default for Metrics {
         metrics.register("leader", "1 while this replica holds the part's Lease", &metrics.leader);
         metrics
     }
+}
+
+fn latencies() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_25, 4.0, 9))
 }
 
 impl Metrics {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
-use http::header::USER_AGENT;
+use http::header::{CONTENT_TYPE, USER_AGENT};
 use moorage_proto::catalog::{self, Method};
 use tokio::time::Instant;
 use tonic::{Code, Status};
@@ -12,6 +12,7 @@ use tower::util::BoxCloneSyncService;
 use tracing::Instrument;
 
 use super::gate::Gate;
+use super::web::Web;
 use crate::call::{self, Request, Response};
 use crate::text::clip;
 use crate::{Part, telemetry};
@@ -46,18 +47,23 @@ pub(super) struct Dispatcher {
     routes: HashMap<String, Route>,
     /// Health and reflection, which answer in any state.
     standard: Handler,
+    web: Web,
 }
 
 impl Dispatcher {
-    pub fn new(part: &Part, routes: HashMap<String, Route>, standard: Handler) -> Self {
-        Self { part: part.clone(), routes, standard }
+    pub fn new(part: &Part, routes: HashMap<String, Route>, standard: Handler, web: Web) -> Self {
+        Self { part: part.clone(), routes, standard, web }
     }
 
     pub async fn dispatch(&self, request: Request) -> Response {
         let method = catalog::method(request.uri().path());
         let Some((method, route)) = method.and_then(|m| Some((m, self.routes.get(&m.service)?)))
         else {
-            return self.answer_standard(request).await;
+            let media = request.headers().get(CONTENT_TYPE);
+            if media.is_some_and(|media| media.as_bytes().starts_with(b"application/grpc")) {
+                return self.answer_standard(request).await;
+            }
+            return self.web.answer(request).await;
         };
         let span = tracing::debug_span!(
             "call",

@@ -2,14 +2,17 @@
 //!
 //! Each service sits behind a gate that refuses calls, and ends streams, whenever this replica
 //! cannot answer them. gRPC health reports the same gates, so callers can go elsewhere first.
+//! Plain HTTP routes share the port.
 
 mod dispatch;
 mod gate;
 mod listener;
+mod web;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use axum::routing::MethodRouter;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use moorage_proto::catalog;
@@ -25,6 +28,7 @@ pub use self::dispatch::Caller;
 use self::dispatch::{Dispatcher, Route};
 use self::gate::Gate;
 pub use self::listener::{Door, ListenError, Listener, bind};
+use self::web::Web;
 use crate::call::{Request, Response};
 use crate::lease::Leadership;
 use crate::{Part, Peer};
@@ -54,6 +58,7 @@ impl<S> GrpcServer for S where
 pub struct Api {
     part: Part,
     routes: HashMap<String, Route>,
+    web: Web,
     /// Whether each service can be answered, as that changes.
     health: Vec<(String, BoxStream<'static, bool>)>,
 }
@@ -61,7 +66,7 @@ pub struct Api {
 impl Api {
     /// An API of health and reflection only.
     pub fn new(part: &Part) -> Self {
-        Self { part: part.clone(), routes: HashMap::new(), health: Vec::new() }
+        Self { part: part.clone(), routes: HashMap::new(), web: Web::new(part), health: Vec::new() }
     }
 
     /// Adds a service that any replica answers once it has synced.
@@ -92,6 +97,13 @@ impl Api {
         self
     }
 
+    /// Adds a plain HTTP route, with `path` in axum's syntax. Like a call, a request is measured,
+    /// is refused while the replica cannot answer, and holds the drain until it is answered.
+    pub fn http(mut self, path: &'static str, handler: MethodRouter) -> Self {
+        self.web = self.web.route(path, handler);
+        self
+    }
+
     /// Serves on `listener` until the drain ends.
     pub async fn serve(mut self, listener: Listener) {
         self.health.push((String::new(), Gate::new(&self.part, None).openings().boxed()));
@@ -109,7 +121,7 @@ impl Api {
             .add_service(self.reflection().build_v1alpha().expect(valid))
             .prepare();
         let standard = BoxCloneSyncService::new(standard);
-        listener.serve(&self.part, Dispatcher::new(&self.part, self.routes, standard));
+        listener.serve(&self.part, Dispatcher::new(&self.part, self.routes, standard, self.web));
     }
 
     /// Lists the services that are here, and describes error details too.
