@@ -5,6 +5,9 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
 use tonic::transport::{Channel, Endpoint};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::process::Process;
 use crate::sandbox::Sandbox;
@@ -89,6 +92,17 @@ impl Service {
         self.until("/readyz answers 200", || async {
             let (status, body) = self.admin("/readyz").await?;
             ensure!(status == 200, "{status}: {body}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until gRPC health says SERVING for `service`, as it does on a leader.
+    pub async fn serving(&self, service: &str) -> Result<()> {
+        self.until(&format!("{service} is served"), || async {
+            let request = HealthCheckRequest { service: service.to_owned() };
+            let status = HealthClient::new(self.channel()).check(request).await?.get_ref().status();
+            ensure!(status == ServingStatus::Serving, "it is {status:?}");
             Ok(())
         })
         .await
