@@ -119,7 +119,8 @@ impl Service {
             }
             Self::Gateway { process, peers } => {
                 let start = async |host: &Host| {
-                    Ok(gateway::start(&host.part(gateway::PART), &peers.dial()))
+                    let cluster = process.cluster_if_any().await?;
+                    Ok(gateway::start(&host.part(gateway::PART), &peers.dial(), cluster))
                 };
                 process.run(gateway::PART, 0, start).await
             }
@@ -162,7 +163,7 @@ impl Parts {
         let api = csi_updater::start(&part, &cluster, lease, self.csi_updater, cache.clone());
         let limits = in_process(part.name(), api).await;
 
-        Ok(gateway::start(&host.part(gateway::PART), &[cache, health, limits]))
+        Ok(gateway::start(&host.part(gateway::PART), &[cache, health, limits], Some(cluster)))
     }
 }
 

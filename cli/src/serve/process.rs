@@ -1,6 +1,6 @@
 //! What every serving process does, whichever parts it runs.
 
-use moorage_runtime::cluster::ClusterArgs;
+use moorage_runtime::cluster::{ClusterArgs, ConnectError};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::{self, Api, Listener};
@@ -35,6 +35,17 @@ pub struct ProcessArgs {
 impl ProcessArgs {
     pub async fn cluster(&self) -> anyhow::Result<Cluster> {
         Ok(Cluster::connect(&self.cluster).await?)
+    }
+
+    /// The cluster, unless none is named and none is found.
+    pub async fn cluster_if_any(&self) -> anyhow::Result<Option<Cluster>> {
+        match Cluster::connect(&self.cluster).await {
+            Err(ConnectError::NotFound(_)) => {
+                tracing::warn!("found no cluster; calls that need one will fail");
+                Ok(None)
+            }
+            outcome => Ok(Some(outcome?)),
+        }
     }
 
     /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the

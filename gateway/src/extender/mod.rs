@@ -1,0 +1,202 @@
+//! The kube-scheduler extender: PlacementService in the scheduler's HTTP wire format.
+//!
+//! It keeps no state, so any replica of the gateway answers. Only bind needs the Kubernetes API.
+//!
+//! Every failure has the body `{"Error": "..."}`. kube-scheduler reads it only with the status 200,
+//! and only from filter and bind, so those two give 200 unless the request itself is at fault.
+
+mod binding;
+mod candidates;
+mod failure;
+mod placer;
+mod preemption;
+mod wire;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::StatusCode;
+use http::header::ORIGIN;
+use http_body::Body;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use moorage_proto::volumecache::v1::{FilterRequest, ScoreRequest};
+use moorage_runtime::metrics::Labels;
+use moorage_runtime::server::Api;
+use moorage_runtime::text::{clip, printable};
+use moorage_runtime::{Cluster, Host, Part, Peer};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use serde::de::DeserializeOwned;
+
+use self::binding::Binding;
+use self::candidates::Candidates;
+use self::failure::Failure;
+use self::placer::Placer;
+use self::preemption::Preemption;
+
+/// Room for 5,000 whole nodes of 50 KB, which is a node with a long list of images.
+const LARGEST_REQUEST: usize = 256 << 20;
+/// A bind has only four names.
+const LARGEST_BIND: usize = 1 << 20;
+/// The query with which filter reports a pod that waits for a claim as an error.
+const RETRY_WAITING: &str = "retryWaiting";
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Filter,
+    Prioritize,
+    Preempt,
+    Bind,
+}
+
+const ROUTES: [(&str, Verb); 4] = [
+    ("/extender/filter", Verb::Filter),
+    ("/extender/prioritize", Verb::Prioritize),
+    ("/extender/preempt", Verb::Preempt),
+    ("/extender/bind", Verb::Bind),
+];
+
+struct Extender {
+    placer: Placer,
+    cluster: Option<Cluster>,
+    host: Host,
+    failures: Family<Labels<1>, Counter>,
+}
+
+/// Adds the extender's routes to `api`.
+pub fn mount(api: Api, part: &Part, cache: Peer, cluster: Option<Cluster>) -> Api {
+    let (host, failures) = (part.host().clone(), Family::default());
+    let help = "Extender requests that were answered with an error";
+    host.metrics().register("extender_failures", help, &failures);
+    let extender = Arc::new(Extender { placer: Placer::new(cache), cluster, host, failures });
+    ROUTES.into_iter().fold(api, |api, (path, verb)| {
+        let extender = extender.clone();
+        let handler = async move |request: Request| {
+            let answer = extender.answer(verb, request).await;
+            answer.unwrap_or_else(|failure| extender.report(path, verb, &failure))
+        };
+        api.http(path, post(handler))
+    })
+}
+
+impl Extender {
+    async fn answer(&self, verb: Verb, request: Request) -> Result<Response, Failure> {
+        // On loopback nothing asks who is calling, and any page that is open could post here.
+        if request.headers().contains_key(ORIGIN) {
+            return Err(Failure::FromBrowser);
+        }
+        match verb {
+            Verb::Filter => self.filter(request).await,
+            Verb::Prioritize => self.prioritize(request).await,
+            Verb::Preempt => self.preempt(request).await,
+            Verb::Bind => self.bind(request).await,
+        }
+    }
+
+    async fn filter(&self, request: Request) -> Result<Response, Failure> {
+        let retry_waiting = match request.uri().query() {
+            None | Some("") => false,
+            Some(RETRY_WAITING) => true,
+            Some(_) => {
+                return Err(Failure::Malformed(format!("the only query is {RETRY_WAITING}")));
+            }
+        };
+        let candidates = read::<wire::Args, Candidates>(request, LARGEST_REQUEST).await?;
+        let question = FilterRequest {
+            pods: vec![candidates.pod.clone()],
+            nodes: candidates.names.clone(),
+            // The scheduler's watch of nodes may be ahead of volume-cache's.
+            allow_unknown_nodes: true,
+            ..Default::default()
+        };
+        let fit = self.placer.filter(question).await?;
+        match candidates::awaited(&fit) {
+            // The scheduler retries an error within seconds, and a refusal only after minutes.
+            Some(claim) if retry_waiting => Err(Failure::NotYet(claim.to_owned())),
+            _ => Ok(Json(candidates.filtered(fit)).into_response()),
+        }
+    }
+
+    async fn prioritize(&self, request: Request) -> Result<Response, Failure> {
+        let candidates = read::<wire::Args, Candidates>(request, LARGEST_REQUEST).await?;
+        let question = ScoreRequest {
+            pods: vec![candidates.pod.clone()],
+            nodes: candidates.names.clone(),
+            allow_unknown_nodes: true,
+            ..Default::default()
+        };
+        let scores = self.placer.score(question).await?;
+        Ok(Json(candidates.prioritized(&scores)).into_response())
+    }
+
+    async fn preempt(&self, request: Request) -> Result<Response, Failure> {
+        let preemption = read::<wire::PreemptionArgs, Preemption>(request, LARGEST_REQUEST).await?;
+        let mut feasible = HashSet::new();
+        for question in preemption.questions() {
+            feasible.extend(self.placer.filter(question).await?.feasible_nodes);
+        }
+        Ok(Json(preemption.narrowed_to(&feasible)).into_response())
+    }
+
+    async fn bind(&self, request: Request) -> Result<Response, Failure> {
+        let binding = read::<wire::BindingArgs, Binding>(request, LARGEST_BIND).await?;
+        let cluster = self.cluster.as_ref().ok_or(Failure::NoCluster)?;
+        binding.carry_out(&self.placer, cluster, &self.host).await?;
+        Ok(Json(wire::Outcome::default()).into_response())
+    }
+
+    fn report(&self, route: &'static str, verb: Verb, failure: &Failure) -> Response {
+        // A parser's complaint may quote any length of the request.
+        let error = clip(&failure.to_string(), 2000).into_owned();
+        if !matches!(failure, Failure::NotYet(_)) {
+            self.failures.get_or_create(&[("route", route)]).inc();
+            tracing::warn!(route, error = %printable(&error), "an extender request failed");
+        }
+        let status = match (verb, failure.status()) {
+            (Verb::Filter | Verb::Bind, status) if status.is_server_error() => StatusCode::OK,
+            (_, status) => status,
+        };
+        (status, Json(wire::Outcome { error })).into_response()
+    }
+}
+
+/// Reads a body of at most `limit` bytes as the message `W`, and checks it.
+async fn read<W, T>(request: Request, limit: usize) -> Result<T, Failure>
+where
+    W: DeserializeOwned,
+    T: TryFrom<W, Error = Failure> + Send + 'static,
+{
+    if request.body().size_hint().lower() > limit as u64 {
+        return Err(Failure::TooLarge(limit));
+    }
+    let body = match Limited::new(request.into_body(), limit).collect().await {
+        Ok(body) => body,
+        Err(error) if error.is::<LengthLimitError>() => return Err(Failure::TooLarge(limit)),
+        Err(error) => return Err(Failure::Malformed(error.to_string())),
+    };
+    // Thousands of whole nodes take long enough to hold up the gateway's other calls.
+    let parsing = tokio::task::spawn_blocking(move || {
+        let message = serde_json::from_slice::<W>(&body.to_bytes());
+        message.map_err(|error| Failure::Malformed(error.to_string()))?.try_into()
+    });
+    parsing.await.map_err(|error| Failure::Malformed(error.to_string()))?
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::{Body, Bytes};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_of_unannounced_length_is_cut_off_at_the_limit() {
+        let chunk = Ok::<_, std::convert::Infallible>(Bytes::from_static(&[b' '; 4096]));
+        let endless = Request::new(Body::from_stream(futures::stream::repeat(chunk)));
+        let failure = read::<wire::BindingArgs, Binding>(endless, LARGEST_BIND).await.err();
+        assert_eq!(failure.unwrap().to_string(), "the request is larger than 1 MiB");
+    }
+}
