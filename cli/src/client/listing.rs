@@ -52,32 +52,43 @@ fn columns<I: Item>(format: Format) -> impl Iterator<Item = &'static str> {
 /// Prints every page that `fetch` gives for a page token, as one table or one message.
 pub async fn list<P: Page>(
     format: Format,
-    mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
+    fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
 ) -> anyhow::Result<()> {
-    let mut whole = P::default();
-    let mut caveat = None;
-    let (items, token, stale) = whole.parts();
+    print(format, gather(fetch).await?)
+}
+
+/// The first page that `fetch` gives, with the items of all the others added.
+pub async fn gather<P: Page>(
+    mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
+) -> anyhow::Result<P> {
+    let mut whole = fetch(String::new()).await.map_err(failed)?.into_inner();
     loop {
+        let (items, token, stale) = whole.parts();
+        if token.is_empty() {
+            return Ok(whole);
+        }
         let mut page = fetch(std::mem::take(token)).await.map_err(failed)?.into_inner();
-        caveat = caveat.or(page.caveat().map(std::mem::take).filter(|text| !text.is_empty()));
         let (more, next, page_stale) = page.parts();
         items.append(more);
         *stale = stale.take().or(page_stale.take());
         *token = std::mem::take(next);
-        if token.is_empty() {
-            break;
+        if let Some((caveat, later)) = whole.caveat().zip(page.caveat())
+            && caveat.is_empty()
+        {
+            *caveat = std::mem::take(later);
         }
     }
+}
 
-    warn_if_stale(stale.as_ref());
-    if let Some(caveat) = &caveat {
+/// Prints a whole list as one table or one message.
+pub fn print<P: Page>(format: Format, mut whole: P) -> anyhow::Result<()> {
+    if let Some(caveat) = whole.caveat().filter(|caveat| !caveat.is_empty()) {
         eprintln!("warning: {}", printable(caveat));
     }
+    let (items, _, stale) = whole.parts();
+    warn_if_stale(stale.as_ref());
     let mut out = BufWriter::new(stdout());
     if format.is_data() {
-        if let Some((field, caveat)) = whole.caveat().zip(caveat) {
-            *field = caveat;
-        }
         format.print(&mut out, &whole)?;
     } else if items.is_empty() {
         eprintln!("No {} found.", P::Item::PLURAL);

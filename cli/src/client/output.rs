@@ -26,6 +26,7 @@ pub enum Format {
 pub struct OutputArgs {
     /// How to print the answer
     #[arg(short, long, env = "MOORAGE_OUTPUT", default_value = "table", value_name = "FORMAT")]
+    #[arg(global = true)]
     pub output: Format,
 }
 

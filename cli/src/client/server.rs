@@ -14,7 +14,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 #[derive(Debug, clap::Args)]
 pub struct ServerArgs {
     /// The gateway to ask, such as 127.0.0.1:7470
-    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT")]
+    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT", global = true)]
     pub server: Option<String>,
 
     #[command(flatten)]
