@@ -1,0 +1,94 @@
+//! One term of leadership: starts the planner's steps, and tells it how they ended.
+//!
+//! No step starts while a watch is stale, since a rule may have been changed or deleted unseen.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use jiff::Timestamp;
+use moorage_runtime::readiness::{Condition, Guard};
+use prometheus_client::metrics::counter::Counter;
+
+use crate::planner::{Planner, Step, Task};
+use crate::state::{Core, State};
+use crate::writer::{WriteError, Writer};
+
+/// Holds the planner in the shared state for as long as it lives.
+pub struct Leader {
+    state: Arc<State>,
+    guard: Guard,
+    failures: Counter,
+}
+
+impl Leader {
+    pub fn new(state: Arc<State>, failures: Counter) -> Self {
+        let guard = state.readiness.guard("writes", Condition::Ready);
+        let mut core = state.core.lock();
+        core.planner = Some(Planner::new(&core.inventory));
+        drop(core);
+        Self { state, guard, failures }
+    }
+
+    /// Works until it is dropped.
+    pub async fn run(self, writer: Arc<Writer>) {
+        let mut conditions = self.state.readiness.subscribe();
+        let mut running = FuturesUnordered::new();
+        loop {
+            let (steps, retry_at) = self.plan();
+            for (task, step) in steps {
+                let writer = &writer;
+                running.push(async move { (writer.take(&step).await, task, step) });
+            }
+            let retry = async {
+                match retry_at {
+                    Some(time) => tokio::time::sleep_until(time.into()).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                Some((outcome, task, step)) = running.next() => self.ended(task, &step, outcome),
+                () = self.state.changed.notified() => {}
+                _ = conditions.changed() => {}
+                () = retry => {}
+            }
+        }
+    }
+
+    /// The steps to start now, and when to ask again.
+    fn plan(&self) -> (Vec<(Task, Step)>, Option<Instant>) {
+        if self.state.readiness.stale().is_some() {
+            return (Vec::new(), None);
+        }
+        let Core { inventory, planner: Some(planner) } = &mut *self.state.core.lock() else {
+            return (Vec::new(), None);
+        };
+        let next = || planner.next(inventory, Instant::now(), Timestamp::now());
+        let steps = std::iter::from_fn(next).collect();
+        if !planner.agenda.has_setbacks() {
+            self.guard.set(Condition::Ready);
+        }
+        (steps, planner.agenda.next_retry_at())
+    }
+
+    fn ended(&self, task: Task, step: &Step, outcome: Result<(), WriteError>) {
+        if let Err(error) = &outcome
+            && !error.is_outdated()
+        {
+            let ((duty, name), cause) = (&task, error.to_string());
+            tracing::warn!(step = ?duty, object = %name, cause, "a write failed; it will be retried");
+            self.failures.inc();
+            self.guard.set(Condition::Degraded(format!("retrying; last, for {name}: {cause}")));
+        }
+        if let Core { inventory, planner: Some(planner) } = &mut *self.state.core.lock() {
+            planner.ended(inventory, task, step, outcome.is_ok(), Instant::now());
+        }
+    }
+}
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        self.state.core.lock().planner = None;
+    }
+}

@@ -1,0 +1,244 @@
+//! The leader's decisions: what to write next, given the inventory and the time.
+//!
+//! A reservation takes several writes, and the process may die between any two:
+//!
+//! ```text
+//! Reserve ──┬──► List (the rule's latestMatchedLds) ──┬──► Settle
+//!           └──► Announce (Events on disk and rule) ──┘
+//! ```
+//!
+//! Reserve marks the disk as unreported in the same patch that reserves it, and Settle takes the
+//! mark off once the steps between are done. Those can be repeated without effect, so a new leader
+//! resumes from the marks alone. Every patch is made against the version that it was decided on.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use jiff::{SignedDuration, Timestamp};
+use moorage_runtime::Name;
+
+use crate::advice;
+use crate::agenda::Agenda;
+use crate::disk::{Credit, Disk, Identity};
+use crate::inventory::Inventory;
+use crate::rule::Action;
+
+/// A kind of step, in order of urgency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Duty {
+    Warn,
+    List,
+    Reserve,
+    Announce,
+    Settle,
+}
+
+/// A duty towards the rule or disk of this name.
+pub type Task = (Duty, Name);
+
+const RULE_DUTIES: [Duty; 2] = [Duty::Warn, Duty::List];
+const DISK_DUTIES: [Duty; 3] = [Duty::Reserve, Duty::Announce, Duty::Settle];
+
+/// Something to write.
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// Tell why a rule matches nothing.
+    Warn { rule: Identity, generation: i64, message: String },
+    /// Set a rule's `latestMatchedLds`.
+    List { rule: Identity, latest: Vec<Name> },
+    /// Reserve a disk.
+    Reserve { disk: Identity, credit: Credit },
+    /// Record the Events of a reservation. `place` says where the disk is.
+    Announce { disk: Identity, place: String, credit: Credit },
+    /// Take the unreported mark off. With `orphaned`, first make sure that its rule is gone.
+    Settle { disk: Identity, orphaned: Option<Credit> },
+    /// Take the credit off a disk that someone has released.
+    Disown { disk: Identity },
+}
+
+impl Step {
+    /// What the step was decided on. Until that changes, the step is not taken again.
+    fn basis(&self) -> String {
+        match self {
+            Self::Warn { generation, .. } => generation.to_string(),
+            Self::Announce { credit, .. } => credit.time.to_string(),
+            Self::List { rule: object, .. }
+            | Self::Reserve { disk: object, .. }
+            | Self::Settle { disk: object, .. }
+            | Self::Disown { disk: object } => object.version.clone(),
+        }
+    }
+}
+
+/// What one term of leadership has done and has still to do.
+#[derive(Debug, Default)]
+pub struct Planner {
+    pub agenda: Agenda<Task>,
+    /// The basis of each task's last successful step.
+    done: HashMap<Task, String>,
+    /// The disks that carry the unreported mark.
+    unreported: BTreeSet<Name>,
+    /// The generation of each rule that the disks have been tried against.
+    tried: HashMap<Name, i64>,
+    last_reserved: Timestamp,
+}
+
+impl Planner {
+    /// A planner that will look at everything once.
+    pub fn new(inventory: &Inventory) -> Self {
+        let mut planner = Self::default();
+        inventory.actions.keys().for_each(|name| planner.rule_changed(inventory, name));
+        inventory.disks.keys().for_each(|name| planner.disk_changed(inventory, name));
+        planner
+    }
+
+    /// The disk `name` has been added to `inventory`, changed or removed.
+    pub fn disk_changed(&mut self, inventory: &Inventory, name: &Name) {
+        let disk = inventory.disks.get(name);
+        self.changed(&DISK_DUTIES, name, disk.is_some());
+        if let Some(credit) = disk.and_then(Disk::unreported) {
+            self.unreported.insert(name.clone());
+            self.agenda.wake((Duty::List, credit.rule.clone()));
+        } else {
+            self.unreported.remove(name);
+        }
+    }
+
+    /// The rule `name` has been added to `inventory`, changed or removed.
+    pub fn rule_changed(&mut self, inventory: &Inventory, name: &Name) {
+        let generation = inventory.actions.get(name).map(|action| action.generation);
+        self.changed(&RULE_DUTIES, name, generation.is_some());
+        let tried = match generation {
+            Some(generation) => self.tried.insert(name.clone(), generation),
+            None => self.tried.remove(name),
+        };
+        if tried != generation {
+            for (name, _) in inventory.disks.iter().filter(|(_, disk)| !disk.reserved) {
+                self.agenda.wake((Duty::Reserve, name.clone()));
+                self.agenda.wake((Duty::Settle, name.clone()));
+            }
+        }
+        for name in &self.unreported {
+            self.agenda.wake((Duty::Settle, name.clone()));
+        }
+    }
+
+    fn changed(&mut self, duties: &[Duty], name: &Name, exists: bool) {
+        for duty in duties {
+            let task = (*duty, name.clone());
+            if !exists {
+                self.done.remove(&task);
+            }
+            self.agenda.hasten(task);
+        }
+    }
+
+    /// The next step to start, if any may start now. Report its end to [`Self::ended`].
+    pub fn next(
+        &mut self,
+        inventory: &Inventory,
+        now: Instant,
+        clock: Timestamp,
+    ) -> Option<(Task, Step)> {
+        loop {
+            let task = self.agenda.start(now)?;
+            match self.decide(inventory, &task, clock) {
+                Some(step) if self.done.get(&task) != Some(&step.basis()) => {
+                    return Some((task, step));
+                }
+                _ => self.agenda.finish(&task),
+            }
+        }
+    }
+
+    /// Takes in how a step ended.
+    pub fn ended(
+        &mut self,
+        inventory: &Inventory,
+        task: Task,
+        step: &Step,
+        ok: bool,
+        now: Instant,
+    ) {
+        let (duty, name) = &task;
+        let (object, current) = match step {
+            Step::Warn { rule, .. } | Step::List { rule, .. } => {
+                (rule, inventory.actions.get(name).map(|action| &action.identity))
+            }
+            Step::Reserve { disk, .. }
+            | Step::Announce { disk, .. }
+            | Step::Settle { disk, .. }
+            | Step::Disown { disk } => (disk, inventory.disks.get(name).map(|disk| &disk.identity)),
+        };
+        if !ok {
+            return self.agenda.fail(task, current != Some(object), now);
+        }
+        self.agenda.finish(&task);
+        if *duty == Duty::Announce {
+            self.agenda.wake((Duty::Settle, name.clone()));
+        }
+        if current.is_some_and(|current| current.uid == object.uid) {
+            self.done.insert(task, step.basis());
+        }
+    }
+
+    fn decide(&mut self, inventory: &Inventory, task: &Task, clock: Timestamp) -> Option<Step> {
+        let (duty, name) = task;
+        match duty {
+            Duty::Warn => {
+                let Action { identity, generation, rule, .. } = inventory.actions.get(name)?;
+                let message = advice::futility(rule, inventory.disks.values())?;
+                Some(Step::Warn { rule: identity.clone(), generation: *generation, message })
+            }
+            Duty::List => self.list(inventory, inventory.actions.get(name)?),
+            Duty::Reserve => self.reserve(inventory, inventory.disks.get(name)?, clock),
+            Duty::Announce => {
+                let disk = inventory.disks.get(name)?;
+                let credit = disk.unreported()?.clone();
+                let place = format!("{} on node {}", disk.device_path, disk.node);
+                Some(Step::Announce { disk: disk.identity.clone(), place, credit })
+            }
+            Duty::Settle => self.settle(inventory, inventory.disks.get(name)?),
+        }
+    }
+
+    fn reserve(&mut self, inventory: &Inventory, disk: &Disk, clock: Timestamp) -> Option<Step> {
+        let action = inventory.reserver(disk)?;
+        // These times order the list, so they must rise even if an earlier leader's clock was ahead.
+        let after = |time: Timestamp| time.checked_add(SignedDuration::from_nanos(1)).ok();
+        let listed = action.latest.iter().filter_map(|name| inventory.reserved_at(action, name));
+        let time = listed.chain([self.last_reserved]).filter_map(after).fold(clock, Ord::max);
+        self.last_reserved = time;
+        let Identity { name, uid, .. } = action.identity.clone();
+        let credit = Credit { rule: name, time, unreported: Some(uid) };
+        Some(Step::Reserve { disk: disk.identity.clone(), credit })
+    }
+
+    fn list(&self, inventory: &Inventory, action: &Action) -> Option<Step> {
+        let arrivals = self.unreported.iter().filter_map(|name| {
+            let credit = inventory.disks.get(name)?.unreported()?;
+            (inventory.creditor(credit)?.identity == action.identity).then_some((credit.time, name))
+        });
+        let latest = inventory.latest_with(action, arrivals.collect());
+        (latest != action.latest).then(|| Step::List { rule: action.identity.clone(), latest })
+    }
+
+    fn settle(&self, inventory: &Inventory, disk: &Disk) -> Option<Step> {
+        let (credit, identity) = (disk.credit.as_ref()?, disk.identity.clone());
+        if credit.unreported.is_none() {
+            let released = !disk.reserved && inventory.reserver(disk).is_none();
+            return released.then_some(Step::Disown { disk: identity });
+        }
+        if self.done.get(&(Duty::Announce, identity.name.clone()))? != &credit.time.to_string() {
+            return None;
+        }
+        let Some(action) = inventory.creditor(credit) else {
+            return Some(Step::Settle { disk: identity, orphaned: Some(credit.clone()) });
+        };
+        let with_it = inventory.latest_with(action, vec![(credit.time, &identity.name)]);
+        (with_it == action.latest).then_some(Step::Settle { disk: identity, orphaned: None })
+    }
+}
