@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod crds;
+mod input;
 mod serve;
 
 use std::io;
@@ -30,6 +31,8 @@ enum Command {
     Nodes(client::nodes::Args),
     /// List attach limits, as published and as the CSI plugins report them
     Limits(client::limits::Args),
+    /// List HwameiStor's disks, or preview a rule that reserves them
+    Disks(client::disks::Args),
     /// Run a service
     #[command(subcommand)]
     Serve(Box<serve::Service>),
@@ -46,6 +49,7 @@ impl Command {
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
             Self::Limits(args) => client::limits::run(args).await,
+            Self::Disks(args) => client::disks::run(args).await,
             Self::Serve(service) => service.run().await,
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),

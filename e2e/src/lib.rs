@@ -13,6 +13,7 @@ mod cluster;
 mod command;
 mod control_plane;
 mod credentials;
+pub mod hwameistor;
 pub mod objects;
 mod plugin;
 mod ports;

@@ -1,5 +1,6 @@
 //! The commands that ask a running Moorage.
 
+pub mod disks;
 pub mod limits;
 pub mod nodes;
 pub mod volumes;

@@ -3,6 +3,7 @@
 mod process;
 
 use moorage_csi_updater as csi_updater;
+use moorage_disk_action as disk_action;
 use moorage_gateway as gateway;
 use moorage_node_health as node_health;
 use moorage_runtime::peer::Addresses;
@@ -38,6 +39,15 @@ pub enum Service {
         cache: CachePeer,
         #[command(flatten)]
         args: csi_updater::Args,
+    },
+    /// Reserves HwameiStor's disks by rule
+    DiskAction {
+        #[command(flatten)]
+        process: ProcessArgs,
+        #[command(flatten)]
+        cache: CachePeer,
+        #[command(flatten)]
+        args: disk_action::Args,
     },
     /// One address for all the services
     Gateway {
@@ -80,6 +90,10 @@ pub struct Peers {
     /// The replicas of csi-updater
     #[arg(long, env = "MOORAGE_CSI_UPDATER", value_name = "ADDRESSES")]
     csi_updater: Option<Addresses>,
+
+    /// The replicas of disk-action
+    #[arg(long, env = "MOORAGE_DISK_ACTION", value_name = "ADDRESSES")]
+    disk_action: Option<Addresses>,
 }
 
 /// Every part's own flags.
@@ -91,6 +105,8 @@ pub struct Parts {
     node_health: node_health::Args,
     #[command(flatten)]
     csi_updater: csi_updater::Args,
+    #[command(flatten)]
+    disk_action: disk_action::Args,
 }
 
 impl Service {
@@ -116,6 +132,13 @@ impl Service {
                     Ok(csi_updater::start(&part, &cluster, &process.lease, args, cache.dial()))
                 };
                 process.run(csi_updater::PART, 3, start).await
+            }
+            Self::DiskAction { process, cache, args } => {
+                let start = async |host: &Host| {
+                    let (part, cluster) = (host.part(disk_action::PART), process.cluster().await?);
+                    Ok(disk_action::start(&part, &cluster, &process.lease, args, cache.dial()))
+                };
+                process.run(disk_action::PART, 4, start).await
             }
             Self::Gateway { process, peers } => {
                 let start = async |host: &Host| {
@@ -143,6 +166,7 @@ impl Peers {
             Peer::optional(volume_cache::PART, self.volume_cache.as_ref()),
             Peer::optional(node_health::PART, self.node_health.as_ref()),
             Peer::optional(csi_updater::PART, self.csi_updater.as_ref()),
+            Peer::optional(disk_action::PART, self.disk_action.as_ref()),
         ]
     }
 }
@@ -163,7 +187,15 @@ impl Parts {
         let api = csi_updater::start(&part, &cluster, lease, self.csi_updater, cache.clone());
         let limits = in_process(part.name(), api).await;
 
-        Ok(gateway::start(&host.part(gateway::PART), &[cache, health, limits], Some(cluster)))
+        let part = host.part(disk_action::PART);
+        let api = disk_action::start(&part, &cluster, lease, self.disk_action, cache.clone());
+        let disks = in_process(part.name(), api).await;
+
+        Ok(gateway::start(
+            &host.part(gateway::PART),
+            &[cache, health, limits, disks],
+            Some(cluster),
+        ))
     }
 }
 

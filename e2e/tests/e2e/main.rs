@@ -2,6 +2,7 @@
 
 mod csi_updater;
 mod demo;
+mod disk_action;
 mod gateway;
 mod node_health;
 mod sandbox;

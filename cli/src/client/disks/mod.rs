@@ -1,0 +1,144 @@
+//! `moorage disks`.
+
+mod preview;
+mod rule_file;
+
+use jiff::Timestamp;
+use moorage_proto::diskaction::v1 as api;
+use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
+use moorage_proto::meta::v1::Staleness;
+use moorage_runtime::quantity;
+use moorage_runtime::text::printable;
+
+use super::listing::{self, Item, Page};
+use super::output::OutputArgs;
+use super::server::ServerArgs;
+use super::table::{age, some_of};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  moorage disks --node worker-3\n  moorage disks rules\n  moorage disks preview rule.yaml"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    /// Only the disks of this node
+    #[arg(long, env = "MOORAGE_NODE", value_name = "NAME")]
+    node: Option<String>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the cluster's rules, what they match and what is wrong with them
+    Rules,
+    /// Show what rules would reserve, and change nothing
+    Preview(preview::Args),
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let format = args.output.output;
+    let connect = async || args.server.connect().await.map(DiskActionServiceClient::new);
+    if args.node.is_some() && args.command.is_some() {
+        eprintln!("warning: --node is ignored, as a rule applies on every node");
+    }
+    match args.command {
+        None => {
+            let (mut client, node) = (connect().await?, args.node.unwrap_or_default());
+            let disks = listing::gather(async |page_token| {
+                let request =
+                    api::ListDisksRequest { node: node.clone(), page_token, page_size: 0 };
+                client.list_disks(request).await
+            })
+            .await?;
+            warn_if_waiting(&disks.missing_crds);
+            listing::print(format, disks)
+        }
+        Some(Command::Rules) => {
+            let mut client = connect().await?;
+            let rules = listing::gather(async |page_token| {
+                client.list_rules(api::ListRulesRequest { page_token, page_size: 0 }).await
+            })
+            .await?;
+            warn_if_waiting(&rules.missing_crds);
+            listing::print(format, rules)
+        }
+        Some(Command::Preview(preview)) => {
+            let rules = preview.rules()?;
+            preview::run(connect().await?, rules, format).await
+        }
+    }
+}
+
+fn warn_if_waiting(missing_crds: &[String]) {
+    if !missing_crds.is_empty() {
+        let names = missing_crds.join(", ");
+        eprintln!("warning: disk-action is waiting for HwameiStor's CRDs: {}", printable(&names));
+    }
+}
+
+/// The cells that say which disk this is.
+fn identify(disk: &api::Disk) -> Vec<String> {
+    let size = if disk.capacity == 0 { String::new() } else { quantity::format(disk.capacity) };
+    vec![disk.name.clone(), disk.node.clone(), disk.device_path.clone(), size]
+}
+
+/// The messages of `warnings`, as one cell.
+fn messages(warnings: &[api::Warning]) -> String {
+    warnings.iter().map(|warning| &*warning.message).collect::<Vec<_>>().join("; ")
+}
+
+impl Item for api::Disk {
+    const PLURAL: &str = "disks";
+    const COLUMNS: &[&str] = &["DISK", "NODE", "DEVICE", "SIZE", "STATE", "RESERVED", "RULE"];
+    const WIDE_COLUMNS: &[&str] = &["RESERVED FOR", "CLAIM", "OWNER"];
+
+    fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
+        let (reserved, rule) = match (self.reserved, self.pending_rule.as_str()) {
+            (true, _) => ("yes", self.reserved_by.as_str()),
+            (false, "") => ("no", ""),
+            (false, rule) => ("pending", rule),
+        };
+        let since = age(self.reserve_time, now);
+        let rest = [&*self.claim_state, reserved, rule, &since, &self.claim, &self.owner];
+        vec![identify(self).into_iter().chain(rest.map(String::from)).collect()]
+    }
+}
+
+impl Page for api::ListDisksResponse {
+    type Item = api::Disk;
+
+    fn parts(&mut self) -> (&mut Vec<api::Disk>, &mut String, &mut Option<Staleness>) {
+        (&mut self.disks, &mut self.next_page_token, &mut self.stale)
+    }
+}
+
+impl Item for api::RuleReport {
+    const PLURAL: &str = "rules";
+    const COLUMNS: &[&str] = &["RULE", "RESERVES", "MATCHED", "PENDING", "LATEST", "WARNINGS"];
+
+    fn rows(&self, _: Timestamp) -> Vec<Vec<String>> {
+        vec![vec![
+            self.rule.as_ref().map(|rule| rule.name.clone()).unwrap_or_default(),
+            self.summary.clone(),
+            self.matched.to_string(),
+            self.unreserved.to_string(),
+            some_of(self.latest_matched.iter().cloned()),
+            messages(&self.warnings),
+        ]]
+    }
+}
+
+impl Page for api::ListRulesResponse {
+    type Item = api::RuleReport;
+
+    fn parts(&mut self) -> (&mut Vec<api::RuleReport>, &mut String, &mut Option<Staleness>) {
+        (&mut self.rules, &mut self.next_page_token, &mut self.stale)
+    }
+}

@@ -1,0 +1,157 @@
+//! `moorage disks preview`.
+
+use std::io::{self, BufWriter, Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use moorage_proto::diskaction::v1 as api;
+use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
+use moorage_proto::meta::v1::Staleness;
+use moorage_runtime::quantity;
+use moorage_runtime::text::printable;
+use tonic::transport::Channel;
+
+use super::rule_file::RuleFile;
+use super::{identify, messages, warn_if_waiting};
+use crate::client::listing::{self, Item, Page};
+use crate::client::output::{Format, warn_if_stale};
+use crate::client::table::Table;
+use crate::input;
+
+const LARGEST_FILE_MIB: u64 = 16;
+
+#[derive(Debug, clap::Args)]
+#[group(id = "rules", required = true)]
+#[command(
+    after_help = "Examples:\n  moorage disks preview rule.yaml\n  moorage disks preview --device-path '/dev/rbd*'\n  moorage disks preview --min-capacity 100Gi"
+)]
+pub struct Args {
+    /// Files of LocalDiskActions, in YAML or JSON; - is standard input
+    #[arg(value_name = "FILE", conflicts_with_all = ["device_path", "min_capacity", "max_capacity"])]
+    files: Vec<PathBuf>,
+
+    /// Reserve disks whose whole device path fits this glob
+    #[arg(long, env = "MOORAGE_DEVICE_PATH", value_name = "GLOB")]
+    device_path: Option<String>,
+
+    /// Reserve disks smaller than this, such as 100Gi
+    #[arg(long, env = "MOORAGE_MIN_CAPACITY", value_name = "SIZE")]
+    #[arg(value_parser = quantity::parse, allow_negative_numbers = true)]
+    min_capacity: Option<i64>,
+
+    /// Reserve disks larger than this, such as 4Ti
+    #[arg(long, env = "MOORAGE_MAX_CAPACITY", value_name = "SIZE")]
+    #[arg(value_parser = quantity::parse, allow_negative_numbers = true)]
+    max_capacity: Option<i64>,
+}
+
+impl Args {
+    /// The rules in the files, or else the one that the flags spell out.
+    pub fn rules(self) -> anyhow::Result<Vec<api::Rule>> {
+        if self.files.is_empty() {
+            return Ok(vec![api::Rule {
+                name: String::new(),
+                min_capacity: self.min_capacity.unwrap_or_default(),
+                max_capacity: self.max_capacity.unwrap_or_default(),
+                device_path: self.device_path.unwrap_or_default(),
+            }]);
+        }
+        let mut rules = Vec::new();
+        for path in &self.files {
+            let (name, text) = (input::name(path), input::read(path, LARGEST_FILE_MIB)?);
+            let file = RuleFile::parse(&text).with_context(|| format!("cannot use {name}"))?;
+            for note in file.notes {
+                eprintln!("warning: {}", printable(&format!("{name}: {note}")));
+            }
+            rules.extend(file.rules);
+        }
+        Ok(rules)
+    }
+}
+
+/// Prints the preview. It is an error if any rule is written so that it matches nothing.
+pub async fn run(
+    mut client: DiskActionServiceClient<Channel>,
+    rules: Vec<api::Rule>,
+    format: Format,
+) -> anyhow::Result<()> {
+    let preview = listing::gather(async |page_token| {
+        let request =
+            api::PreviewRulesRequest { rules: rules.clone(), page_token, page_size: 5000 };
+        client.preview_rules(request).await
+    })
+    .await?;
+
+    warn_if_stale(preview.stale.as_ref());
+    warn_if_waiting(&preview.missing_crds);
+    let mut out = BufWriter::new(stdout());
+    if format.is_data() {
+        format.print(&mut out, &preview)?;
+    } else {
+        describe(&mut out, &preview)?;
+    }
+    out.flush()?;
+
+    let mut warnings = preview.rules.iter().flat_map(|rule| &rule.warnings);
+    let futile = warnings.find(|warning| warning.reason() == api::WarningReason::MatchesNothing);
+    ensure!(futile.is_none(), "a rule matches nothing");
+    Ok(())
+}
+
+fn describe(out: &mut impl Write, preview: &api::PreviewRulesResponse) -> io::Result<()> {
+    for report in &preview.rules {
+        let subject = match report.rule.as_ref().map_or("", |rule| &rule.name) {
+            "" => "The rule".to_owned(),
+            name => format!("Rule {name}"),
+        };
+        writeln!(out, "{} reserves {}.", printable(&subject), printable(&report.summary))?;
+        for warning in &report.warnings {
+            writeln!(out, "  warning: {}.", printable(&warning.message))?;
+        }
+    }
+    if !preview.matches.is_empty() {
+        let now = Timestamp::now();
+        let rows = preview.matches.iter().flat_map(|found| found.rows(now)).collect();
+        writeln!(out)?;
+        Table::new(api::Match::COLUMNS.iter().copied()).print(out, rows)?;
+    }
+
+    let disks = preview.matches.iter().flat_map(|found| &found.disk);
+    let new = disks.filter(|disk| !disk.reserved).count();
+    let (noun, already) = (if new == 1 { "disk" } else { "disks" }, preview.matches.len() - new);
+    writeln!(out, "\n{new} {noun} would be reserved ({already} already). Nothing was changed.")?;
+    if preview.matches.iter().any(|found| !found.warnings.is_empty()) {
+        writeln!(out, "Reserving only keeps a disk from future claims; it does not empty it.")?;
+    }
+    if !preview.unchecked.is_empty() {
+        writeln!(out, "warning: could not check {}", printable(&preview.unchecked))?;
+    }
+    Ok(())
+}
+
+impl Item for api::Match {
+    const PLURAL: &str = "disks";
+    const COLUMNS: &[&str] = &["DISK", "NODE", "DEVICE", "SIZE", "RULE", "EFFECT", "WARNINGS"];
+
+    fn rows(&self, _: Timestamp) -> Vec<Vec<String>> {
+        let row = |disk: &api::Disk| {
+            let effect = if disk.reserved { "already reserved" } else { "reserve" };
+            let rest = [self.rule.clone(), effect.into(), messages(&self.warnings)];
+            identify(disk).into_iter().chain(rest).collect()
+        };
+        self.disk.iter().map(row).collect()
+    }
+}
+
+impl Page for api::PreviewRulesResponse {
+    type Item = api::Match;
+
+    fn parts(&mut self) -> (&mut Vec<api::Match>, &mut String, &mut Option<Staleness>) {
+        (&mut self.matches, &mut self.next_page_token, &mut self.stale)
+    }
+
+    fn caveat(&mut self) -> Option<&mut String> {
+        Some(&mut self.unchecked)
+    }
+}

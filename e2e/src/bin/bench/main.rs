@@ -1,0 +1,28 @@
+//! Benchmarks of the `moorage` binary against a real control plane on loopback.
+
+mod disks;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Measures Moorage against a real control plane on loopback
+#[derive(Parser)]
+#[command(name = "bench")]
+enum Benchmark {
+    /// How long one rule takes to reserve many disks
+    Disks(disks::Args),
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let benchmark = Benchmark::parse();
+    let build = if cfg!(debug_assertions) { "debug" } else { "release" };
+    let cores = std::thread::available_parallelism()?;
+    // Only Linux has this file.
+    let loads = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load = loads.split_whitespace().next().unwrap_or("unknown");
+    println!("{build} build, {cores} cores, load {load} at the start");
+    match benchmark {
+        Benchmark::Disks(args) => disks::run(args).await,
+    }
+}
