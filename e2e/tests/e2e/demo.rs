@@ -32,6 +32,8 @@ async fn the_demo_plays_its_lines_work_when_pasted_and_ctrl_c_leaves_nothing() -
         "comes back",
         "NodeRecovered",
         "persistentvolumeclaim/",
+        "holds local volume scratch",
+        "ceph",
     ] {
         rest =
             rest.split_once(step).with_context(|| format!("no {step:?} in its place:\n{story}"))?.1;

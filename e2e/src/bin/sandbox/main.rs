@@ -1,5 +1,6 @@
 //! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
 
+mod disks;
 mod failure;
 mod limits;
 mod stage;
@@ -50,6 +51,7 @@ async fn play(args: Args) -> Result<()> {
     volumes::play(&stage).await?;
     limits::play(&stage).await?;
     failure::play(&stage).await?;
+    disks::play(&stage).await?;
     if !args.exit {
         stage.invite().await?;
         std::future::pending::<()>().await;

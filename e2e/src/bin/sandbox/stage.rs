@@ -42,8 +42,13 @@ impl Stage {
         let health = ["--volume-cache", &cache, "--failure-threshold", FAILURE_THRESHOLD];
         let health = serve(&sandbox, "node-health", &health).await?.address();
         let updater = serve(&sandbox, "csi-updater", &["--volume-cache", &cache]).await?.address();
-        let peers =
-            [["--volume-cache", &cache], ["--node-health", &health], ["--csi-updater", &updater]];
+        let disks = serve(&sandbox, "disk-action", &["--volume-cache", &cache]).await?.address();
+        let peers = [
+            ["--volume-cache", &cache],
+            ["--node-health", &health],
+            ["--csi-updater", &updater],
+            ["--disk-action", &disks],
+        ];
         let gateway = serve(&sandbox, "gateway", peers.as_flattened()).await?;
         let mut plugins = Vec::new();
         for node in machines.iter().map(Machine::name) {
@@ -93,6 +98,7 @@ impl Stage {
   moorage volumes -o wide
   moorage nodes
   moorage limits
+  moorage disks
   kubectl get pods,pvc,nodefailures
   grpcurl -plaintext {gateway} list
   grpcurl -plaintext -d '{{"node": "node-1"}}' {gateway} moorage.volumecache.v1.VolumeService/ListVolumes
