@@ -44,6 +44,7 @@ impl<T> Event<T> {
 /// The watchers of one collection.
 pub struct Feed<T> {
     backlog: usize,
+    weigh: fn(&T) -> usize,
     watchers: Mutex<Vec<Weak<Watcher<T>>>>,
 }
 
@@ -57,13 +58,20 @@ struct Watcher<T> {
 struct Queue<T> {
     /// Absent once the synced marker is sent.
     snapshot: Option<std::vec::IntoIter<Arc<T>>>,
-    changes: VecDeque<Event<T>>,
+    /// Each with its weight.
+    changes: VecDeque<(Event<T>, usize)>,
+    weight: usize,
 }
 
 impl<T> Feed<T> {
     /// A feed whose watchers may each fall `backlog` changes behind.
     pub fn new(backlog: usize) -> Self {
-        Self { backlog, watchers: Mutex::default() }
+        Self::weighing(backlog, |_| 1)
+    }
+
+    /// Like [`Self::new`], but a change counts as often as `weigh` says of its item.
+    pub fn weighing(backlog: usize, weigh: fn(&T) -> usize) -> Self {
+        Self { backlog, weigh, watchers: Mutex::default() }
     }
 
     /// Adds a watcher of the items that `wants` accepts, which at present are `snapshot`.
@@ -72,7 +80,8 @@ impl<T> Feed<T> {
         snapshot: Vec<Arc<T>>,
         wants: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> Subscription<T> {
-        let queue = Queue { snapshot: Some(snapshot.into_iter()), changes: VecDeque::new() };
+        let queue =
+            Queue { snapshot: Some(snapshot.into_iter()), changes: VecDeque::new(), weight: 0 };
         let watcher = Arc::new(Watcher {
             wants: Box::new(wants),
             queue: Mutex::new(Some(queue)),
@@ -87,7 +96,7 @@ impl<T> Feed<T> {
     /// Tells the watchers that an item went from `old` to `new`.
     pub fn publish(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
         self.watchers.lock().retain(|watcher| {
-            watcher.upgrade().is_some_and(|watcher| watcher.offer(old, new, self.backlog))
+            watcher.upgrade().is_some_and(|watcher| watcher.offer(old, new, self))
         });
     }
 
@@ -99,7 +108,7 @@ impl<T> Feed<T> {
 
 impl<T> Watcher<T> {
     /// Returns whether the watcher is still keeping up.
-    fn offer(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>, backlog: usize) -> bool {
+    fn offer(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>, feed: &Feed<T>) -> bool {
         let wanted = |item: Option<&Arc<T>>| item.filter(|item| (self.wants)(item)).cloned();
         let event = match (wanted(old), wanted(new)) {
             (None, None) => return true,
@@ -109,7 +118,11 @@ impl<T> Watcher<T> {
         };
         let mut queue = self.queue.lock();
         match &mut *queue {
-            Some(queue) if queue.changes.len() < backlog => queue.changes.push_back(event),
+            Some(queue) if queue.weight < feed.backlog => {
+                let weight = event.item.as_deref().map_or(1, feed.weigh);
+                queue.weight += weight;
+                queue.changes.push_back((event, weight));
+            }
             _ => *queue = None,
         }
         self.wake.notify_one();
@@ -138,7 +151,7 @@ impl<T: Send + Sync + 'static> Subscription<T> {
         let mut queue = self.watcher.queue.lock();
         let Some(queue) = &mut *queue else {
             let message = format!(
-                "this watcher fell more than {} changes behind; watch again for a new snapshot",
+                "this watcher fell behind by more than its backlog of {}; watch again for a new snapshot",
                 self.backlog
             );
             return Err(failure(Code::ResourceExhausted, ErrorReason::WatcherTooSlow, message));
@@ -149,7 +162,10 @@ impl<T: Send + Sync + 'static> Subscription<T> {
                 queue.snapshot = None;
                 Some(Event::marker(EventType::Synced))
             }
-            None => queue.changes.pop_front(),
+            None => queue.changes.pop_front().map(|(event, weight)| {
+                queue.weight -= weight;
+                event
+            }),
         })
     }
 
@@ -230,6 +246,16 @@ mod tests {
         }
         assert_eq!(slow.take().unwrap_err().code(), Code::ResourceExhausted);
         assert_eq!(feed.watchers(), 1);
+    }
+
+    #[test]
+    fn heavy_items_fill_the_backlog_sooner() {
+        let feed = Feed::weighing(100, |n: &u8| usize::from(*n));
+        let watcher = feed.subscribe(Vec::new(), |_| true);
+        (0..50).for_each(|_| change(&feed, 1, 2));
+        assert_eq!(drain(&watcher).len(), 51);
+        (0..3).for_each(|_| change(&feed, 1, 60));
+        assert_eq!(watcher.take().unwrap_err().code(), Code::ResourceExhausted);
     }
 
     #[tokio::test]

@@ -27,6 +27,7 @@ pub mod wire;
 
 mod call;
 
+pub use call::time_allowed;
 pub use cluster::Cluster;
 pub use host::{Host, Part};
 pub use name::{Key, Name};

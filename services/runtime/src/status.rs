@@ -52,7 +52,8 @@ pub fn reason(status: &Status) -> Option<ErrorReason> {
     ErrorReason::from_str_name(&format!("{REASON_PREFIX}{}", info.reason))
 }
 
-fn with_details(
+/// A failure with its reason and further `details`.
+pub fn with_details(
     code: Code,
     reason: ErrorReason,
     message: &str,

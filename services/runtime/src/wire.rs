@@ -1,4 +1,4 @@
-//! Slim forms of Kubernetes' objects, generated from `wire/objects.proto`.
+//! Slim forms of Kubernetes' objects, generated from the files in `wire/`.
 //!
 //! Each decodes from protobuf and from JSON and skips what it does not list. They live only until
 //! a service has turned them into its own records.

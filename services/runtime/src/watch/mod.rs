@@ -26,6 +26,9 @@ use crate::metrics::{Labels, Metrics};
 use crate::readiness::{Condition, Guard, Readiness, Stale};
 use crate::{Key, Part};
 
+/// Why a watch is pending for as long as nothing has gone wrong.
+pub const LISTING: &str = "listing";
+
 /// What happened to one object.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Change<T> {
@@ -85,7 +88,7 @@ impl Watch {
         decode: impl Fn(&Encoded) -> Result<Option<T>, DecodeError> + Send + Sync + 'static,
     ) -> BoxStream<'static, Batch<T>> {
         let name = format!("{} watch", self.source.kind());
-        let guard = self.readiness.guard(name, Condition::Pending("listing".into()));
+        let guard = self.readiness.guard(name, Condition::Pending(LISTING.into()));
         let unreadable = self.metrics.watch_unreadable.get_or_create(&self.labels).clone();
         let mut follower = Follower {
             ledger: Ledger::new(self.source.kind(), decode, unreadable),
