@@ -4,9 +4,15 @@
 //! for none of the services, so one that is down fails only its own calls.
 
 mod extender;
+mod resources;
 
+use moorage_runtime::cluster::ConnectError;
+use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::Api;
+use moorage_runtime::text::causes;
 use moorage_runtime::{Cluster, Part, Peer};
+
+pub use self::resources::ResourceArgs;
 
 /// The part's name.
 pub const PART: &str = "gateway";
@@ -14,10 +20,23 @@ pub const PART: &str = "gateway";
 /// The part that answers for the extender.
 const VOLUME_CACHE: &str = "volume-cache";
 
-/// Returns the calls to serve: those of every one of `peers`, and the extender.
-pub fn start(part: &Part, peers: &[Peer], cluster: Option<Cluster>) -> Api {
-    let api = peers.iter().fold(Api::new(part), Api::forward);
+/// Returns the calls to serve: those of every one of `peers`, ResourceService and the extender.
+///
+/// Without a cluster, only the calls that need one fail.
+pub fn start(
+    part: &Part,
+    cluster: Result<Cluster, ConnectError>,
+    lease: &LeaseArgs,
+    args: ResourceArgs,
+    peers: &[Peer],
+) -> Api {
+    let cluster = cluster.map_err(|error| causes(&error));
+    if let Err(cause) = &cluster {
+        tracing::warn!(cause, "there is no cluster; calls that need one will fail");
+    }
+    let resources = resources::server(part, cluster.clone(), lease, args);
+    let api = peers.iter().fold(Api::new(part), Api::forward).any_replica(resources);
     let cache = peers.iter().find(|peer| peer.part() == VOLUME_CACHE).cloned();
     let cache = cache.unwrap_or_else(|| Peer::optional(VOLUME_CACHE, None));
-    extender::mount(api, part, cache, cluster)
+    extender::mount(api, part, cache, cluster.ok())
 }

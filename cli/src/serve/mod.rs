@@ -55,6 +55,8 @@ pub enum Service {
         process: ProcessArgs,
         #[command(flatten)]
         peers: Peers,
+        #[command(flatten)]
+        args: gateway::ResourceArgs,
     },
     /// Every service in one process, behind the gateway
     All {
@@ -107,6 +109,8 @@ pub struct Parts {
     csi_updater: csi_updater::Args,
     #[command(flatten)]
     disk_action: disk_action::Args,
+    #[command(flatten)]
+    gateway: gateway::ResourceArgs,
 }
 
 impl Service {
@@ -140,10 +144,10 @@ impl Service {
                 };
                 process.run(disk_action::PART, 4, start).await
             }
-            Self::Gateway { process, peers } => {
+            Self::Gateway { process, peers, args } => {
                 let start = async |host: &Host| {
-                    let cluster = process.cluster_if_any().await?;
-                    Ok(gateway::start(&host.part(gateway::PART), &peers.dial(), cluster))
+                    let (part, cluster) = (host.part(gateway::PART), process.cluster().await);
+                    Ok(gateway::start(&part, cluster, &process.lease, args, &peers.dial()))
                 };
                 process.run(gateway::PART, 0, start).await
             }
@@ -191,11 +195,8 @@ impl Parts {
         let api = disk_action::start(&part, &cluster, lease, self.disk_action, cache.clone());
         let disks = in_process(part.name(), api).await;
 
-        Ok(gateway::start(
-            &host.part(gateway::PART),
-            &[cache, health, limits, disks],
-            Some(cluster),
-        ))
+        let peers = [cache, health, limits, disks];
+        Ok(gateway::start(&host.part(gateway::PART), Ok(cluster), lease, self.gateway, &peers))
     }
 }
 

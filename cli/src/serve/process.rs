@@ -33,19 +33,8 @@ pub struct ProcessArgs {
 }
 
 impl ProcessArgs {
-    pub async fn cluster(&self) -> anyhow::Result<Cluster> {
-        Ok(Cluster::connect(&self.cluster).await?)
-    }
-
-    /// The cluster, unless none is named and none is found.
-    pub async fn cluster_if_any(&self) -> anyhow::Result<Option<Cluster>> {
-        match Cluster::connect(&self.cluster).await {
-            Err(ConnectError::NotFound(_)) => {
-                tracing::warn!("found no cluster; calls that need one will fail");
-                Ok(None)
-            }
-            outcome => Ok(Some(outcome?)),
-        }
+    pub async fn cluster(&self) -> Result<Cluster, ConnectError> {
+        Cluster::connect(&self.cluster).await
     }
 
     /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the

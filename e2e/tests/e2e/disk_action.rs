@@ -92,7 +92,7 @@ async fn rules_reserve_disks_once_the_crds_appear_and_through_failures() -> Resu
     a_failing_disk_holds_up_no_other(&sandbox, &service).await?;
     rules_that_match_nothing_say_why(&sandbox).await?;
     a_kill_between_the_two_patches_loses_nothing(&sandbox, &service).await?;
-    // The restart repeated no Warning.
+    // The new leader repeated no Warning.
     assert_eq!(sandbox.events("MatchesNothing").await?.len(), 5);
     assert!(!is_reserved(&sandbox, "boot").await?);
     Ok(())
@@ -197,6 +197,7 @@ async fn a_kill_between_the_two_patches_loses_nothing(
     sandbox: &Sandbox,
     service: &Service,
 ) -> Result<()> {
+    let standby = serve(sandbox).await?;
     grant(sandbox, false).await?;
     eventually("the status may not be written", || async {
         let check = ["auth", "can-i", "patch", "lda", "--subresource=status", "--as", USER];
@@ -215,11 +216,11 @@ async fn a_kill_between_the_two_patches_loses_nothing(
         .await?;
     }
     readyz_says(service, "localdiskactions/status").await?;
+    assert!(!standby.log().contains("reserved a disk"));
     service.kill().await?;
     assert_eq!(latest(sandbox, "ceph").await?, json!(["rbd0"]));
 
     grant(sandbox, true).await?;
-    service.restart().await?;
     for name in &names {
         reserved(sandbox, name, "ceph").await?;
         assert_eq!(events(sandbox, "DiskReserved", name).await?.len(), 1);

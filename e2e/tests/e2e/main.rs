@@ -5,6 +5,7 @@ mod demo;
 mod disk_action;
 mod gateway;
 mod node_health;
+mod resources;
 mod sandbox;
 mod traces;
 mod volume_cache;

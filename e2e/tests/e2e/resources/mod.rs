@@ -1,0 +1,62 @@
+//! The gateway's ResourceService, against a real API server.
+
+mod delivery;
+mod selection;
+mod sharing;
+
+use anyhow::{Context, Result};
+use moorage_e2e::{PATIENCE, Sandbox, Service};
+use moorage_proto::gateway::v1::resource_service_client::ResourceServiceClient;
+use moorage_proto::gateway::v1::{WatchRequest, WatchResponse};
+use moorage_proto::meta::v1::EventType;
+use tokio::time::timeout;
+use tonic::Streaming;
+use tonic::transport::Channel;
+
+type Client = ResourceServiceClient<Channel>;
+
+async fn gateway(sandbox: &Sandbox, flags: &[&str]) -> Result<(Service, Client)> {
+    let gateway = sandbox.serve("gateway", flags).await?;
+    gateway.ready().await?;
+    let client = Client::new(gateway.channel());
+    Ok((gateway, client))
+}
+
+fn all(kind: &str) -> WatchRequest {
+    WatchRequest { kind: kind.into(), ..Default::default() }
+}
+
+/// A watch whose snapshot has been read.
+struct Subscriber {
+    /// The names in the snapshot.
+    snapshot: Vec<String>,
+    events: Streaming<WatchResponse>,
+}
+
+impl Subscriber {
+    async fn open(client: &Client, request: WatchRequest) -> Result<Self> {
+        let events = client.clone().watch(request).await?.into_inner();
+        let mut subscriber = Self { snapshot: Vec::new(), events };
+        loop {
+            let event = subscriber.next().await?;
+            if event.r#type() == EventType::Synced {
+                return Ok(subscriber);
+            }
+            assert_eq!(event.r#type(), EventType::Added);
+            subscriber.snapshot.push(event.resource.context("an add has no object")?.name);
+        }
+    }
+
+    async fn next(&mut self) -> Result<WatchResponse> {
+        let event = timeout(PATIENCE, self.events.message()).await.context("no event came")?;
+        event?.context("the stream ended")
+    }
+
+    /// The next event, which must be this one.
+    async fn expect(&mut self, kind: EventType, name: &str) -> Result<WatchResponse> {
+        let event = self.next().await?;
+        let named = event.resource.as_ref().map_or("", |resource| &resource.name);
+        assert_eq!((event.r#type(), named), (kind, name));
+        Ok(event)
+    }
+}
