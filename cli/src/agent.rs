@@ -2,9 +2,9 @@
 
 use moorage_csi_updater::agent;
 use moorage_runtime::host::Signals;
-use moorage_runtime::peer::Addresses;
+use moorage_runtime::peer::{Addresses, Dialer};
 use moorage_runtime::telemetry::{Telemetry, TelemetryArgs};
-use moorage_runtime::{Host, Peer, admin, server};
+use moorage_runtime::{Host, admin, server};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "agent-process")]
@@ -22,6 +22,9 @@ pub struct Args {
     agent: agent::Args,
 
     #[command(flatten)]
+    dialer: Dialer,
+
+    #[command(flatten)]
     telemetry: TelemetryArgs,
 }
 
@@ -32,7 +35,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = &args.admin_listen {
         admin::serve(&host, server::bind(address, true).await?);
     }
-    let csi_updater = Peer::dial(moorage_csi_updater::PART, &args.csi_updater);
+    let csi_updater = args.dialer.dial(moorage_csi_updater::PART, Some(&args.csi_updater))?;
     agent::start(&host.part(agent::PART), args.agent, csi_updater);
 
     let outcome = host.run(signals).await;

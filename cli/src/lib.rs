@@ -4,6 +4,7 @@ mod agent;
 mod client;
 mod crds;
 mod input;
+mod roles;
 mod serve;
 
 use std::io;
@@ -41,6 +42,9 @@ enum Command {
     /// Print the CustomResourceDefinitions that the services need
     #[command(after_help = "Example:\n  moorage crds | kubectl apply -f -")]
     Crds,
+    /// Print the ClusterRoles that give the right to call a secured Moorage
+    #[command(after_help = "Example:\n  moorage roles | kubectl apply -f -")]
+    Roles,
 }
 
 impl Command {
@@ -53,6 +57,7 @@ impl Command {
             Self::Serve(service) => service.run().await,
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),
+            Self::Roles => roles::print(),
         }
     }
 }

@@ -12,22 +12,29 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// A certificate and its key, in PEM.
-pub(crate) struct Identity {
-    pub(crate) certificate: String,
-    pub(crate) key: String,
+pub struct Identity {
+    /// The certificate.
+    pub certificate: String,
+    /// Its key.
+    pub key: String,
 }
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+/// A certificate authority.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    pub(crate) fn new() -> Result<Self> {
+    /// An authority with a new key, and a name of its own.
+    pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "Moorage sandbox");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, format!("Moorage sandbox {:x}", fastrand::u32(..)));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
-    pub(crate) fn pem(&self) -> String {
+    /// Its certificate.
+    pub fn pem(&self) -> String {
         self.0.pem()
     }
 
@@ -36,7 +43,7 @@ impl Authority {
     }
 
     /// An identity that can serve on loopback, and that the API server knows as the user `name`.
-    pub(crate) fn issue(&self, name: &str) -> Result<Identity> {
+    pub fn issue(&self, name: &str) -> Result<Identity> {
         let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, name);
         params.extended_key_usages =

@@ -28,6 +28,7 @@ mod web;
 
 pub use cluster::Cluster;
 pub use command::{Command, Lines, Output};
+pub use credentials::{Authority, Identity};
 pub use objects::With;
 pub use plugin::{Behaviour, Plugin};
 pub use process::Process;

@@ -37,6 +37,6 @@ pub fn start(
     let resources = resources::server(part, cluster.clone(), lease, args);
     let api = peers.iter().fold(Api::new(part), Api::forward).any_replica(resources);
     let cache = peers.iter().find(|peer| peer.part() == VOLUME_CACHE).cloned();
-    let cache = cache.unwrap_or_else(|| Peer::optional(VOLUME_CACHE, None));
+    let cache = cache.unwrap_or_else(|| Peer::absent(VOLUME_CACHE));
     extender::mount(api, part, cache, cluster.ok())
 }

@@ -7,5 +7,6 @@ pub mod volumes;
 
 mod listing;
 mod output;
+mod secured;
 mod server;
 mod table;

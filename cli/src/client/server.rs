@@ -1,41 +1,82 @@
 //! The connection to a gateway, or to one service.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use moorage_runtime::cluster::ClusterArgs;
-use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use moorage_runtime::peer::Address;
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tonic::{Code, Status};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceExt};
+
+use super::secured;
 
 const LOCAL_GATEWAY: &str = "127.0.0.1:7470";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
+/// What generated clients call through.
+pub type Connection = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
+
+/// Any gRPC transport, such as a channel or a `Peer`, as a [`Connection`].
+pub fn connection<S>(transport: S) -> Connection
+where
+    S: Service<http::Request<Body>, Response = http::Response<Body>>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+{
+    Connection::new(transport.map_err(|error| Status::from_error(error.into())))
+}
+
 #[derive(Debug, clap::Args)]
 pub struct ServerArgs {
     /// The gateway to ask, such as 127.0.0.1:7470
-    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT", global = true)]
+    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT")]
     pub server: Option<String>,
+
+    /// Call --server over TLS as the kubeconfig's user, and trust these authorities for it
+    #[arg(long, env = "MOORAGE_SERVER_CA", value_name = "FILE", requires = "server")]
+    server_ca: Option<PathBuf>,
 
     #[command(flatten)]
     pub cluster: ClusterArgs,
 }
 
 impl ServerArgs {
-    pub async fn connect(&self) -> anyhow::Result<Channel> {
-        let address = self.server.as_deref().unwrap_or(LOCAL_GATEWAY);
-        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
-        let endpoint = endpoint.filter(|endpoint| endpoint.uri().port().is_some());
-        endpoint
-            .with_context(|| format!("--server must be HOST:PORT, not {address:?}"))?
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        self.dial(self.server.as_deref().unwrap_or(LOCAL_GATEWAY)).await
+    }
+
+    async fn dial(&self, server: &str) -> anyhow::Result<Connection> {
+        let address = server.parse::<Address>().ok().filter(|it| server.ends_with(&it.socket));
+        let address =
+            address.with_context(|| format!("--server must be HOST:PORT, not {server:?}"))?;
+        let endpoint = Endpoint::from_shared(format!("http://{}", address.socket))?
             .connect_timeout(CONNECT_DEADLINE)
             .timeout(CALL_DEADLINE)
-            .http2_keep_alive_interval(Duration::from_secs(15))
-            .connect()
-            .await
-            .with_context(|| {
-                format!("cannot reach Moorage at {address}; start it, or set --server")
-            })
+            .http2_keep_alive_interval(Duration::from_secs(15));
+        if let Some(authorities) = &self.server_ca {
+            return secured::connect(endpoint, address, authorities, &self.cluster).await;
+        }
+        let channel = endpoint.connect().await.with_context(|| {
+            format!("cannot reach Moorage at {server}; start it, or set --server")
+        })?;
+        // What a TLS port answers to plain HTTP/2 means nothing to people.
+        Ok(connection(channel.map_err(|error| {
+            let status = Status::from_error(error.into());
+            if status.code() != Code::Unknown && status.code() != Code::Internal {
+                return status;
+            }
+            let hint = "if the server has TLS, pass --server-ca";
+            Status::new(status.code(), format!("{}; {hint}", status.message()))
+        })))
     }
 }
 

@@ -6,7 +6,7 @@ use moorage_csi_updater as csi_updater;
 use moorage_disk_action as disk_action;
 use moorage_gateway as gateway;
 use moorage_node_health as node_health;
-use moorage_runtime::peer::Addresses;
+use moorage_runtime::peer::{Addresses, Dialer};
 use moorage_runtime::server::{Api, Door};
 use moorage_runtime::{Host, Peer};
 use moorage_volume_cache as volume_cache;
@@ -75,6 +75,9 @@ pub struct CachePeer {
     #[arg(long, env = "MOORAGE_VOLUME_CACHE", value_name = "ADDRESSES")]
     #[arg(default_value = "127.0.0.1:7471")]
     volume_cache: Addresses,
+
+    #[command(flatten)]
+    dialer: Dialer,
 }
 
 /// Where the gateway finds the services.
@@ -96,6 +99,9 @@ pub struct Peers {
     /// The replicas of disk-action
     #[arg(long, env = "MOORAGE_DISK_ACTION", value_name = "ADDRESSES")]
     disk_action: Option<Addresses>,
+
+    #[command(flatten)]
+    dialer: Dialer,
 }
 
 /// Every part's own flags.
@@ -126,28 +132,28 @@ impl Service {
             Self::NodeHealth { process, cache, args } => {
                 let start = async |host: &Host| {
                     let (part, cluster) = (host.part(node_health::PART), process.cluster().await?);
-                    Ok(node_health::start(&part, &cluster, &process.lease, args, cache.dial()))
+                    Ok(node_health::start(&part, &cluster, &process.lease, args, cache.dial()?))
                 };
                 process.run(node_health::PART, 2, start).await
             }
             Self::CsiUpdater { process, cache, args } => {
                 let start = async |host: &Host| {
                     let (part, cluster) = (host.part(csi_updater::PART), process.cluster().await?);
-                    Ok(csi_updater::start(&part, &cluster, &process.lease, args, cache.dial()))
+                    Ok(csi_updater::start(&part, &cluster, &process.lease, args, cache.dial()?))
                 };
                 process.run(csi_updater::PART, 3, start).await
             }
             Self::DiskAction { process, cache, args } => {
                 let start = async |host: &Host| {
                     let (part, cluster) = (host.part(disk_action::PART), process.cluster().await?);
-                    Ok(disk_action::start(&part, &cluster, &process.lease, args, cache.dial()))
+                    Ok(disk_action::start(&part, &cluster, &process.lease, args, cache.dial()?))
                 };
                 process.run(disk_action::PART, 4, start).await
             }
             Self::Gateway { process, peers, args } => {
                 let start = async |host: &Host| {
                     let (part, cluster) = (host.part(gateway::PART), process.cluster().await);
-                    Ok(gateway::start(&part, cluster, &process.lease, args, &peers.dial()))
+                    Ok(gateway::start(&part, cluster, &process.lease, args, &peers.dial()?))
                 };
                 process.run(gateway::PART, 0, start).await
             }
@@ -159,19 +165,19 @@ impl Service {
 }
 
 impl CachePeer {
-    fn dial(&self) -> Peer {
-        Peer::dial(volume_cache::PART, &self.volume_cache)
+    fn dial(&self) -> anyhow::Result<Peer> {
+        Ok(self.dialer.dial(volume_cache::PART, Some(&self.volume_cache))?)
     }
 }
 
 impl Peers {
-    fn dial(&self) -> Vec<Peer> {
-        vec![
-            Peer::optional(volume_cache::PART, self.volume_cache.as_ref()),
-            Peer::optional(node_health::PART, self.node_health.as_ref()),
-            Peer::optional(csi_updater::PART, self.csi_updater.as_ref()),
-            Peer::optional(disk_action::PART, self.disk_action.as_ref()),
-        ]
+    fn dial(&self) -> anyhow::Result<Vec<Peer>> {
+        Ok(vec![
+            self.dialer.dial(volume_cache::PART, self.volume_cache.as_ref())?,
+            self.dialer.dial(node_health::PART, self.node_health.as_ref())?,
+            self.dialer.dial(csi_updater::PART, self.csi_updater.as_ref())?,
+            self.dialer.dial(disk_action::PART, self.disk_action.as_ref())?,
+        ])
     }
 }
 

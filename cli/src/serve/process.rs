@@ -1,5 +1,8 @@
 //! What every serving process does, whichever parts it runs.
 
+use std::sync::Arc;
+
+use moorage_runtime::access::{AccessArgs, Guard};
 use moorage_runtime::cluster::{ClusterArgs, ConnectError};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
@@ -18,9 +21,8 @@ pub struct ProcessArgs {
     #[arg(long, env = "MOORAGE_ADMIN_LISTEN", value_name = "HOST:PORT")]
     admin_listen: Option<String>,
 
-    /// Serve unauthenticated calls on an address that is not loopback
-    #[arg(long, env = "MOORAGE_INSECURE")]
-    insecure: bool,
+    #[command(flatten)]
+    access: AccessArgs,
 
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -50,14 +52,16 @@ impl ProcessArgs {
         let address = |given: &Option<String>, base: u16| {
             given.clone().unwrap_or_else(|| format!("127.0.0.1:{}", base + slot))
         };
-        let calls = server::bind(&address(&self.listen, 7470), self.insecure).await?;
+        let listen = address(&self.listen, 7470);
+        let calls = server::bind(&listen, self.access.allows_any_address()).await?;
         // Probes and scrapes come from outside the pod, and change nothing.
         let probes = server::bind(&address(&self.admin_listen, 7480), true).await?;
 
         let host = Host::default();
         let api = start(&host).await?;
+        let guard = Guard::new(&self.access, &listen, &self.cluster, &host).await?;
         tracing::info!(listen = %calls.local_addr()?, admin_listen = %probes.local_addr()?, "serving {name}");
-        api.serve(Listener::Tcp(calls)).await;
+        api.serve(Listener::Tcp(calls, Arc::new(guard))).await;
         admin::serve(&host, probes);
 
         let outcome = host.run(signals).await;

@@ -1,5 +1,6 @@
 //! Moorage's end-to-end tests: one binary, so that they share the limit on live sandboxes.
 
+mod access;
 mod csi_updater;
 mod demo;
 mod disk_action;

@@ -7,6 +7,7 @@
 
 use kube::core::Request;
 use kube::core::params::{GetParams, PostParams};
+use moorage_runtime::access::Permission;
 use moorage_runtime::cluster::{self, ApiError};
 use moorage_runtime::{Cluster, Host};
 use serde::Deserialize;
@@ -68,6 +69,13 @@ fn is_name(name: &str) -> bool {
 }
 
 impl Binding {
+    /// The gateway creates the Binding, so only for a caller who could have done that.
+    pub fn permission(&self) -> Permission {
+        Permission::new("create", "", "pods/binding")
+            .within(&self.0.pod_namespace)
+            .named(&self.0.pod_name)
+    }
+
     pub async fn carry_out(
         &self,
         placer: &Placer,

@@ -10,8 +10,6 @@ pub enum Failure {
     Malformed(String),
     #[error("the request is larger than {} MiB", .0 >> 20)]
     TooLarge(usize),
-    #[error("the extender takes no requests from web pages")]
-    FromBrowser,
     #[error("{}", .0.message())]
     Placement(#[from] Status),
     #[error("no node fits yet: {0}")]
@@ -32,9 +30,9 @@ impl Failure {
         match self {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::FromBrowser => StatusCode::FORBIDDEN,
             Self::Placement(status) => match status.code() {
                 Code::InvalidArgument => StatusCode::BAD_REQUEST,
+                Code::PermissionDenied => StatusCode::FORBIDDEN,
                 Code::ResourceExhausted => StatusCode::PAYLOAD_TOO_LARGE,
                 _ => StatusCode::SERVICE_UNAVAILABLE,
             },

@@ -20,10 +20,10 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http::StatusCode;
-use http::header::ORIGIN;
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use moorage_proto::volumecache::v1::{FilterRequest, ScoreRequest};
+use moorage_runtime::access::Pass;
 use moorage_runtime::metrics::Labels;
 use moorage_runtime::server::Api;
 use moorage_runtime::text::{clip, printable};
@@ -85,19 +85,16 @@ pub fn mount(api: Api, part: &Part, cache: Peer, cluster: Option<Cluster>) -> Ap
 
 impl Extender {
     async fn answer(&self, verb: Verb, request: Request) -> Result<Response, Failure> {
-        // On loopback nothing asks who is calling, and any page that is open could post here.
-        if request.headers().contains_key(ORIGIN) {
-            return Err(Failure::FromBrowser);
-        }
+        let placer = self.placer.speaking_for(Pass::of(request.extensions()));
         match verb {
-            Verb::Filter => self.filter(request).await,
-            Verb::Prioritize => self.prioritize(request).await,
-            Verb::Preempt => self.preempt(request).await,
-            Verb::Bind => self.bind(request).await,
+            Verb::Filter => self.filter(&placer, request).await,
+            Verb::Prioritize => self.prioritize(&placer, request).await,
+            Verb::Preempt => self.preempt(&placer, request).await,
+            Verb::Bind => self.bind(&placer, request).await,
         }
     }
 
-    async fn filter(&self, request: Request) -> Result<Response, Failure> {
+    async fn filter(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
         let retry_waiting = match request.uri().query() {
             None | Some("") => false,
             Some(RETRY_WAITING) => true,
@@ -113,7 +110,7 @@ impl Extender {
             allow_unknown_nodes: true,
             ..Default::default()
         };
-        let fit = self.placer.filter(question).await?;
+        let fit = placer.filter(question).await?;
         match candidates::awaited(&fit) {
             // The scheduler retries an error within seconds, and a refusal only after minutes.
             Some(claim) if retry_waiting => Err(Failure::NotYet(claim.to_owned())),
@@ -121,7 +118,7 @@ impl Extender {
         }
     }
 
-    async fn prioritize(&self, request: Request) -> Result<Response, Failure> {
+    async fn prioritize(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
         let candidates = read::<wire::Args, Candidates>(request, LARGEST_REQUEST).await?;
         let question = ScoreRequest {
             pods: vec![candidates.pod.clone()],
@@ -129,23 +126,25 @@ impl Extender {
             allow_unknown_nodes: true,
             ..Default::default()
         };
-        let scores = self.placer.score(question).await?;
+        let scores = placer.score(question).await?;
         Ok(Json(candidates.prioritized(&scores)).into_response())
     }
 
-    async fn preempt(&self, request: Request) -> Result<Response, Failure> {
+    async fn preempt(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
         let preemption = read::<wire::PreemptionArgs, Preemption>(request, LARGEST_REQUEST).await?;
         let mut feasible = HashSet::new();
         for question in preemption.questions() {
-            feasible.extend(self.placer.filter(question).await?.feasible_nodes);
+            feasible.extend(placer.filter(question).await?.feasible_nodes);
         }
         Ok(Json(preemption.narrowed_to(&feasible)).into_response())
     }
 
-    async fn bind(&self, request: Request) -> Result<Response, Failure> {
+    async fn bind(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
+        let caller = Pass::of(request.extensions());
         let binding = read::<wire::BindingArgs, Binding>(request, LARGEST_BIND).await?;
+        caller.require(binding.permission()).await?;
         let cluster = self.cluster.as_ref().ok_or(Failure::NoCluster)?;
-        binding.carry_out(&self.placer, cluster, &self.host).await?;
+        binding.carry_out(placer, cluster, &self.host).await?;
         Ok(Json(wire::Outcome::default()).into_response())
     }
 

@@ -1,6 +1,7 @@
 //! PlacementService, as the extender calls it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use moorage_proto::volumecache::v1::{
     BindRequest, FilterRequest, PodFit, PodScores, PodSource, ReleaseRequest, ScoreRequest,
 };
 use moorage_runtime::Peer;
+use moorage_runtime::access::Pass;
 use tonic::{Code, Request, Response, Status};
 
 /// How long a question waits for a service that is known to be down.
@@ -21,12 +23,17 @@ const LARGEST_ANSWER: usize = 64 << 20;
 pub struct Placer {
     cache: Peer,
     /// The last question found no replica to answer it.
-    down: AtomicBool,
+    down: Arc<AtomicBool>,
 }
 
 impl Placer {
     pub fn new(cache: Peer) -> Self {
-        Self { cache, down: AtomicBool::new(false) }
+        Self { cache, down: Arc::default() }
+    }
+
+    /// The same placer, with the rights of `caller` and none of the gateway's.
+    pub fn speaking_for(&self, caller: Pass) -> Self {
+        Self { cache: self.cache.speaking_for(caller), down: self.down.clone() }
     }
 
     pub async fn filter(&self, question: FilterRequest) -> Result<PodFit, Status> {

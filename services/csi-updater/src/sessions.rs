@@ -14,6 +14,7 @@ use moorage_proto::csiupdater::v1::{
     self as api, Plugins, Reading, ReportRequest, ReportResponse, report_response,
 };
 use moorage_runtime::Name;
+use moorage_runtime::access::Pass;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::status::invalid;
 use moorage_runtime::text::clip;
@@ -42,6 +43,7 @@ impl Sessions {
             return Err(invalid("hello", "must be the first message, and come at once"));
         };
         let node = names::node(&hello.node).map_err(|problem| invalid("hello.node", problem))?;
+        Pass::of(request.extensions()).require_node(&node)?;
         Ok(Name::new(&node))
     }
 }

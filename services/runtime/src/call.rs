@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tonic::Status;
@@ -10,6 +11,11 @@ use tonic::body::Body;
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
+
+/// Whether `headers` are those of a gRPC request or response.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
+}
 
 /// The time that the caller allows, from its `grpc-timeout` header.
 pub fn time_allowed(headers: &HeaderMap) -> Option<Duration> {

@@ -26,6 +26,24 @@ pub struct ClusterArgs {
     pub context: Option<String>,
 }
 
+impl ClusterArgs {
+    /// The cluster's address and the user's credentials.
+    pub async fn config(&self) -> Result<kube::Config, ConnectError> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        Ok(match &self.kubeconfig {
+            Some(path) => {
+                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
+            // A kubeconfig that was asked for and is broken must not fall back to another cluster.
+            None if named || self.context.is_some() => {
+                kube::Config::from_kubeconfig(&options).await?
+            }
+            None => kube::Config::infer().await?,
+        })
+    }
+}
+
 /// Why there is no client for the cluster.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -49,18 +67,7 @@ pub struct Cluster {
 impl Cluster {
     /// Reads the configuration. Nothing is sent until the first request.
     pub async fn connect(args: &ClusterArgs) -> Result<Self, ConnectError> {
-        let options = KubeConfigOptions { context: args.context.clone(), ..Default::default() };
-        let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let mut config = match &args.kubeconfig {
-            Some(path) => {
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            // A kubeconfig that was asked for and is broken must not fall back to another cluster.
-            None if named || args.context.is_some() => {
-                kube::Config::from_kubeconfig(&options).await?
-            }
-            None => kube::Config::infer().await?,
-        };
+        let mut config = args.config().await?;
         // Callers retry with their own backoff, and say meanwhile what is wrong.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));

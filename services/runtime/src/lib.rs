@@ -2,8 +2,9 @@
 //!
 //! A process is a [`Host`] that runs one or more [`Part`]s. A part follows the cluster with
 //! [`watch`]es, which report to its [`readiness`]; contends for a [`lease`]; offers its calls
-//! through a [`server::Api`]; and calls other parts through a [`Peer`].
+//! through a [`server::Api`], behind the rules of [`access`]; and calls other parts through a [`Peer`].
 
+pub mod access;
 pub mod admin;
 pub mod attach_limit;
 pub mod backoff;
@@ -22,6 +23,7 @@ pub mod server;
 pub mod status;
 pub mod telemetry;
 pub mod text;
+pub mod tls;
 pub mod watch;
 pub mod wire;
 

@@ -10,12 +10,12 @@ use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionService
 use moorage_proto::meta::v1::Staleness;
 use moorage_runtime::quantity;
 use moorage_runtime::text::printable;
-use tonic::transport::Channel;
 
 use super::rule_file::RuleFile;
 use super::{identify, messages, warn_if_waiting};
 use crate::client::listing::{self, Item, Page};
 use crate::client::output::{Format, warn_if_stale};
+use crate::client::server::Connection;
 use crate::client::table::Table;
 use crate::input;
 
@@ -72,7 +72,7 @@ impl Args {
 
 /// Prints the preview. It is an error if any rule is written so that it matches nothing.
 pub async fn run(
-    mut client: DiskActionServiceClient<Channel>,
+    mut client: DiskActionServiceClient<Connection>,
     rules: Vec<api::Rule>,
     format: Format,
 ) -> anyhow::Result<()> {

@@ -1,14 +1,17 @@
 //! From the addresses that a user gives to the replicas behind them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Authority;
+use rustls::pki_types::ServerName;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::dialer::Security;
 use super::replica::{self, Replicas, Target};
 
 /// The port of an address that gives none, such as a headless Service's name.
@@ -17,24 +20,47 @@ const RESOLVE_PERIOD: Duration = Duration::from_secs(2);
 
 /// A comma list of `HOST:PORT` or `HOST`. A host may resolve to many replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Addresses(Vec<String>);
+pub struct Addresses(Vec<Address>);
 
 impl FromStr for Addresses {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        list.split(',').map(|address| parse(address.trim())).collect::<Result<_, _>>().map(Self)
+        list.split(',').map(|address| address.trim().parse()).collect::<Result<_, _>>().map(Self)
     }
 }
 
-fn parse(address: &str) -> Result<String, String> {
+/// `[NAME=]HOST[:PORT]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The `HOST:PORT` to connect to.
+    pub socket: String,
+    /// What the certificate there must be for: NAME, or else HOST, and never what HOST resolves to.
+    pub name: ServerName<'static>,
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, address) =
+            text.split_once('=').map_or((None, text), |(name, rest)| (Some(name), rest));
+        let (host, port) = parse(address)?;
+        let name = name.unwrap_or(host.trim_matches(['[', ']'])).trim_end_matches('.');
+        let name =
+            ServerName::try_from(name).map_err(|_| format!("{name:?} is not a host name"))?;
+        Ok(Self { name: name.to_owned(), socket: format!("{host}:{port}") })
+    }
+}
+
+fn parse(address: &str) -> Result<(String, u16), String> {
     let wrong = || format!("{address:?} is not HOST:PORT or a host name");
     let authority = Authority::from_str(address).map_err(|_| wrong())?;
     let host = authority.host();
     match authority.port_u16() {
         _ if host.is_empty() || address.contains('@') => Err(wrong()),
-        Some(port) => Ok(format!("{host}:{port}")),
-        None if host == address => Ok(format!("{host}:{DEFAULT_PORT}")),
+        Some(port) => Ok((host.to_owned(), port)),
+        None if host == address => Ok((host.to_owned(), DEFAULT_PORT)),
         None => Err(wrong()),
     }
 }
@@ -43,27 +69,33 @@ fn parse(address: &str) -> Result<String, String> {
 pub(super) async fn follow(
     part: &'static str,
     addresses: Addresses,
+    security: Option<Arc<Security>>,
     replicas: watch::Sender<Replicas>,
 ) {
-    let mut resolved: HashMap<&str, Vec<SocketAddr>> = HashMap::new();
+    let mut resolved: HashMap<&str, Vec<(SocketAddr, &ServerName)>> = HashMap::new();
     let mut kept = HashMap::new();
     loop {
-        for address in &addresses.0 {
+        for Address { socket: address, name } in &addresses.0 {
             // While DNS fails, the replicas that it last gave are still the best guess.
             let trouble = match tokio::net::lookup_host(address).await {
                 Ok(sockets) => {
-                    resolved.insert(address, sockets.collect());
+                    resolved.insert(address, sockets.map(|socket| (socket, name)).collect());
                     None
                 }
                 Err(error) => Some(error.to_string()),
             };
             replicas.send_if_modified(|replicas| replicas.note_lookup(address, trouble));
         }
-        let wanted: HashSet<SocketAddr> = resolved.values().flatten().copied().collect();
-        kept.retain(|socket, _| wanted.contains(socket));
-        for socket in wanted {
+        let wanted: HashMap<SocketAddr, &ServerName> =
+            resolved.values().flatten().copied().collect();
+        kept.retain(|socket, _| wanted.contains_key(socket));
+        for (socket, name) in wanted {
             kept.entry(socket).or_insert_with(|| {
-                let upkeep = replica::keep(part, Target::Tcp(socket), replicas.clone());
+                let target = match &security {
+                    Some(security) => Target::Tls(socket, name.to_owned(), security.clone()),
+                    None => Target::Tcp(socket),
+                };
+                let upkeep = replica::keep(part, target, replicas.clone());
                 AbortOnDropHandle::new(tokio::spawn(upkeep))
             });
         }
@@ -78,12 +110,22 @@ mod tests {
     #[test]
     fn lists_names_and_ipv6_are_read() {
         let Addresses(read) = "127.0.0.1:1, [::1]:2,cache.moorage.svc".parse().unwrap();
-        assert_eq!(read, ["127.0.0.1:1", "[::1]:2", "cache.moorage.svc:7470"]);
+        let sockets: Vec<_> = read.iter().map(|address| &address.socket).collect();
+        assert_eq!(sockets, ["127.0.0.1:1", "[::1]:2", "cache.moorage.svc:7470"]);
+    }
+
+    #[test]
+    fn a_certificate_is_expected_for_the_name_that_was_given() {
+        for (text, name) in
+            [("a.svc.:1", "a.svc"), ("[::1]:1", "::1"), ("a.svc=127.0.0.1:1", "a.svc")]
+        {
+            assert_eq!(text.parse::<Address>().unwrap().name.to_str(), name);
+        }
     }
 
     #[test]
     fn what_is_no_address_is_refused() {
-        for wrong in ["", "a:1,", "http://a:1", "a:port", "a:70000", ":1", "me@a:1"] {
+        for wrong in ["", "a:1,", "http://a:1", "a:port", "a:70000", ":1", "me@a:1", "=a:1", "a="] {
             assert!(wrong.parse::<Addresses>().is_err(), "{wrong}");
         }
     }

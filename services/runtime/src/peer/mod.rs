@@ -7,6 +7,7 @@
 //! UNAVAILABLE and the part's name.
 
 mod address;
+mod dialer;
 mod replica;
 
 use std::convert::Infallible;
@@ -17,6 +18,8 @@ use std::time::Duration;
 
 use futures::Stream;
 use futures::future::BoxFuture;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use moorage_proto::catalog::{self, Method};
 use tokio::sync::watch;
@@ -25,8 +28,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
-pub use self::address::Addresses;
+pub use self::address::{Address, Addresses};
+pub use self::dialer::Dialer;
+use self::dialer::Security;
 use self::replica::{Connection, Replicas, SendError, Target};
+use crate::access::{CALLER_HEADER, Pass};
 use crate::call::{self, Request, Response};
 use crate::server::Door;
 use crate::status::{self, ErrorReason, failure};
@@ -39,56 +45,80 @@ const LARGEST_REQUEST: usize = 4 << 20;
 
 /// The replicas of one part. Give it to a generated client in place of a tonic channel.
 #[derive(Clone)]
-pub struct Peer(Arc<Shared>);
+pub struct Peer {
+    shared: Arc<Shared>,
+    /// Whose rights the calls rest on, if not this process's own.
+    caller: Option<Pass>,
+}
 
 struct Shared {
     part: &'static str,
     replicas: watch::Sender<Replicas>,
     turn: AtomicUsize,
+    security: Option<Arc<Security>>,
     /// Keeps the connections up; absent when there is nothing to connect to.
     upkeep: Option<AbortOnDropHandle<()>>,
 }
 
 impl Peer {
-    /// The replicas of `part` at `addresses`. Names are resolved again every few seconds.
-    pub fn dial(part: &'static str, addresses: &Addresses) -> Self {
+    fn remote(part: &'static str, addresses: &Addresses, security: Option<Arc<Security>>) -> Self {
         let replicas = watch::Sender::default();
-        let upkeep = tokio::spawn(address::follow(part, addresses.clone(), replicas.clone()));
-        Self::new(part, replicas, Some(upkeep))
+        let upkeep = address::follow(part, addresses.clone(), security.clone(), replicas.clone());
+        Self::new(part, replicas, security, Some(tokio::spawn(upkeep)))
     }
 
     /// The `part` that runs in this process, behind `door`.
     pub fn in_process(part: &'static str, door: Door) -> Self {
         let replicas = watch::Sender::default();
         let upkeep = tokio::spawn(replica::keep(part, Target::InProcess(door), replicas.clone()));
-        Self::new(part, replicas, Some(upkeep))
+        Self::new(part, replicas, None, Some(upkeep))
     }
 
-    /// Like [`Self::dial`]; without addresses, every call fails and names the flag to set.
-    pub fn optional(part: &'static str, addresses: Option<&Addresses>) -> Self {
-        match addresses {
-            Some(addresses) => Self::dial(part, addresses),
-            None => Self::new(part, watch::Sender::default(), None),
-        }
+    /// A `part` without an address: every call fails and names the flag to set.
+    pub fn absent(part: &'static str) -> Self {
+        Self::new(part, watch::Sender::default(), None, None)
     }
 
     fn new(
         part: &'static str,
         replicas: watch::Sender<Replicas>,
+        security: Option<Arc<Security>>,
         upkeep: Option<tokio::task::JoinHandle<()>>,
     ) -> Self {
         let upkeep = upkeep.map(AbortOnDropHandle::new);
-        Self(Arc::new(Shared { part, replicas, turn: AtomicUsize::new(0), upkeep }))
+        let shared = Shared { part, replicas, turn: AtomicUsize::new(0), security, upkeep };
+        Self { shared: Arc::new(shared), caller: None }
+    }
+
+    /// The same replicas, called in the name of `caller` and with only that user's rights.
+    pub fn speaking_for(&self, caller: Pass) -> Self {
+        Self { shared: self.shared.clone(), caller: Some(caller) }
+    }
+
+    /// Says in `headers` who is calling, whatever they said before.
+    fn introduce(&self, headers: &mut HeaderMap) {
+        headers.remove(AUTHORIZATION);
+        headers.remove(CALLER_HEADER);
+        let token = self.shared.security.as_ref().and_then(|it| it.authorization.as_ref());
+        if let Some(token) = token {
+            headers.insert(AUTHORIZATION, token.current());
+        }
+        // Beside our token even an anonymous caller is named, or it would have our rights.
+        if let Some(caller) =
+            self.caller.as_ref().filter(|it| token.is_some() || !it.is_anonymous())
+        {
+            headers.insert(CALLER_HEADER, caller.header());
+        }
     }
 
     /// The part's name.
     pub fn part(&self) -> &'static str {
-        self.0.part
+        self.shared.part
     }
 
     /// Whether any replica serves `service`: now, and again whenever that may have changed.
     pub fn serving(&self, service: &str) -> impl Stream<Item = bool> + use<> {
-        let (mut replicas, service) = (self.0.replicas.subscribe(), service.to_owned());
+        let (mut replicas, service) = (self.shared.replicas.subscribe(), service.to_owned());
         async_stream::stream! {
             loop {
                 let serving = replicas.borrow_and_update().serving(&service).next().is_some();
@@ -104,11 +134,12 @@ impl Peer {
         let Some(method) = catalog::method(request.uri().path()) else {
             return Err(Status::new(Code::Unimplemented, "no such method"));
         };
-        if self.0.upkeep.is_none() {
+        if self.shared.upkeep.is_none() {
             return Err(self.down(&format!("no address was given; pass --{}", self.part())));
         }
         let (mut head, body) = request.into_parts();
         telemetry::propagate(&mut head.headers);
+        self.introduce(&mut head.headers);
         let began = Instant::now();
         let allowed = call::time_allowed(&head.headers);
         // Giving up a little early tells the caller why, where its own timer would not.
@@ -168,12 +199,12 @@ impl Peer {
 
     /// The next serving replica; at `give_up`, any that is connected, which will say what it lacks.
     async fn choose(&self, method: &Method, give_up: Instant) -> Result<Connection, Status> {
-        let mut changes = self.0.replicas.subscribe();
+        let mut changes = self.shared.replicas.subscribe();
         loop {
             {
                 let replicas = changes.borrow_and_update();
                 let count = replicas.serving(&method.service).count();
-                let turn = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(count);
+                let turn = self.shared.turn.fetch_add(1, Ordering::Relaxed).checked_rem(count);
                 if let Some(next) =
                     turn.and_then(|turn| replicas.serving(&method.service).nth(turn))
                 {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select_all;
@@ -10,8 +11,10 @@ use http::uri::{Authority, Scheme, Uri};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use moorage_proto::catalog;
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 use tonic::Status;
 use tonic::body::Body;
@@ -19,6 +22,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
+use super::dialer::Security;
 use crate::backoff::Backoff;
 use crate::call::{Request, Response};
 use crate::server::Door;
@@ -31,6 +35,8 @@ const PING_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(super) enum Target {
     Tcp(SocketAddr),
+    /// With the name that its certificate must have.
+    Tls(SocketAddr, ServerName<'static>, Arc<Security>),
     InProcess(Door),
 }
 
@@ -149,7 +155,7 @@ impl Drop for Seat {
 /// Stays connected to `target`, and keeps its entry in `replicas` true.
 pub(super) async fn keep(part: &'static str, target: Target, replicas: watch::Sender<Replicas>) {
     let address = match &target {
-        Target::Tcp(socket) => socket.to_string(),
+        Target::Tcp(socket) | Target::Tls(socket, ..) => socket.to_string(),
         Target::InProcess(_) => "localhost".to_owned(),
     };
     let seat = Seat { address, replicas };
@@ -178,13 +184,21 @@ pub(super) async fn keep(part: &'static str, target: Target, replicas: watch::Se
     }
 }
 
+async fn open(socket: &SocketAddr) -> std::io::Result<TcpStream> {
+    let stream = TcpStream::connect(socket).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
 async fn connect(target: &Target, address: &str) -> Result<Connection, tower::BoxError> {
     let io = match target {
         Target::InProcess(door) => Either::Left(door.connect()?),
-        Target::Tcp(socket) => {
-            let stream = TcpStream::connect(socket).await?;
-            stream.set_nodelay(true)?;
-            Either::Right(stream)
+        Target::Tcp(socket) => Either::Right(Either::Left(open(socket).await?)),
+        Target::Tls(socket, name, security) => {
+            let connector = TlsConnector::from(security.tls.current());
+            Either::Right(Either::Right(
+                connector.connect(name.clone(), open(socket).await?).await?,
+            ))
         }
     };
     let (sender, driver) = http2::Builder::new(TokioExecutor::new())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
-use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::header::USER_AGENT;
 use moorage_proto::catalog::{self, Method};
 use tokio::time::Instant;
 use tonic::{Code, Status};
@@ -13,6 +13,7 @@ use tracing::Instrument;
 
 use super::gate::Gate;
 use super::web::Web;
+use crate::access::Pass;
 use crate::call::{self, Request, Response};
 use crate::text::clip;
 use crate::{Part, telemetry};
@@ -33,7 +34,8 @@ impl Caller {
     pub fn of<T>(request: &tonic::Request<T>) -> Self {
         let agent = request.metadata().get(USER_AGENT.as_str());
         let client = agent.and_then(|agent| agent.to_str().ok()).unwrap_or_default();
-        Self { user: "system:anonymous".into(), client: clip(client, 64).into_owned() }
+        let user = Pass::of(request.extensions()).user().to_owned();
+        Self { user, client: clip(client, 64).into_owned() }
     }
 }
 
@@ -59,8 +61,7 @@ impl Dispatcher {
         let method = catalog::method(request.uri().path());
         let Some((method, route)) = method.and_then(|m| Some((m, self.routes.get(&m.service)?)))
         else {
-            let media = request.headers().get(CONTENT_TYPE);
-            if media.is_some_and(|media| media.as_bytes().starts_with(b"application/grpc")) {
+            if call::is_grpc(request.headers()) {
                 return self.answer_standard(request).await;
             }
             return self.web.answer(request).await;

@@ -10,13 +10,13 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
-use tokio_util::either::Either;
 use tonic::body::Body;
 
 use super::dispatch::Dispatcher;
 use crate::Part;
+use crate::access::{Guard, Remote};
 
 /// How long a draining server, with no call left to answer, waits for a client to hang up.
 const LINGER: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub enum ListenError {
     },
     /// Others could reach the port, and nothing would check who they are.
     #[error(
-        "{0} is not a loopback address and calls are not authenticated; pass --insecure to serve there anyway"
+        "{0} is not a loopback address and calls are not authenticated; pass --tls-cert and --tls-key, or --insecure to serve there anyway"
     )]
     Exposed(SocketAddr),
 }
@@ -51,8 +51,8 @@ pub async fn bind(address: &str, open_to_all: bool) -> Result<TcpListener, Liste
 
 /// A source of connections.
 pub enum Listener {
-    /// A port.
-    Tcp(TcpListener),
+    /// A port, and what protects it.
+    Tcp(TcpListener, Arc<Guard>),
     /// The other side of a [`Door`].
     InProcess(mpsc::UnboundedReceiver<DuplexStream>),
 }
@@ -84,8 +84,8 @@ impl Listener {
                 owner.host().draining().run_until_cancelled(self.accept()).await
             {
                 match accepted {
-                    Ok(io) => {
-                        drop(connections.spawn(converse(io, owner.clone(), dispatcher.clone())))
+                    Ok(arrival) => {
+                        connections.spawn(arrival.receive(owner.clone(), dispatcher.clone()));
                     }
                     Err(error) => {
                         // Out of file descriptors, most likely: let some close.
@@ -101,17 +101,36 @@ impl Listener {
         });
     }
 
-    async fn accept(&mut self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+    async fn accept(&mut self) -> io::Result<Arrival> {
         match self {
-            Self::Tcp(listener) => {
+            Self::Tcp(listener, guard) => {
                 let (socket, _) = listener.accept().await?;
                 // A socket that refuses this is already closed, and will say so when read.
                 socket.set_nodelay(true).ok();
-                Ok(Either::Left(socket))
+                Ok(Arrival::Tcp(socket, guard.clone()))
             }
             Self::InProcess(doorway) => match doorway.recv().await {
-                Some(pipe) => Ok(Either::Right(pipe)),
+                Some(pipe) => Ok(Arrival::InProcess(pipe)),
                 None => std::future::pending().await,
+            },
+        }
+    }
+}
+
+enum Arrival {
+    Tcp(TcpStream, Arc<Guard>),
+    InProcess(DuplexStream),
+}
+
+impl Arrival {
+    async fn receive(self, part: Part, dispatcher: Arc<Dispatcher>) {
+        match self {
+            Self::InProcess(pipe) => converse(pipe, None, part, dispatcher).await,
+            Self::Tcp(socket, guard) => match guard.greet(socket).await {
+                Ok((io, remote)) => {
+                    converse(io, Some(Arc::new((guard, remote))), part, dispatcher).await;
+                }
+                Err(error) => tracing::debug!(%error, "a handshake failed"),
             },
         }
     }
@@ -119,12 +138,20 @@ impl Listener {
 
 async fn converse(
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    guarded: Option<Arc<(Arc<Guard>, Remote)>>,
     part: Part,
     dispatcher: Arc<Dispatcher>,
 ) {
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let dispatcher = dispatcher.clone();
-        async move { Ok::<_, Infallible>(dispatcher.dispatch(request.map(Body::new)).await) }
+        let (dispatcher, guarded) = (dispatcher.clone(), guarded.clone());
+        async move {
+            let (request, handle) =
+                (request.map(Body::new), |request| dispatcher.dispatch(request));
+            Ok::<_, Infallible>(match guarded.as_deref() {
+                Some((guard, remote)) => guard.answer(request, remote, handle).await,
+                None => handle(Guard::trust(request)).await,
+            })
+        }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new());

@@ -29,6 +29,7 @@ use self::dispatch::{Dispatcher, Route};
 use self::gate::Gate;
 pub use self::listener::{Door, ListenError, Listener, bind};
 use self::web::Web;
+use crate::access::Pass;
 use crate::call::{Request, Response};
 use crate::lease::Leadership;
 use crate::{Part, Peer};
@@ -87,11 +88,14 @@ impl Api {
         self
     }
 
-    /// Passes every service of `peer` through, with the peer's health as its own.
+    /// Passes every service of `peer` through in its caller's name, with the peer's health as its own.
     pub fn forward(mut self, peer: &Peer) -> Self {
         for service in catalog::services_of(peer.part()) {
             self.health.push((service.clone(), peer.serving(&service).boxed()));
-            let handler = BoxCloneSyncService::new(peer.clone());
+            let peer = peer.clone();
+            let handler = BoxCloneSyncService::new(tower::service_fn(move |request: Request| {
+                peer.speaking_for(Pass::of(request.extensions())).call(request)
+            }));
             self.routes.insert(service, Route { gate: Gate::new(&self.part, None), handler });
         }
         self
@@ -99,9 +103,15 @@ impl Api {
 
     /// Adds a plain HTTP route, with `path` in axum's syntax. Like a call, a request is measured,
     /// is refused while the replica cannot answer, and holds the drain until it is answered.
+    /// It needs a rule in [`access::table`](crate::access::table).
     pub fn http(mut self, path: &'static str, handler: MethodRouter) -> Self {
         self.web = self.web.route(path, handler);
         self
+    }
+
+    /// The paths of its plain HTTP routes.
+    pub fn http_paths(&self) -> &[&'static str] {
+        &self.web.paths
     }
 
     /// Serves on `listener` until the drain ends.

@@ -21,15 +21,17 @@ struct Matched(&'static str);
 pub(super) struct Web {
     part: Part,
     router: Router,
+    pub paths: Vec<&'static str>,
 }
 
 impl Web {
     pub fn new(part: &Part) -> Self {
         let router = Router::new().fallback(async || (StatusCode::NOT_FOUND, "no such path\n"));
-        Self { part: part.clone(), router }
+        Self { part: part.clone(), router, paths: Vec::new() }
     }
 
-    pub fn route(self, path: &'static str, handler: MethodRouter) -> Self {
+    pub fn route(mut self, path: &'static str, handler: MethodRouter) -> Self {
+        self.paths.push(path);
         let mark = move |mut response: axum::response::Response| async move {
             response.extensions_mut().insert(Matched(path));
             response

@@ -1,0 +1,224 @@
+//! What stands between a connection and the handlers.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::AUTHORIZATION;
+use moorage_proto::catalog;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use super::identity::{CALLER_HEADER, Identity};
+use super::refusal::Refusal;
+use super::reviewer::{Credential, Reviewer};
+use super::table::{self, Need, Right, Rule};
+use super::{AccessArgs, AccessError, Pass, audit, browser};
+use crate::call::{self, Request, Response};
+use crate::cluster::ClusterArgs;
+use crate::metrics::Labels;
+use crate::tls::{self, Reloaded};
+use crate::{Cluster, Host};
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// Every node has an agent, so theirs are the streams that are checked again less often.
+const TTLS_BETWEEN_AGENT_CHECKS: u32 = 30;
+
+/// The protection of one port.
+pub struct Guard {
+    policy: Policy,
+    refusals: Family<Labels<1>, Counter>,
+}
+
+enum Policy {
+    /// Whoever is on this machine may call the `HOST:PORT` that is served.
+    Loopback(String),
+    Insecure,
+    Secured {
+        tls: Reloaded<Arc<ServerConfig>>,
+        reviewer: Arc<Reviewer>,
+    },
+}
+
+/// The other end of a connection.
+pub(crate) struct Remote {
+    address: SocketAddr,
+    chain: Option<Arc<[CertificateDer<'static>]>>,
+}
+
+impl Guard {
+    /// The guard of the port `listen`, for the parts that `host` has by now.
+    pub async fn new(
+        args: &AccessArgs,
+        listen: &str,
+        cluster: &ClusterArgs,
+        host: &Host,
+    ) -> Result<Self, AccessError> {
+        let policy = match args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
+            Some(_) if args.insecure => return Err(AccessError::Contradiction),
+            Some((chain, key)) => {
+                let asks = args.client_ca.is_some() || args.cluster_client_ca;
+                let tls = Reloaded::open(
+                    "--tls-cert and --tls-key",
+                    [chain, key],
+                    move |[chain, key]| tls::server(chain, key, asks),
+                )?;
+                let parts: Vec<_> = host.parts().into_iter().map(|(name, _)| name).collect();
+                let reviewer = Reviewer::new(args, Cluster::connect(cluster).await?, &parts)?;
+                Policy::Secured { tls, reviewer: Arc::new(reviewer) }
+            }
+            None if args.cluster_client_ca => {
+                return Err(AccessError::NeedsTls("--cluster-client-ca"));
+            }
+            None if args.require_audience => {
+                return Err(AccessError::NeedsTls("--require-audience"));
+            }
+            None if args.insecure => {
+                tracing::warn!("--insecure: whoever can reach {listen} may make any call");
+                Policy::Insecure
+            }
+            None => Policy::Loopback(listen.to_owned()),
+        };
+        let refusals = Family::default();
+        host.metrics().register("access_refusals", "Requests turned away at the port", &refusals);
+        Ok(Self { policy, refusals })
+    }
+
+    /// Shakes hands, where the port has TLS.
+    pub(crate) async fn greet(
+        &self,
+        socket: TcpStream,
+    ) -> io::Result<(Either<TcpStream, TlsStream<TcpStream>>, Remote)> {
+        let address = socket.peer_addr()?;
+        let Policy::Secured { tls, .. } = &self.policy else {
+            return Ok((Either::Left(socket), Remote { address, chain: None }));
+        };
+        let handshake = TlsAcceptor::from(tls.current()).accept(socket);
+        let stream = tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await??;
+        let chain = stream.get_ref().1.peer_certificates().map(Arc::from);
+        Ok((Either::Right(stream), Remote { address, chain }))
+    }
+
+    /// Readies a request from a part of this same process, whose word on the caller is good.
+    pub(crate) fn trust(mut request: Request) -> Request {
+        let header = request.headers_mut().remove(CALLER_HEADER);
+        if let Some(caller) = header.as_ref().and_then(Identity::from_header) {
+            request.extensions_mut().insert(Pass::vouched_for(caller));
+        }
+        request
+    }
+
+    /// Answers `request` with `handle`, or with a refusal.
+    pub(crate) async fn answer<F: Future<Output = Response>>(
+        &self,
+        mut request: Request,
+        remote: &Remote,
+        handle: impl FnOnce(Request) -> F,
+    ) -> Response {
+        let (path, grpc) = (request.uri().path(), call::is_grpc(request.headers()));
+        let (rule, method) = (table::rule(path), catalog::method(path));
+        let writes = rule.is_some_and(|rule| rule.writes);
+        let mut entry = writes.then(|| audit::Entry::new(path, remote.address));
+        let outcome = async {
+            let pass = self.identify(&mut request, remote, rule).await?;
+            if let Some(entry) = &mut entry {
+                entry.pass = pass.clone();
+            }
+            let (Policy::Secured { reviewer, .. }, false) = (&self.policy, pass.is_anonymous())
+            else {
+                return Ok(handle(request).await);
+            };
+            let need = rule.ok_or(Refusal::NoRule)?.need;
+            if let Need::Right(right) = need {
+                pass.obtain(right.permission()).await?;
+            }
+            request.extensions_mut().insert(pass.clone());
+            let response = handle(request).await;
+            if response.headers().contains_key("grpc-status") {
+                return Ok(response);
+            }
+            if need == Need::Objects && !pass.has_obtained_any() {
+                return Err(Refusal::Forbidden("the caller's rights went unchecked".into()));
+            }
+            if !method.is_some_and(|method| method.streams_out) {
+                return Ok(response);
+            }
+            let ttls =
+                if need == Need::Right(Right::Report) { TTLS_BETWEEN_AGENT_CHECKS } else { 1 };
+            let period = reviewer.ttl * ttls;
+            let lapsed = async move { pass.lapsed(period).await.into() };
+            Ok(response.map(|body| call::end_with(body, lapsed, |status| status)))
+        };
+        match outcome.await {
+            Ok(response) => {
+                if let Some(entry) = entry {
+                    entry.answered(&response);
+                }
+                response
+            }
+            Err(refusal) => {
+                if let Some(entry) = entry {
+                    entry.refused(&refusal);
+                }
+                self.refusals.get_or_create(&[("reason", refusal.label())]).inc();
+                tracing::debug!(from = %remote.address, why = refusal.to_string(), "refused a request");
+                refusal.into_response(grpc)
+            }
+        }
+    }
+
+    /// Finds out who is calling, and takes the credentials off the request. The pass is anonymous
+    /// only where the port or the rule asks for no name.
+    async fn identify(
+        &self,
+        request: &mut Request,
+        remote: &Remote,
+        rule: Option<Rule>,
+    ) -> Result<Pass, Refusal> {
+        let authorization = request.headers_mut().remove(AUTHORIZATION);
+        let names = request.headers_mut().remove(CALLER_HEADER);
+        // Also with TLS, as a browser offers its client certificate on any page's behalf.
+        browser::check_origin(request)?;
+        let reviewer = match &self.policy {
+            Policy::Loopback(listen) => {
+                return browser::check_host(request, listen).map(|()| Pass::default());
+            }
+            Policy::Insecure => return Ok(Pass::default()),
+            Policy::Secured { reviewer, .. } => reviewer,
+        };
+        if rule.is_some_and(|rule| rule.need == Need::Nothing) {
+            return Ok(Pass::default());
+        }
+        let unknown = |why: &str| Refusal::Unknown(why.into());
+        let credential = match (authorization, &remote.chain) {
+            (Some(header), _) => {
+                let token = header.to_str().ok().and_then(bearer_token);
+                Credential::Token(
+                    token.ok_or_else(|| unknown("authorization must be `Bearer TOKEN`"))?.into(),
+                )
+            }
+            (None, Some(chain)) => Credential::Certificate(chain.clone()),
+            (None, None) if names.is_some() => {
+                return Err(unknown("the relay of this call has no --peer-token"));
+            }
+            (None, None) => {
+                return Err(unknown(
+                    "send a bearer token, or a client certificate if this port has --client-ca",
+                ));
+            }
+        };
+        Pass::issue(reviewer, credential, names).await
+    }
+}
+
+fn bearer_token(header: &str) -> Option<&str> {
+    let (scheme, token) = header.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
+}

@@ -1,0 +1,115 @@
+//! A short and bounded memory of what Kubernetes answered.
+//!
+//! An answer's age counts from when it was asked for. Callers with the same question share one
+//! request. A failure to answer is shared among those who waited for it, and then forgotten.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sha2::{Digest as _, Sha256};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::refusal::Refusal;
+
+/// Three times the agents of a cluster of 5,000 nodes.
+const CAPACITY: usize = 16_384;
+
+/// A question, in a form that is small and gives no token away.
+pub(super) type Digest = [u8; 32];
+
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part.len().to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().into()
+}
+
+type Answer<T> = Arc<OnceCell<Result<T, Refusal>>>;
+
+pub(super) struct Memo<T> {
+    ttl: Duration,
+    answers: Mutex<HashMap<Digest, (Instant, Answer<T>)>>,
+}
+
+impl<T: Clone> Memo<T> {
+    pub fn new(ttl: Duration) -> Self {
+        Self { ttl, answers: Mutex::default() }
+    }
+
+    /// The recent answer to `question`, or else the outcome of `ask`.
+    pub async fn recall(
+        &self,
+        question: Digest,
+        ask: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        // Boxed, since a request's state is large and most calls make none.
+        self.place_for(question).get_or_init(|| Box::pin(ask)).await.clone()
+    }
+
+    fn place_for(&self, question: Digest) -> Answer<T> {
+        let holds = |(asked, answer): &(Instant, Answer<T>)| {
+            asked.elapsed() < self.ttl && !matches!(answer.get(), Some(Err(Refusal::Unanswered(_))))
+        };
+        let mut answers = self.answers.lock();
+        if let Some((_, answer)) = answers.get(&question).filter(|entry| holds(entry)) {
+            return answer.clone();
+        }
+        if answers.len() >= CAPACITY {
+            answers.retain(|_, entry| holds(entry));
+            // A sweep that frees little would soon have to be repeated.
+            if answers.len() > CAPACITY / 4 * 3 {
+                answers.clear();
+            }
+        }
+        let answer = Answer::default();
+        answers.insert(question, (Instant::now(), answer.clone()));
+        answer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::ApiError;
+
+    const TTL: Duration = Duration::from_secs(10);
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_is_shared_and_ends_a_ttl_after_it_was_asked_for() {
+        let memo = Memo::new(TTL);
+        let slowly = async |answer| {
+            tokio::time::sleep(TTL / 2).await;
+            Ok(answer)
+        };
+        let both = tokio::join!(memo.recall([0; 32], slowly(1)), memo.recall([0; 32], slowly(2)));
+        assert!(matches!(both, (Ok(1), Ok(1))));
+        assert!(matches!(memo.recall([0; 32], async { Ok(3) }).await, Ok(1)));
+        tokio::time::sleep(TTL / 2).await;
+        assert!(matches!(memo.recall([0; 32], async { Ok(4) }).await, Ok(4)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_remembered_and_an_outage_is_not() {
+        let memo = Memo::new(TTL);
+        assert!(memo.recall([0; 32], async { Err(ApiError::TimedOut.into()) }).await.is_err());
+        assert!(memo.recall([0; 32], async { Ok(()) }).await.is_ok());
+        assert!(
+            memo.recall([1; 32], async { Err(Refusal::Unknown("who?".into())) }).await.is_err()
+        );
+        assert!(memo.recall([1; 32], async { Ok(()) }).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn ever_new_questions_do_not_grow_it() {
+        let memo = Memo::<()>::new(TTL);
+        for number in 0..2 * CAPACITY + 1 {
+            memo.place_for(digest([&number.to_le_bytes()[..]]));
+            assert!(memo.answers.lock().len() <= CAPACITY);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What a request was let in on, kept so that it can be checked again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Extensions, HeaderValue};
+use parking_lot::Mutex;
+use tonic::Status;
+
+use super::identity::Identity;
+use super::refusal::Refusal;
+use super::reviewer::{Credential, Reviewer};
+use super::table::{Permission, Right};
+
+/// A request's caller, as its port established. On a port that checks nobody, it is anonymous and
+/// meets every requirement.
+#[derive(Clone, Default)]
+pub struct Pass(Option<Arc<Holder>>);
+
+struct Holder {
+    caller: Arc<Identity>,
+    /// Absent behind a door, since the port of the same process has checked the call.
+    grounds: Option<Grounds>,
+}
+
+struct Grounds {
+    reviewer: Arc<Reviewer>,
+    witness: Witness,
+    granted: Mutex<Vec<Permission>>,
+}
+
+/// Whose word the caller's name rests on.
+enum Witness {
+    Own(Credential),
+    Relay(Arc<Identity>),
+}
+
+impl Pass {
+    /// The pass among a request's extensions.
+    pub fn of(extensions: &Extensions) -> Self {
+        extensions.get().cloned().unwrap_or_default()
+    }
+
+    /// Establishes who is calling: the owner of `credential`, or the one whom that owner `names`.
+    pub(super) async fn issue(
+        reviewer: &Arc<Reviewer>,
+        credential: Credential,
+        names: Option<HeaderValue>,
+    ) -> Result<Self, Refusal> {
+        let (caller, witness) = match names {
+            None => (reviewer.identify(&credential).await?, Witness::Own(credential)),
+            Some(header) => {
+                let relay = reviewer.identify(&credential).await.map_err(of_the_relay)?;
+                reviewer.authorize(&relay, &Right::Relay.permission()).await?;
+                let unreadable = || Refusal::Unknown("the relayed caller is unreadable".into());
+                (Identity::from_header(&header).ok_or_else(unreadable)?, Witness::Relay(relay))
+            }
+        };
+        let grounds = Grounds { reviewer: reviewer.clone(), witness, granted: Mutex::default() };
+        Ok(Self(Some(Arc::new(Holder { caller, grounds: Some(grounds) }))))
+    }
+
+    pub(super) fn vouched_for(caller: Arc<Identity>) -> Self {
+        Self(Some(Arc::new(Holder { caller, grounds: None })))
+    }
+
+    fn caller(&self) -> &Identity {
+        self.0.as_ref().map_or(Identity::anonymous(), |holder| &holder.caller)
+    }
+
+    fn grounds(&self) -> Option<&Grounds> {
+        self.0.as_ref()?.grounds.as_ref()
+    }
+
+    /// The user's name, as Kubernetes gives it.
+    pub fn user(&self) -> &str {
+        self.caller().name()
+    }
+
+    /// The user who relayed the call.
+    pub(super) fn relay(&self) -> Option<&str> {
+        match &self.grounds()?.witness {
+            Witness::Relay(relay) => Some(relay.name()),
+            Witness::Own(_) => None,
+        }
+    }
+
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// What names the caller to another part.
+    pub(crate) fn header(&self) -> HeaderValue {
+        self.caller().header.clone()
+    }
+
+    /// Refuses unless the caller has `permission`. A stream then lasts only while that is so.
+    pub async fn require(&self, permission: Permission) -> Result<(), Status> {
+        Ok(self.obtain(permission).await?)
+    }
+
+    pub(super) async fn obtain(&self, permission: Permission) -> Result<(), Refusal> {
+        match self.grounds() {
+            Some(grounds) => {
+                grounds.reviewer.authorize(self.caller(), &permission).await?;
+                grounds.granted.lock().push(permission);
+                Ok(())
+            }
+            None if self.is_anonymous() => Ok(()),
+            None => {
+                Err(Refusal::Forbidden(format!("only a port can check the right to {permission}")))
+            }
+        }
+    }
+
+    pub(super) fn has_obtained_any(&self) -> bool {
+        self.grounds().is_some_and(|grounds| !grounds.granted.lock().is_empty())
+    }
+
+    /// Refuses unless the caller's token is bound to a pod on `node`.
+    pub fn require_node(&self, node: &str) -> Result<(), Status> {
+        let bound = match self.caller().node() {
+            _ if self.is_anonymous() => return Ok(()),
+            Some(own) if own == node => return Ok(()),
+            Some(own) => format!("its token is bound to the node {own:?}"),
+            None => "that takes a token that is bound to a pod on the node".to_owned(),
+        };
+        Err(Refusal::Forbidden(format!("{:?} may not speak for {node:?}: {bound}", self.user()))
+            .into())
+    }
+
+    /// Checks everything again each `period`, until something no longer holds.
+    pub(super) async fn lapsed(self, period: Duration) -> Refusal {
+        let mut in_doubt = false;
+        loop {
+            tokio::time::sleep(period).await;
+            match self.check_again().await {
+                Ok(()) => in_doubt = false,
+                // One lost request should not end every stream, as all would then list afresh.
+                Err(Refusal::Unanswered(_)) if !in_doubt => in_doubt = true,
+                Err(refusal) => return refusal,
+            }
+        }
+    }
+
+    async fn check_again(&self) -> Result<(), Refusal> {
+        let Some(Grounds { reviewer, witness, granted }) = self.grounds() else { return Ok(()) };
+        let current;
+        let caller = match witness {
+            // The user's groups may have changed.
+            Witness::Own(credential) => {
+                current = reviewer.identify(credential).await?;
+                &*current
+            }
+            // The relay checks the caller's credential. Its own token rotates, and may expire
+            // under a stream that is as legitimate as before.
+            Witness::Relay(relay) => {
+                reviewer.authorize(relay, &Right::Relay.permission()).await?;
+                self.caller()
+            }
+        };
+        let granted = granted.lock().clone();
+        for permission in &granted {
+            reviewer.authorize(caller, permission).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The caller of a relay must not take the relay's bad token for its own.
+fn of_the_relay(refusal: Refusal) -> Refusal {
+    match refusal {
+        Refusal::Unknown(why) => {
+            Refusal::Unknown(format!("the relay of this call is not accepted: {why}"))
+        }
+        other => other,
+    }
+}

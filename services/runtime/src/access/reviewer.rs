@@ -1,0 +1,187 @@
+//! Asks Kubernetes who a caller is, and what that user may do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use rustls::RootCertStore;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use tokio::sync::Semaphore;
+
+use super::identity::Identity;
+use super::memo::{Memo, digest};
+use super::refusal::Refusal;
+use super::table::{Permission, Right};
+use super::{AccessArgs, certificate};
+use crate::cluster::{self, ApiError, Cluster};
+use crate::tls::{self, FileError, Reloaded};
+
+/// The audience that every part accepts. `moorage-PART` is good for that part alone.
+const AUDIENCE: &str = "moorage";
+/// Where the API server publishes the authorities of its own clients.
+const CLUSTER_AUTHORITIES: [&str; 3] =
+    ["kube-system", "extension-apiserver-authentication", "client-ca-file"];
+/// Anybody can make up tokens, and must not flood the API server through us.
+const TOKEN_REVIEWS_AT_ONCE: usize = 32;
+
+/// What a caller showed. It has no `Debug`, so that no log can print a token.
+pub(super) enum Credential {
+    Token(String),
+    /// A chain whose key the caller holds, which says nothing yet of who issued it.
+    Certificate(Arc<[CertificateDer<'static>]>),
+}
+
+pub(super) struct Reviewer {
+    cluster: Cluster,
+    pub ttl: Duration,
+    audiences: Vec<String>,
+    require_audience: bool,
+    client_ca: Option<Reloaded<RootCertStore>>,
+    cluster_client_ca: Option<Memo<RootCertStore>>,
+    identities: Memo<Arc<Identity>>,
+    verdicts: Memo<()>,
+    token_reviews: Semaphore,
+}
+
+impl Reviewer {
+    /// A reviewer for a process that runs `parts`.
+    pub fn new(args: &AccessArgs, cluster: Cluster, parts: &[&str]) -> Result<Self, FileError> {
+        let own = parts.iter().map(|part| format!("{AUDIENCE}-{part}"));
+        let ttl = args.review_ttl;
+        let client_ca = args
+            .client_ca
+            .as_ref()
+            .map(|path| Reloaded::open("--client-ca", [path], |[pem]| tls::authorities(pem)));
+        Ok(Self {
+            cluster,
+            ttl,
+            audiences: own.chain([AUDIENCE.to_owned()]).collect(),
+            require_audience: args.require_audience,
+            client_ca: client_ca.transpose()?,
+            cluster_client_ca: args.cluster_client_ca.then(|| Memo::new(ttl)),
+            identities: Memo::new(ttl),
+            verdicts: Memo::new(ttl),
+            token_reviews: Semaphore::new(TOKEN_REVIEWS_AT_ONCE),
+        })
+    }
+
+    pub async fn identify(&self, credential: &Credential) -> Result<Arc<Identity>, Refusal> {
+        match credential {
+            Credential::Token(token) => {
+                let question = digest([b"token", token.as_bytes()]);
+                self.identities.recall(question, self.owner_of(token)).await
+            }
+            Credential::Certificate(chain) => {
+                let links = chain.iter().map(|link| link.as_ref());
+                let question = digest([b"chain".as_slice()].into_iter().chain(links));
+                let verify = async {
+                    certificate::identify(chain, &self.authorities().await?, UnixTime::now())
+                };
+                self.identities.recall(question, verify).await
+            }
+        }
+    }
+
+    async fn owner_of(&self, token: &str) -> Result<Arc<Identity>, Refusal> {
+        if let Some(owner) = self.review_token(token, Some(&self.audiences)).await? {
+            return Ok(owner);
+        }
+        if self.require_audience {
+            let audiences = self.audiences.join(" or ");
+            return Err(Refusal::Unknown(format!(
+                "the token is not valid for the audience {audiences}"
+            )));
+        }
+        self.review_token(token, None).await?.ok_or_else(|| {
+            Refusal::Unknown("the token is unknown, has expired or is for another audience".into())
+        })
+    }
+
+    /// Without `audiences`, the review is for the API server's own.
+    async fn review_token(
+        &self,
+        token: &str,
+        audiences: Option<&[String]>,
+    ) -> Result<Option<Arc<Identity>>, ApiError> {
+        let spec =
+            TokenReviewSpec { token: Some(token.into()), audiences: audiences.map(Vec::from) };
+        let review = TokenReview { spec, ..Default::default() };
+        let answer = cluster::request(async {
+            let _turn = self.token_reviews.acquire().await;
+            Api::all(self.cluster.client()).create(&Default::default(), &review).await
+        });
+        // The status' error is left unread: it comes from authenticators that may quote the token.
+        let status = answer.await?.status.unwrap_or_default();
+        // An authenticator that knows nothing of audiences confirms none.
+        let confirmed = status.audiences.unwrap_or_default();
+        let is_for_us = audiences.is_none_or(|ours| ours.iter().any(|our| confirmed.contains(our)));
+        let user = status.user.filter(|_| status.authenticated == Some(true) && is_for_us);
+        Ok(user.map(Identity::new).filter(|identity| !identity.name().is_empty()))
+    }
+
+    async fn authorities(&self) -> Result<RootCertStore, Refusal> {
+        let mut all = self.client_ca.as_ref().map_or_else(RootCertStore::empty, Reloaded::current);
+        if let Some(memo) = &self.cluster_client_ca {
+            all.roots.extend(memo.recall(digest([]), self.cluster_authorities()).await?.roots);
+        }
+        Ok(all)
+    }
+
+    async fn cluster_authorities(&self) -> Result<RootCertStore, Refusal> {
+        let [namespace, name, key] = CLUSTER_AUTHORITIES;
+        let maps = Api::<ConfigMap>::namespaced(self.cluster.client(), namespace);
+        let map = cluster::request(maps.get_opt(name)).await?;
+        match map.and_then(|map| map.data?.remove(key)) {
+            Some(pem) => Ok(tls::authorities(pem.as_bytes())
+                .map_err(|error| ApiError::Unreadable(format!("{namespace}/{name}: {error}")))?),
+            // Such an API server takes no client certificates.
+            None => Ok(RootCertStore::empty()),
+        }
+    }
+
+    pub async fn authorize(&self, who: &Identity, what: &Permission) -> Result<(), Refusal> {
+        let Permission { verb, group, resource, namespace, name } = what;
+        let [namespace, name] = [namespace, name].map(|text| text.as_deref().unwrap_or_default());
+        let terms = [*verb, group, resource, namespace, name].map(str::as_bytes);
+        let question = digest(terms.into_iter().chain([who.digest.as_slice()]));
+        self.verdicts.recall(question, self.review_access(who, what)).await
+    }
+
+    async fn review_access(&self, who: &Identity, what: &Permission) -> Result<(), Refusal> {
+        let mut path = what.resource.splitn(2, '/').map(str::to_owned);
+        let spec = SubjectAccessReviewSpec {
+            user: who.user.username.clone(),
+            uid: who.user.uid.clone(),
+            groups: who.user.groups.clone(),
+            extra: who.user.extra.clone(),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(what.verb.into()),
+                group: Some(what.group.clone()),
+                resource: path.next(),
+                subresource: path.next(),
+                namespace: what.namespace.clone(),
+                name: what.name.clone(),
+                ..Default::default()
+            }),
+            non_resource_attributes: None,
+        };
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        let reviews = Api::all(self.cluster.client());
+        let answer = cluster::request(reviews.create(&Default::default(), &review)).await?;
+        if answer.status.is_some_and(|status| status.allowed) {
+            return Ok(());
+        }
+        let right = Right::ALL.into_iter().find(|right| right.permission() == *what);
+        let hint = right.map(|right| format!("; the ClusterRole {} allows it", right.role()));
+        Err(Refusal::Forbidden(format!(
+            "{:?} may not {what}{}",
+            who.name(),
+            hint.unwrap_or_default()
+        )))
+    }
+}

@@ -1,0 +1,64 @@
+//! How this process trusts its peers, and what it shows them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use rustls::ClientConfig;
+use tower::BoxError;
+
+use super::{Addresses, Peer};
+use crate::tls::{self, FileError, Reloaded};
+
+/// The flags of a process that calls other parts.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Access")]
+pub struct Dialer {
+    /// Call peers over TLS, and trust these authorities for them
+    #[arg(long, env = "MOORAGE_PEER_CA", value_name = "FILE")]
+    peer_ca: Option<PathBuf>,
+
+    /// The token to show to peers: a file, or a folder with a file named after each, such as volume-cache
+    #[arg(long, env = "MOORAGE_PEER_TOKEN", value_name = "PATH", requires = "peer_ca")]
+    peer_token: Option<PathBuf>,
+}
+
+/// What secures the calls to one part. A token is never sent without TLS.
+pub(super) struct Security {
+    pub tls: Reloaded<Arc<ClientConfig>>,
+    pub authorization: Option<Reloaded<HeaderValue>>,
+}
+
+impl Dialer {
+    /// The replicas of `part` at `addresses`, whose names are resolved again every few seconds.
+    /// Without addresses, every call fails and names the flag to set.
+    pub fn dial(
+        &self,
+        part: &'static str,
+        addresses: Option<&Addresses>,
+    ) -> Result<Peer, FileError> {
+        let Some(addresses) = addresses else { return Ok(Peer::absent(part)) };
+        Ok(Peer::remote(part, addresses, self.security(part)?.map(Arc::new)))
+    }
+
+    fn security(&self, part: &str) -> Result<Option<Security>, FileError> {
+        let Some(authorities) = &self.peer_ca else { return Ok(None) };
+        let tls =
+            Reloaded::open("--peer-ca", [authorities], |[pem]| tls::client(pem).map(Arc::new))?;
+        let authorization = self.peer_token.as_ref().map(|path| {
+            let file = if path.is_dir() { path.join(part) } else { path.clone() };
+            Reloaded::open("--peer-token", [file], |[token]| bearer(token))
+        });
+        Ok(Some(Security { tls, authorization: authorization.transpose()? }))
+    }
+}
+
+fn bearer(file: &[u8]) -> Result<HeaderValue, BoxError> {
+    let token = file.trim_ascii();
+    if token.is_empty() || !token.iter().all(u8::is_ascii_graphic) {
+        return Err("expected one token".into());
+    }
+    let mut header = HeaderValue::from_bytes(&[b"Bearer ", token].concat())?;
+    header.set_sensitive(true);
+    Ok(header)
+}
