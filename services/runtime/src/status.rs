@@ -57,10 +57,21 @@ pub fn with_details(
     code: Code,
     reason: ErrorReason,
     message: &str,
+    details: ErrorDetails,
+) -> Status {
+    detailed(code, reason, message, HashMap::new(), details)
+}
+
+/// A failure with `metadata` in its ErrorInfo, and further details. Keep both short.
+pub fn detailed(
+    code: Code,
+    reason: ErrorReason,
+    message: &str,
+    metadata: HashMap<String, String>,
     mut details: ErrorDetails,
 ) -> Status {
     let reason = reason.as_str_name().trim_start_matches(REASON_PREFIX);
-    details.set_error_info(reason, DOMAIN, HashMap::new());
+    details.set_error_info(reason, DOMAIN, metadata);
     Status::with_error_details(code, clip(message, LONGEST_MESSAGE), details)
 }
 

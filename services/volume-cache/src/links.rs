@@ -84,7 +84,6 @@ impl Links {
         }
     }
 
-    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -25,6 +25,7 @@ pub struct Live {
     pub volumes: Feed<Volume>,
     pub nodes: Feed<NodeView>,
     pub readiness: Readiness,
+    changed: watch::Sender<()>,
     declarations_changed: watch::Sender<()>,
 }
 
@@ -41,6 +42,7 @@ impl Live {
             volumes: Feed::new(backlog),
             nodes: Feed::new(backlog),
             readiness: part.readiness().clone(),
+            changed: watch::Sender::new(()),
             declarations_changed: watch::Sender::new(()),
         });
         let mut batches = futures::stream::select_all(Kind::ALL.map(|kind| {
@@ -90,6 +92,7 @@ impl Live {
             }
         }
         drop(cache);
+        self.changed.send_replace(());
         if kind == Kind::Declaration {
             self.declarations_changed.send_replace(());
         }
@@ -97,6 +100,11 @@ impl Live {
 
     pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
         self.cache.read()
+    }
+
+    /// Signals whenever the cache has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
     }
 
     /// Waits up to `patience` for the declarations to meet `condition`, and says whether they did.

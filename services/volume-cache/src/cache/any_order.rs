@@ -106,7 +106,7 @@ proptest! {
         stepwise.settle();
         stepwise.graph.sweep_departed();
         stepwise.graph.sweep_departed();
-        prop_assert!(stepwise.graph.is_empty());
+        prop_assert!(stepwise.graph.is_empty() && stepwise.placement().is_empty());
         prop_assert_eq!((stepwise.volumes().total(), stepwise.nodes().total()), (0, 0));
     }
 }

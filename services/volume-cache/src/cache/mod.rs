@@ -21,6 +21,7 @@ use self::table::NO_NAME;
 pub use self::table::{Change, Facet, Filter, Table, View};
 use crate::graph::{Graph, Volume};
 pub use crate::links::{ALL, Span};
+use crate::placement::Index;
 
 /// What one [`Cache::settle`] changed.
 #[derive(Debug, Default)]
@@ -38,6 +39,7 @@ pub struct Cache {
     pub graph: Graph,
     volumes: Table<Volume>,
     nodes: Table<NodeView>,
+    placement: Index,
 }
 
 impl Cache {
@@ -51,17 +53,18 @@ impl Cache {
         }
 
         let mut changes = Changes::default();
-        for name in outdated.volumes {
+        for name in std::mem::take(&mut outdated.volumes) {
             let Some(change) = self.volumes.store(&name, self.graph.volume(&name, &[])) else {
                 continue;
             };
             outdated.nodes.extend(node::affected_by(&change).cloned());
             changes.volumes.push(change);
         }
-        for name in outdated.nodes {
-            let view = NodeView::build(&name, &self.graph, self.volumes.under(Facet::Node, &name));
-            changes.nodes.extend(self.nodes.store(&name, view));
+        for name in &outdated.nodes {
+            let view = NodeView::build(name, &self.graph, self.volumes.under(Facet::Node, name));
+            changes.nodes.extend(self.nodes.store(name, view));
         }
+        self.placement.update(&outdated, &self.graph, &self.volumes, &self.nodes);
         // Additions go first, so that a volume whose name changes is never under neither.
         changes.volumes.sort_by_key(|change| change.old.is_some());
         changes
@@ -85,6 +88,11 @@ impl Cache {
     /// Every node.
     pub fn nodes(&self) -> &Table<NodeView> {
         &self.nodes
+    }
+
+    /// What placement looks up.
+    pub(crate) fn placement(&self) -> &Index {
+        &self.placement
     }
 }
 

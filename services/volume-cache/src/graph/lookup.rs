@@ -21,6 +21,11 @@ impl Graph {
         self.pods.get(key)
     }
 
+    /// The key of the pod with this UID, if it has a volume.
+    pub fn key_of_pod(&self, uid: &str) -> Option<&Key> {
+        self.pods_by_uid.of(uid).next().filter(|_| !uid.is_empty())
+    }
+
     /// The claim of this key.
     pub fn claim(&self, key: &str) -> Option<&Claim> {
         self.claims.get(key)

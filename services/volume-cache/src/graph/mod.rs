@@ -58,6 +58,7 @@ pub struct Graph {
     capacities: HashMap<Key, Capacity>,
     declarations: HashMap<Name, Declaration>,
 
+    pods_by_uid: Links,
     pods_by_claim: Links,
     pods_by_inline_volume: Links,
     /// Only pods that are active on a node.
@@ -144,6 +145,7 @@ impl Graph {
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         let links = [
+            &self.pods_by_uid,
             &self.pods_by_claim,
             &self.pods_by_inline_volume,
             &self.pods_by_node,

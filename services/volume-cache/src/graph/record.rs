@@ -42,6 +42,7 @@ impl Record for Pod {
     }
 
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        graph.pods_by_uid.edit(edit, &self.uid, key);
         if let Some(node) = self.active_on() {
             graph.pods_by_node.edit(edit, node, key);
             self.disks.iter().for_each(|disk| graph.pods_by_disk.edit(edit, &disk.name, key));

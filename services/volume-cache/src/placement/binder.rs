@@ -1,0 +1,287 @@
+//! Carries out one reservation's plan in Kubernetes, and waits until its claims are bound.
+//!
+//! The cache is trusted to say "wait" and "bound". Before anything is written, and before a claim is
+//! given up, its objects are read from the API itself, and the write is made against the version
+//! that was read. So a PersistentVolume is never given twice, whoever else is binding.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::api::{GetParams, Patch, PatchParams};
+use moorage_runtime::backoff::Backoff;
+use moorage_runtime::cluster::{ApiError, MANAGER, request};
+use moorage_runtime::{Cluster, Key, name, wire};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::desk::Desk;
+use super::reservation::{Sighting, Step};
+use super::{ClaimPlan, Method, Reservation};
+use crate::objects::{Claim, Kind, PersistentVolume, SELECTED_NODE};
+
+/// Tells the PersistentVolume controller that it may undo the binding if the claim is bound elsewhere.
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+/// Why a bind did not finish.
+#[derive(Clone, Debug)]
+pub enum BindError {
+    /// A claim cannot be bound. Each claim comes with how it stood.
+    Failed(Vec<(Key, Step)>),
+    /// The time ran out, perhaps because of this trouble with the API.
+    TimedOut(Vec<(Key, Step)>, Option<ApiError>),
+    /// The reservation ended first.
+    Ended,
+}
+
+/// One claim's progress.
+struct Progress {
+    plan: ClaimPlan,
+    written: bool,
+    step: Step,
+}
+
+/// A merge patch, and the object that it is for.
+struct Change {
+    kind: Kind,
+    key: Key,
+    patch: Value,
+}
+
+enum Stop {
+    Bound,
+    Failed,
+    Ended,
+}
+
+pub struct Binder {
+    desk: Arc<Desk>,
+    reservation: Reservation,
+    claims: Vec<Progress>,
+    trouble: Option<ApiError>,
+}
+
+impl Binder {
+    pub fn new(desk: Arc<Desk>, reservation: Reservation) -> Self {
+        let progress =
+            |plan: &ClaimPlan| Progress { plan: plan.clone(), written: false, step: Step::Wait };
+        Self {
+            claims: reservation.claims.iter().map(progress).collect(),
+            desk,
+            reservation,
+            trouble: None,
+        }
+    }
+
+    pub async fn run(mut self, timeout: Duration) -> Result<Reservation, BindError> {
+        let stop = tokio::time::timeout(timeout, self.drive()).await;
+        let Self { desk, reservation: Reservation { token, pod, node, .. }, claims, trouble } =
+            self;
+        let steps: Vec<_> = claims.into_iter().map(|it| (it.plan.claim.key, it.step)).collect();
+        let outcome = desk.conclude(&token, |ledger| {
+            let error = match stop {
+                Ok(Stop::Bound) => {
+                    let volumes = steps.into_iter().filter_map(|(_, step)| match step {
+                        Step::Bound(volume) => Some(volume),
+                        _ => None,
+                    });
+                    let bound = ledger.complete_bind(&token, volumes.collect(), Instant::now());
+                    return bound.cloned().ok_or(BindError::Ended);
+                }
+                Ok(Stop::Failed) => {
+                    for (claim, _) in
+                        steps.iter().filter(|(_, step)| matches!(step, Step::Failed(_)))
+                    {
+                        ledger.forget_write(claim);
+                    }
+                    BindError::Failed(steps)
+                }
+                Ok(Stop::Ended) => BindError::Ended,
+                Err(_) => BindError::TimedOut(steps, trouble),
+            };
+            ledger.release(&token);
+            Err(error)
+        });
+        match &outcome {
+            Ok(_) => tracing::debug!(pod = %pod.key, %node, "bound a pod's claims"),
+            Err(error) => tracing::warn!(pod = %pod.key, %node, ?error, "a bind did not finish"),
+        }
+        outcome
+    }
+
+    async fn drive(&mut self) -> Stop {
+        let mut stirred = self.desk.stirred.subscribe();
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
+        let mut next_read = Instant::now();
+        loop {
+            let Some(steps) = self.steps_by_cache() else { return Stop::Ended };
+            let mut doubtful = Vec::new();
+            for (index, (progress, step)) in self.claims.iter_mut().zip(steps).enumerate() {
+                match step {
+                    Step::Write | Step::Failed(_) => doubtful.push(index),
+                    Step::Wait | Step::Bound(_) => (progress.step, progress.written) = (step, true),
+                }
+            }
+            if doubtful.is_empty() && self.claims.iter().all(|it| matches!(it.step, Step::Bound(_)))
+            {
+                return Stop::Bound;
+            }
+            if !doubtful.is_empty()
+                && Instant::now() >= next_read
+                && self.desk.live.readiness.stale().is_none()
+            {
+                if let Some(stop) = self.settle(&doubtful).await {
+                    return stop;
+                }
+                next_read = Instant::now() + backoff.pause();
+            }
+            // The desk stirs several times a second while anything is reserved.
+            stirred.changed().await.ok();
+        }
+    }
+
+    /// `None` once the reservation has ended.
+    fn steps_by_cache(&self) -> Option<Vec<Step>> {
+        let Reservation { token, node, rules, .. } = &self.reservation;
+        self.desk.view(*rules, |scene| {
+            scene.ledger.get(token)?;
+            let graph = &scene.cache.graph;
+            let step = |Progress { plan, written, .. }: &Progress| {
+                let claim = graph.claim(&plan.claim.key);
+                let volume = plan.volume(claim).and_then(|name| graph.persistent_volume(name));
+                plan.step(scene, node, Sighting { claim, volume }, *written)
+            };
+            Some(self.claims.iter().map(step).collect())
+        })
+    }
+
+    /// Judges some claims by the API's word and writes what they need. All are judged before any is
+    /// written, as nothing can be taken back.
+    async fn settle(&mut self, doubtful: &[usize]) -> Option<Stop> {
+        self.trouble = None;
+        let mut changes = Vec::new();
+        for &index in doubtful {
+            match self.read(&self.claims[index]).await {
+                Ok((step @ Step::Failed(_), _)) => {
+                    self.claims[index].step = step;
+                    return Some(Stop::Failed);
+                }
+                Ok((_, Some(change))) => changes.push((index, change)),
+                Ok((_, None)) => self.claims[index].written = true,
+                Err(error) => return self.weigh(index, error),
+            }
+        }
+        // A PersistentVolume can be lost to a rival, so those go before any volume is ordered.
+        changes.sort_by_key(|(_, change)| change.kind == Kind::Claim);
+        for (index, change) in changes {
+            let (token, plan) = (&self.reservation.token, &self.claims[index].plan);
+            if !self.desk.edit(|_, ledger| ledger.note_write(token, plan, Instant::now())) {
+                return Some(Stop::Ended);
+            }
+            match change.apply(&self.desk.cluster).await {
+                Ok(()) => self.claims[index].written = true,
+                Err(error) => {
+                    // After any other error the write may have been stored.
+                    if matches!(error.code(), Some(400..500)) {
+                        self.desk.edit(|_, ledger| ledger.forget_write(&plan.claim.key));
+                    }
+                    return self.weigh(index, error);
+                }
+            }
+        }
+        None
+    }
+
+    /// A request that is forbidden or invalid fails the bind. Anything else is tried again.
+    fn weigh(&mut self, index: usize, error: ApiError) -> Option<Stop> {
+        if matches!(error.code(), Some(400 | 401 | 403 | 422)) {
+            self.claims[index].step = Step::Failed(format!("Kubernetes refused: {error}"));
+            return Some(Stop::Failed);
+        }
+        self.trouble = Some(error);
+        None
+    }
+
+    async fn read(&self, progress: &Progress) -> Result<(Step, Option<Change>), ApiError> {
+        let (cluster, plan) = (&self.desk.cluster, &progress.plan);
+        let Reservation { node, rules, .. } = &self.reservation;
+        let stored_claim: Option<wire::PersistentVolumeClaim> =
+            get(cluster, Kind::Claim, &plan.claim.key).await?;
+        let claim = stored_claim.as_ref().map(Claim::new);
+        let stored_volume: Option<wire::PersistentVolume> = match plan.volume(claim.as_ref()) {
+            Some(name) => get(cluster, Kind::PersistentVolume, name).await?,
+            None => None,
+        };
+        let volume = stored_volume.as_ref().map(PersistentVolume::new);
+        let sighting = Sighting { claim: claim.as_ref(), volume: volume.as_ref() };
+        let step =
+            self.desk.view(*rules, |scene| plan.step(scene, node, sighting, progress.written));
+        let change = match (&step, &plan.method, stored_claim, stored_volume) {
+            (Step::Write, Method::Static(_), Some(claim), Some(volume)) => {
+                Some(Change::claim_ref(&volume, &claim.metadata))
+            }
+            (Step::Write, _, Some(claim), _) => Some(Change::selected_node(&claim.metadata, node)),
+            _ => None,
+        };
+        Ok((step, change))
+    }
+}
+
+impl Change {
+    fn claim_ref(volume: &wire::PersistentVolume, claim: &wire::ObjectMeta) -> Self {
+        let mut patch = json!({
+            "metadata": {"resourceVersion": volume.metadata.resource_version},
+            "spec": {"claimRef": {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "namespace": claim.namespace,
+                "name": claim.name,
+                "uid": claim.uid,
+                "resourceVersion": claim.resource_version,
+            }},
+        });
+        if volume.spec.claim_ref.is_none() {
+            patch["metadata"]["annotations"] = json!({BOUND_BY_CONTROLLER: "yes"});
+        }
+        Self { kind: Kind::PersistentVolume, key: Key::new(&volume.metadata.name), patch }
+    }
+
+    fn selected_node(claim: &wire::ObjectMeta, node: &str) -> Self {
+        let metadata = json!({"resourceVersion": claim.resource_version, "annotations": {SELECTED_NODE: node}});
+        Self {
+            kind: Kind::Claim,
+            key: name::key(&claim.namespace, &claim.name),
+            patch: json!({"metadata": metadata}),
+        }
+    }
+
+    async fn apply(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let (collection, name) = locate(self.kind, &self.key);
+        let options = PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+        let patch = collection.patch(name, &options, &Patch::Merge(&self.patch));
+        request(cluster.client().request::<IgnoredAny>(patch.map_err(kube::Error::BuildRequest)?))
+            .await
+            .map(drop)
+    }
+}
+
+/// The stored object of a kind of the core API, if there is one.
+pub async fn get<W: DeserializeOwned>(
+    cluster: &Cluster,
+    kind: Kind,
+    key: &str,
+) -> Result<Option<W>, ApiError> {
+    let (collection, name) = locate(kind, key);
+    let get = collection.get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
+    match request(cluster.client().request(get)).await {
+        Err(error) if error.is_not_found() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn locate(kind: Kind, key: &str) -> (kube::core::Request, &str) {
+    let (_, _, plural) = kind.spelling();
+    let (namespace, name) = name::split_key(key);
+    let scope =
+        if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    (kube::core::Request::new(format!("/api/v1{scope}/{plural}")), name)
+}

@@ -1,0 +1,120 @@
+//! What placement looks up, kept in step with the cache as it settles.
+//!
+//! Nodes have small, dense ids, so that a set of them is a bitset and a table of them is an array.
+//! An id is valid until the next settle: a deleted node's id goes to the next new one.
+
+mod occupancy;
+mod place;
+mod stock;
+mod topology;
+
+use std::sync::Arc;
+
+use moorage_runtime::Name;
+
+pub use self::occupancy::{Gauge, Occupancy, Seat, Slot};
+pub use self::place::Place;
+use self::stock::Stock;
+pub use self::stock::{Item, Regions};
+pub use self::topology::{NodeId, NodeSet, Topology};
+use super::Rules;
+use crate::cache::{NodeView, Table};
+use crate::graph::{Graph, Outdated, Volume};
+use crate::objects::{Capacity, PersistentVolume};
+
+/// Nodes by label, slots by node, and free volumes and capacity by class and node.
+#[derive(Debug, Default)]
+pub struct Index {
+    pub(super) topology: Topology,
+    pub(super) occupancy: Occupancy,
+    /// The rules differ on which nodes reach a volume, so each has a stock.
+    free_by_strict: Stock<PersistentVolume>,
+    free_by_upstream: Stock<PersistentVolume>,
+    pools: Stock<Capacity>,
+}
+
+impl Index {
+    /// Catches up with what is `outdated`, once the views have.
+    pub fn update(
+        &mut self,
+        outdated: &Outdated,
+        graph: &Graph,
+        volumes: &Table<Volume>,
+        nodes: &Table<NodeView>,
+    ) {
+        // Sorted, so that a cache that is built at once lists its nodes in order of name.
+        let mut names: Vec<_> = outdated.nodes.iter().collect();
+        names.sort();
+        let mut moved = false;
+        for name in names {
+            if let Some(id) = self.topology.id(name) {
+                self.occupancy.vacate(id);
+            }
+            moved |= self.topology.set(name, graph.node(name).map(|node| &node.labels));
+            if let (Some(id), Some(view)) = (self.topology.id(name), nodes.get(name)) {
+                self.occupancy.count(id, view, graph, volumes);
+            }
+        }
+        if moved {
+            self.free_by_strict.relocate(&self.topology);
+            self.free_by_upstream.relocate(&self.topology);
+            self.pools.relocate(&self.topology);
+        }
+        for name in &outdated.free_volumes {
+            self.restock_volume(name, graph.persistent_volume(name).filter(|it| it.is_free()));
+        }
+        for key in &outdated.capacities {
+            self.restock_pool(key, graph.capacity(key));
+        }
+    }
+
+    fn restock_volume(&mut self, name: &Name, volume: Option<&PersistentVolume>) {
+        self.free_by_strict.remove(name, &self.topology);
+        self.free_by_upstream.remove(name, &self.topology);
+        let Some(volume) = volume else { return };
+        let item = Arc::new(Item {
+            bytes: volume.shape.bytes,
+            name: name.clone(),
+            record: volume.clone(),
+        });
+        for (rules, stock) in [
+            (Rules::Strict, &mut self.free_by_strict),
+            (Rules::Upstream, &mut self.free_by_upstream),
+        ] {
+            let place = Place::of_unbound(volume, rules);
+            stock.insert(&volume.class, place, item.clone(), &self.topology);
+        }
+    }
+
+    fn restock_pool(&mut self, key: &Name, capacity: Option<&Capacity>) {
+        self.pools.remove(key, &self.topology);
+        if let Some(capacity @ Capacity { topology: Some(selector), .. }) = capacity {
+            let bytes = capacity.free.or(capacity.largest).unwrap_or(0);
+            let item = Arc::new(Item { bytes, name: key.clone(), record: capacity.clone() });
+            self.pools.insert(&capacity.class, Place::of(selector), item, &self.topology);
+        }
+    }
+
+    /// The free PersistentVolumes of `class`, if it has any.
+    pub(super) fn free(&self, class: &str, rules: Rules) -> Option<&Regions<PersistentVolume>> {
+        match rules {
+            Rules::Strict => self.free_by_strict.of_class(class),
+            Rules::Upstream => self.free_by_upstream.of_class(class),
+        }
+    }
+
+    /// The CSIStorageCapacities of `class`, if it has any.
+    pub(super) fn pools(&self, class: &str) -> Option<&Regions<Capacity>> {
+        self.pools.of_class(class)
+    }
+
+    /// Nothing is left of any object.
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.topology.is_empty()
+            && self.occupancy.is_empty()
+            && self.free_by_strict.is_empty()
+            && self.free_by_upstream.is_empty()
+            && self.pools.is_empty()
+    }
+}

@@ -1,0 +1,237 @@
+//! Who has each node's attach slots, counted both as kube-scheduler does and strictly.
+//!
+//! A node is counted afresh whenever anything on it changes, so the counts cannot drift.
+
+use foldhash::HashMap;
+use moorage_runtime::{Key, Name};
+
+use super::topology::{NodeId, NodeSet};
+use crate::cache::{Facet, NodeView, Table};
+use crate::graph::{Graph, Volume};
+use crate::objects::migration::Plugin;
+use crate::objects::source::{self, Attacher, Source};
+use crate::objects::{Attachment, Claim, Pod, PodVolume};
+
+/// The need of one volume for one attach slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot<'a> {
+    /// The volume's name, or its claim's key while there is no volume.
+    pub id: &'a Name,
+    /// The CSI driver.
+    pub driver: &'a str,
+    /// kube-scheduler counts it too.
+    pub upstream: bool,
+}
+
+impl<'a> Slot<'a> {
+    /// The slot of a volume, if it takes one.
+    pub fn of_source(source: &'a Source) -> Option<Self> {
+        let driver =
+            source::csi_driver(&source.volume).filter(|_| source.attacher == Attacher::Csi)?;
+        let upstream =
+            source.migration.is_none_or(|it| it.translatable && it.plugin.is_known_to_scheduler());
+        Some(Self { id: &source.volume, driver, upstream })
+    }
+
+    /// The slot of a claim's volume, or without one, that of the volume which its class would make.
+    pub fn of_claim(graph: &'a Graph, key: &'a Key, claim: &Claim) -> Option<Self> {
+        let volume =
+            claim.persistent_volume.as_ref().and_then(|name| graph.persistent_volume(name));
+        if let Some(volume) = volume {
+            return Self::of_source(&volume.source);
+        }
+        let provisioner = &graph.class(&claim.class)?.provisioner;
+        Some(match Plugin::named(provisioner) {
+            Some(it) => Self { id: key, driver: it.driver(), upstream: it.is_known_to_scheduler() },
+            None => Self { id: key, driver: provisioner, upstream: true },
+        })
+    }
+
+    /// The slots of a pod's volumes, some of them perhaps twice.
+    pub fn of_pod(graph: &'a Graph, pod: &'a Pod) -> impl Iterator<Item = Self> {
+        pod.volumes.iter().filter_map(|volume| match volume {
+            PodVolume::Inline(source) => Self::of_source(source),
+            PodVolume::Claim(key) => Self::of_claim(graph, key, graph.claim(key)?),
+            PodVolume::Ephemeral(key) => {
+                let claim = graph.claim(key).filter(|it| it.owner.as_ref() == Some(&pod.uid))?;
+                Self::of_claim(graph, key, claim)
+            }
+        })
+    }
+}
+
+bitflags::bitflags! {
+    /// The grounds on which something has a slot on a node.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Seat: u8 {
+        /// kube-scheduler counts it for a pod on the node.
+        const WANTED = 1;
+        /// kube-scheduler counts it for a VolumeAttachment.
+        const ATTACHED = 1 << 1;
+        /// Strictly, it is there: wanted, attached, detaching or declared.
+        const HELD = 1 << 2;
+        /// It is being provisioned there, for a pod that has no node yet.
+        const PROMISED = 1 << 3;
+    }
+}
+
+/// The slots of one driver that a node's CSINode lists.
+#[derive(Debug)]
+pub struct Gauge {
+    /// The driver.
+    pub driver: Name,
+    /// The limit in the CSINode.
+    pub published: Option<i32>,
+    /// The limit as it is best known.
+    pub allowed: Option<i32>,
+    /// Seats that are wanted or attached.
+    pub counted: i32,
+    /// Seats that are held.
+    pub held: i32,
+    /// Seats that are promised and not held.
+    pub promised: i32,
+}
+
+#[derive(Debug, Default)]
+struct Room {
+    gauges: Box<[Gauge]>,
+    seated: Box<[Name]>,
+}
+
+/// The slots of every node.
+#[derive(Debug, Default)]
+pub struct Occupancy {
+    rooms: Vec<Room>,
+    seats: HashMap<(Name, NodeId), Seat>,
+    /// How many nodes list each driver.
+    installations: HashMap<Name, usize>,
+    migrated: HashMap<Plugin, NodeSet>,
+}
+
+impl Occupancy {
+    /// Forgets `node`.
+    pub(super) fn vacate(&mut self, node: NodeId) {
+        let Some(room) = self.rooms.get_mut(node).map(std::mem::take) else { return };
+        for id in room.seated {
+            self.seats.remove(&(id, node));
+        }
+        for Gauge { driver, .. } in room.gauges {
+            if let Some(others @ 1..) = self.installations.remove(&driver).map(|nodes| nodes - 1) {
+                self.installations.insert(driver, others);
+            }
+        }
+        for nodes in self.migrated.values_mut().filter(|nodes| nodes.contains(node)) {
+            nodes.remove(node);
+        }
+    }
+
+    /// Counts a node that is vacant.
+    pub(super) fn count(
+        &mut self,
+        node: NodeId,
+        view: &NodeView,
+        graph: &Graph,
+        volumes: &Table<Volume>,
+    ) {
+        let census = census(&view.name, graph, volumes);
+        let gauges = view.slots.iter().filter(|slots| slots.installed).map(|slots| {
+            *self.installations.entry(slots.driver.clone()).or_default() += 1;
+            let mut gauge = Gauge {
+                driver: slots.driver.clone(),
+                published: slots.published,
+                allowed: slots.allowed(),
+                counted: 0,
+                held: 0,
+                promised: 0,
+            };
+            for (_, seat) in census.values().filter(|(driver, _)| **driver == *slots.driver) {
+                gauge.counted += i32::from(seat.intersects(Seat::WANTED | Seat::ATTACHED));
+                gauge.held += i32::from(seat.contains(Seat::HELD));
+                gauge.promised +=
+                    i32::from(*seat & (Seat::HELD | Seat::PROMISED) == Seat::PROMISED);
+            }
+            gauge
+        });
+        let room = Room { gauges: gauges.collect(), seated: census.keys().cloned().collect() };
+        if self.rooms.len() <= node {
+            self.rooms.resize_with(node + 1, Room::default);
+        }
+        self.rooms[node] = room;
+        self.seats.extend(census.into_iter().map(|(id, (_, seat))| ((id, node), seat)));
+        for plugin in graph.csi_node(&view.name).iter().flat_map(|node| &node.migrated) {
+            self.migrated.entry(*plugin).or_default().grow_and_insert(node);
+        }
+    }
+
+    /// The slots of `driver` on `node`, if its CSINode lists the driver.
+    pub fn gauge(&self, node: NodeId, driver: &str) -> Option<&Gauge> {
+        self.rooms.get(node)?.gauges.iter().find(|gauge| *gauge.driver == *driver)
+    }
+
+    /// The grounds on which `id` has a slot on `node`.
+    pub fn seat(&self, node: NodeId, id: &Name) -> Seat {
+        self.seats.get(&(id.clone(), node)).copied().unwrap_or_default()
+    }
+
+    /// The driver's name, if any node lists it.
+    pub fn installed(&self, driver: &str) -> Option<&Name> {
+        self.installations.get_key_value(driver).map(|(name, _)| name)
+    }
+
+    /// The nodes that hand `plugin`'s volumes to its CSI driver.
+    pub fn migrated(&self, plugin: Plugin) -> NodeSet {
+        self.migrated.get(&plugin).cloned().unwrap_or_default()
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.seats.is_empty() && self.installations.is_empty()
+    }
+}
+
+/// Everything that has a slot on `node`, with its driver.
+fn census<'a>(
+    node: &str,
+    graph: &'a Graph,
+    volumes: &'a Table<Volume>,
+) -> HashMap<Name, (&'a str, Seat)> {
+    let mut census = HashMap::<Name, (&str, Seat)>::default();
+    let mut note = |id: &Name, driver: &'a str, seat: Seat| {
+        census.entry(id.clone()).or_insert((driver, Seat::empty())).1 |= seat;
+    };
+    for volume in volumes.under(Facet::Node, node).filter(|volume| volume.takes_slot) {
+        note(&volume.name, &volume.driver, Seat::HELD);
+    }
+    for slot in graph.pods_on(node).flat_map(|(_, pod)| Slot::of_pod(graph, pod)) {
+        if slot.upstream {
+            note(slot.id, slot.driver, Seat::WANTED);
+        }
+        // A claim whose PersistentVolume is gone may be counted already, through its attachment.
+        if !volumes.under(Facet::Claim, slot.id).any(|volume| volume.on(node).is_some()) {
+            note(slot.id, slot.driver, Seat::HELD);
+        }
+    }
+    for (_, attachment) in graph.attachments_on(node) {
+        if let Some(id) = counted_upstream(graph, attachment) {
+            note(&id, &attachment.driver, Seat::ATTACHED);
+        }
+    }
+    for (key, claim) in graph.provisioning_for(node) {
+        let awaited = graph.pods_naming(key).any(|(_, pod)| pod.node.is_none() && !pod.finished);
+        if let Some(slot) = Slot::of_claim(graph, key, claim).filter(|_| awaited) {
+            note(slot.id, slot.driver, Seat::PROMISED);
+        }
+    }
+    census
+}
+
+/// kube-scheduler counts an attachment only if its PersistentVolume exists and is written for CSI.
+fn counted_upstream(graph: &Graph, attachment: &Attachment) -> Option<Name> {
+    let source = &graph.persistent_volume(attachment.persistent_volume()?)?.source;
+    let (driver, handle) =
+        source::csi_parts(&source.volume).filter(|_| source.migration.is_none())?;
+    Some(match *attachment.driver == *driver {
+        true => source.volume.clone(),
+        false => source::csi_volume(&attachment.driver, handle),
+    })
+}

@@ -1,0 +1,192 @@
+//! Whether a node has the attach slots for a pod's volumes.
+
+use foldhash::HashMap;
+use moorage_runtime::{Key, Name};
+
+use crate::objects::source::Source;
+use crate::placement::index::{Gauge, NodeId, Seat, Slot};
+use crate::placement::victims::Order;
+use crate::placement::{Candidate, Cause, ClaimPlan, Method, Reservation, Rules, Scene, Victims};
+
+/// The pod's volumes of one driver, each once.
+struct Need<'a> {
+    driver: &'a str,
+    /// The driver's name, if nodes that do not list it are to be refused.
+    required: Option<&'a Name>,
+    ids: Vec<&'a Name>,
+    /// How many of `ids` are the same on every node.
+    fixed: usize,
+}
+
+/// How one driver's slots on one node would stand.
+struct Tally {
+    limit: i32,
+    used: i32,
+    new: i32,
+}
+
+impl Tally {
+    fn free(&self) -> i32 {
+        self.limit - self.used - self.new
+    }
+}
+
+pub struct Slots<'a> {
+    scene: Scene<'a>,
+    pod: &'a Candidate,
+    needs: Vec<Need<'a>>,
+}
+
+impl<'a> Slots<'a> {
+    pub fn new(scene: Scene<'a>, pod: &'a Candidate, sources: &[&'a Source]) -> Self {
+        let mut slots = Self { scene, pod, needs: Vec::new() };
+        slots.need(sources.iter().filter_map(|source| Slot::of_source(source)));
+        slots.needs.iter_mut().for_each(|need| need.fixed = need.ids.len());
+        slots
+    }
+
+    /// Sets the slots that the waiting claims need on the node at hand.
+    pub fn need(&mut self, slots: impl Iterator<Item = Slot<'a>>) {
+        self.needs.iter_mut().for_each(|need| need.ids.truncate(need.fixed));
+        let strict = self.scene.rules == Rules::Strict;
+        for Slot { id, driver, .. } in slots.filter(|slot| strict || slot.upstream) {
+            match self.needs.iter_mut().find(|need| need.driver == driver) {
+                Some(need) if need.ids.contains(&id) => {}
+                Some(need) => need.ids.push(id),
+                None => {
+                    // A driver that no node lists may not be a CSI driver, or may not register.
+                    let required =
+                        self.scene.index().occupancy.installed(driver).filter(|_| strict);
+                    self.needs.push(Need { driver, required, ids: vec![id], fixed: 0 });
+                }
+            }
+        }
+    }
+
+    fn gauges(&self, node: NodeId) -> impl Iterator<Item = (&Need<'a>, Option<&'a Gauge>)> {
+        let occupancy = &self.scene.index().occupancy;
+        let needs = self.needs.iter().filter(|need| !need.ids.is_empty());
+        needs.map(move |need| (need, occupancy.gauge(node, need.driver)))
+    }
+
+    /// Refuses a node that does not list a driver yet: its limit is unknown, not absent.
+    pub fn check_drivers(&self, node: NodeId) -> Result<(), Cause> {
+        match self.gauges(node).find_map(|(need, gauge)| need.required.filter(|_| gauge.is_none()))
+        {
+            Some(driver) => Err(Cause::DriverNotInstalled { driver: driver.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// How many victims must go for `node` to have the slots.
+    pub fn evictions(&self, node: NodeId, victims: &Victims) -> Result<usize, Cause> {
+        let mut evictions = 0;
+        for (need, gauge) in self.gauges(node) {
+            let Some(gauge) = gauge else { continue };
+            let Some(tally) = self.tally(node, need, gauge) else { continue };
+            // A node that is over its limit still takes a pod that adds nothing to it.
+            if tally.new > 0 && tally.free() < 0 {
+                let name = self.scene.index().topology.name(node);
+                let freed = self.freed(name, need, victims.for_node(name));
+                let enough = freed.get(tally.free().unsigned_abs() as usize - 1);
+                let count =
+                    enough.ok_or_else(|| Cause::AttachLimit { driver: gauge.driver.clone() })?;
+                evictions = evictions.max(*count);
+            }
+        }
+        Ok(evictions)
+    }
+
+    /// The fewest slots that any of the pod's drivers would have left on `node`.
+    pub fn fewest_free(&self, node: NodeId) -> Option<i32> {
+        self.gauges(node)
+            .filter_map(|(need, gauge)| Some(self.tally(node, need, gauge?)?.free()))
+            .min()
+    }
+
+    /// `None` if there is no limit.
+    fn tally(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> Option<Tally> {
+        let seat = |id: &Name| self.scene.index().occupancy.seat(node, id);
+        let (limit, used, in_used, reusable) = match self.scene.rules {
+            // The pod's own volume counts twice where it is attached and no pod wants it.
+            Rules::Upstream => {
+                (gauge.published?, gauge.counted, Seat::WANTED | Seat::ATTACHED, Seat::WANTED)
+            }
+            // Pods that were each promised a slot must not all wait for one another.
+            Rules::Strict
+                if gauge.promised > 0
+                    && need.ids.iter().any(|id| seat(id).contains(Seat::PROMISED)) =>
+            {
+                (gauge.allowed?, gauge.held, Seat::HELD, Seat::HELD)
+            }
+            Rules::Strict => (
+                gauge.allowed?,
+                gauge.held + gauge.promised,
+                Seat::HELD | Seat::PROMISED,
+                Seat::HELD,
+            ),
+        };
+        let name = self.scene.index().topology.name(node);
+        let mut reserved: Vec<_> = self.reserved(name, need.driver).map(|(_, id)| id).collect();
+        reserved.sort();
+        reserved.dedup();
+        let unseated = reserved.iter().filter(|id| !seat(id).intersects(in_used)).count();
+        let new =
+            need.ids.iter().filter(|id| !seat(id).intersects(reusable) && !reserved.contains(id));
+        Some(Tally { limit, used: used + unseated as i32, new: new.count() as i32 })
+    }
+
+    fn counts(&self, slot: &Slot<'_>, driver: &str) -> bool {
+        slot.driver == driver && (slot.upstream || self.scene.rules == Rules::Strict)
+    }
+
+    /// Each other pod that is reserved on `node`, with each of its slots of `driver`.
+    fn reserved(&self, node: &str, driver: &str) -> impl Iterator<Item = (&'a Key, &'a Name)> {
+        let others = self.scene.ledger.on_node(node).filter(|it| !it.is_for(self.pod));
+        others.flat_map(move |reservation| {
+            let slots = self.slots_of(reservation).filter(move |slot| self.counts(slot, driver));
+            slots.map(|slot| (&reservation.pod.key, slot.id))
+        })
+    }
+
+    /// A claim that is still unbound takes the slot of the volume that is held for it.
+    fn slots_of(&self, reservation: &'a Reservation) -> impl Iterator<Item = Slot<'a>> + use<'a> {
+        let graph = &self.scene.cache.graph;
+        let matched = |plan: &'a ClaimPlan| match &plan.method {
+            Method::Static(volume) if graph.claim(&plan.claim.key)?.persistent_volume.is_none() => {
+                Some((&plan.claim.key, graph.persistent_volume(volume)?))
+            }
+            _ => None,
+        };
+        let matched = move || reservation.claims.iter().filter_map(matched);
+        Slot::of_pod(graph, &reservation.pod.pod)
+            .filter(move |slot| matched().all(|(claim, _)| claim != slot.id))
+            .chain(matched().filter_map(|(_, volume)| Slot::of_source(&volume.source)))
+    }
+
+    /// For each slot that evicting `victims` would free, how many of them must go, fewest first.
+    fn freed(&self, node: &Name, need: &Need<'a>, victims: &Order) -> Vec<usize> {
+        if !victims.touches(node) {
+            return Vec::new();
+        }
+        let cache = self.scene.cache;
+        let running = cache.graph.pods_on(node).flat_map(|(key, pod)| {
+            let slots =
+                Slot::of_pod(&cache.graph, pod).filter(|slot| self.counts(slot, need.driver));
+            slots.map(move |slot| (key, slot.id))
+        });
+        let mut users = HashMap::<&Name, Vec<&Key>>::default();
+        for (pod, id) in running.chain(self.reserved(node, need.driver)) {
+            users.entry(id).or_default().push(pod);
+        }
+        let declared = |id: &str| {
+            let on = cache.volumes().get(id).and_then(|volume| volume.on(node));
+            self.scene.rules == Rules::Strict && on.is_some_and(|on| on.declared.is_some())
+        };
+        users.retain(|id, _| !need.ids.contains(id) && !declared(id));
+        let mut counts: Vec<_> =
+            users.into_values().filter_map(|pods| victims.count_for(pods)).collect();
+        counts.sort_unstable();
+        counts
+    }
+}
