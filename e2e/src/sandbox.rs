@@ -80,6 +80,8 @@ impl Builder {
     /// Starts the control plane, once fewer than two sandboxes are live in this process.
     pub async fn start(self) -> Result<Sandbox> {
         let tools = Tools::find().await?;
+        // Building it may take minutes, which must not count against a wait.
+        crate::binary::locate().await?;
         let berth = BERTHS.acquire().await?;
         let host = Host::new()?;
         let plane = ControlPlane::start(&host, &tools, &self).await?;
