@@ -15,6 +15,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
 
 use super::identity::{CALLER_HEADER, Identity};
 use super::refusal::Refusal;
@@ -153,7 +155,12 @@ impl Guard {
             let ttls =
                 if need == Need::Right(Right::Report) { TTLS_BETWEEN_AGENT_CHECKS } else { 1 };
             let period = reviewer.ttl * ttls;
-            let lapsed = async move { pass.lapsed(period).await.into() };
+            // A task of its own, as the body of a stream that nobody reads is not polled: its check
+            // would not be made, or would stall halfway and hold up others who wait for it.
+            let checks = AbortOnDropHandle::new(tokio::spawn(pass.lapsed(period)));
+            let lapsed = async move {
+                checks.await.map_or_else(|error| Status::internal(error.to_string()), Status::from)
+            };
             Ok(response.map(|body| call::end_with(body, lapsed, |status| status)))
         };
         match outcome.await {
