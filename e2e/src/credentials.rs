@@ -38,7 +38,8 @@ impl Authority {
         self.0.pem()
     }
 
-    pub(crate) fn der(&self) -> Vec<u8> {
+    /// Its certificate, in DER.
+    pub fn der(&self) -> Vec<u8> {
         self.0.der().to_vec()
     }
 

@@ -11,12 +11,15 @@ use k8s_openapi::api::storage::v1::{
     CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment,
 };
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use moorage_runtime::access::Permission;
 use moorage_runtime::watch::{DecodeError, Encoded, Source};
 use moorage_runtime::{Cluster, wire};
 
 /// One kind of object.
 pub struct Kind {
     pub name: &'static str,
+    group: &'static str,
+    plural: &'static str,
     pub namespaced: bool,
     pub source: fn(&Cluster) -> Source,
     pub fields: Fields,
@@ -50,17 +53,36 @@ pub static KINDS: [Kind; 16] = [
 ];
 
 const fn namespaced<K: Resource<Scope = NamespaceResourceScope>>(fields: Fields) -> Kind {
-    Kind { name: K::KIND, namespaced: true, source: Source::of::<K>, fields }
+    Kind {
+        name: K::KIND,
+        group: K::GROUP,
+        plural: K::URL_PATH_SEGMENT,
+        namespaced: true,
+        source: Source::of::<K>,
+        fields,
+    }
 }
 
 const fn cluster_wide<K: Resource<Scope = ClusterResourceScope>>(fields: Fields) -> Kind {
-    Kind { name: K::KIND, namespaced: false, source: Source::of::<K>, fields }
+    Kind {
+        name: K::KIND,
+        group: K::GROUP,
+        plural: K::URL_PATH_SEGMENT,
+        namespaced: false,
+        source: Source::of::<K>,
+        fields,
+    }
 }
 
 impl Kind {
     /// The kind that Kubernetes spells `name`.
     pub fn named(name: &str) -> Option<&'static Self> {
         KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    /// `verb` on its objects in all namespaces.
+    pub fn permission(&self, verb: &'static str) -> Permission {
+        Permission::new(verb, self.group, self.plural)
     }
 
     /// Whether its objects come from the configured namespace alone.

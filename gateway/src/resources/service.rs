@@ -1,10 +1,14 @@
 //! ResourceService's three calls.
+//!
+//! The watches run with the gateway's rights, so each call first checks that the API server would
+//! have answered its caller, before a watch is started or anything is said about one.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use moorage_proto::gateway::v1 as api;
 use moorage_proto::gateway::v1::resource_service_server::ResourceService;
+use moorage_runtime::access::{Pass, Permission};
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::readiness::Condition;
@@ -40,6 +44,7 @@ impl ResourceService for Service {
         &self,
         request: Request<api::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
+        let caller = Pass::of(request.extensions());
         let api::WatchRequest { kind, namespace, label_selector, field_selector, include_old } =
             request.into_inner();
         let query = Query {
@@ -49,6 +54,7 @@ impl ResourceService for Service {
             fields: &field_selector,
         };
         let filter = Filter::parse(&query, &self.configmap_namespace)?;
+        caller.require(self.permission("watch", filter.kind, &namespace)).await?;
         let hold = self.synced(filter.kind).await?;
         let (subscription, readiness) = (hold.store.subscribe(filter), hold.readiness.clone());
         Ok(Response::new(subscription.replies(readiness, move |event, stale| {
@@ -67,6 +73,7 @@ impl ResourceService for Service {
         &self,
         request: Request<api::ListRequest>,
     ) -> Result<Response<api::ListResponse>, Status> {
+        let caller = Pass::of(request.extensions());
         let request = request.into_inner();
         let query = Query {
             kind: &request.kind,
@@ -76,6 +83,7 @@ impl ResourceService for Service {
         };
         let filter = Filter::parse(&query, &self.configmap_namespace)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
+        caller.require(self.permission("list", filter.kind, &request.namespace)).await?;
         let hold = self.synced(filter.kind).await?;
         let (resources, next_page_token) = hold.store.page(&filter, &page);
         let stale = hold.readiness.staleness();
@@ -86,7 +94,7 @@ impl ResourceService for Service {
         &self,
         request: Request<api::WaitForSyncRequest>,
     ) -> Result<Response<api::WaitForSyncResponse>, Status> {
-        let (metadata, _, request) = request.into_parts();
+        let (metadata, extensions, request) = request.into_parts();
         let asked = request.timeout.map(Duration::try_from).transpose();
         let asked = asked.map_err(|_| invalid("timeout", "is negative"))?;
         // Giving up a little early tells the caller what is pending, where its own timer would not.
@@ -100,6 +108,10 @@ impl ResourceService for Service {
         let wanted = |kind: &&Kind| {
             request.kinds.is_empty() || request.kinds.iter().any(|name| name == kind.name)
         };
+        let caller = Pass::of(&extensions);
+        for kind in KINDS.iter().filter(wanted) {
+            caller.require(self.permission("list", kind, "")).await?;
+        }
         let hub = self.hub()?;
         let holds: Vec<Hold> = KINDS.iter().filter(wanted).map(|kind| hub.hold(kind)).collect();
         let all_synced = async {
@@ -119,6 +131,12 @@ impl ResourceService for Service {
 }
 
 impl Service {
+    /// What it takes to `verb` the objects of `kind` that are served for `namespace`.
+    fn permission(&self, verb: &'static str, kind: &Kind, namespace: &str) -> Permission {
+        let namespace = if kind.is_confined() { &self.configmap_namespace } else { namespace };
+        kind.permission(verb).within(namespace)
+    }
+
     fn hub(&self) -> Result<&Arc<Hub>, Status> {
         self.hub.as_ref().map_err(|cause| {
             let message = format!("this gateway has no cluster to watch: {cause}");

@@ -4,7 +4,9 @@
 
 mod agents;
 mod callers;
+mod extender;
 mod loopback;
+mod resources;
 mod rig;
 mod rotation;
 

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use anyhow::Result;
 use moorage_e2e::{Authority, Command, Sandbox, Service, eventually, objects};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::has;
 
@@ -142,6 +142,25 @@ impl Rig {
         data: &str,
     ) -> Result<String> {
         said(self.dial(service, caller, call, data)?).await
+    }
+
+    /// `OK` and the answer to a POST over TLS, or else the HTTP status and the complaint.
+    pub async fn post(
+        &self,
+        service: &Service,
+        token: Option<&str>,
+        path: &str,
+        body: &Value,
+    ) -> Result<String> {
+        let mut config = kube::Config::new(format!("https://{}", service.address()).parse()?);
+        config.root_cert = Some(vec![self.authority.der()]);
+        config.auth_info.token = token.map(Into::into);
+        config.default_retry = false;
+        let request = http::Request::post(path).body(body.to_string().into_bytes().into())?;
+        let response = kube::Client::try_from(config)?.send(request).await?;
+        let status = response.status();
+        let text = String::from_utf8(response.into_body().collect_bytes().await?.into())?;
+        Ok(format!("{} {text}", if status == 200 { "OK" } else { status.as_str() }))
     }
 
     /// Repeats a call until what comes of it contains `expected`.
