@@ -1,10 +1,10 @@
 //! Files that people hand to a command, as text.
 //!
 //! Editors and shells save UTF-8 with or without a byte order mark, and Windows PowerShell's `>`
-//! saves UTF-16. All of these are read, with any line ending. Bytes that fit none are refused with
+//! saves UTF-16. All of these are read, with any line ending, and gzipped. Bytes that fit none are refused with
 //! their line, never replaced.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -21,20 +21,43 @@ fn is_stdin(path: &Path) -> bool {
 /// The text of the file at `path`, or of standard input for `-`, with `\n` for line endings.
 pub fn read(path: &Path, most_mib: u64) -> anyhow::Result<String> {
     let read = || {
-        let source: Box<dyn Read> = if is_stdin(path) {
-            Box::new(std::io::stdin())
+        let most = most_mib << 20;
+        let too_large = || anyhow!("it is larger than {most_mib} MiB");
+        let mut source: Box<dyn BufRead> = if is_stdin(path) {
+            Box::new(std::io::stdin().lock())
         } else {
-            Box::new(std::fs::File::open(path)?)
+            let file = std::fs::File::open(path)?;
+            if file.metadata()?.len() > most {
+                return Err(too_large());
+            }
+            Box::new(BufReader::new(file))
         };
-        let (mut bytes, most) = (Vec::new(), most_mib << 20);
-        source.take(most + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= most, "it is larger than {most_mib} MiB");
-        decode(bytes)
+        let mut bytes = Vec::new();
+        source.by_ref().take(most + 1).read_to_end(&mut bytes)?;
+        if bytes.starts_with(&[0x1f, 0x8b]) {
+            bytes = unzip(&bytes, most + 1)?;
+        }
+        if bytes.len() as u64 > most { Err(too_large()) } else { decode(bytes) }
     };
     read().with_context(|| format!("cannot read {}", name(path)))
 }
 
+/// Unpacks up to `most` bytes. Real text packs to a hundredth at best, and a bomb to a thousandth.
+fn unzip(packed: &[u8], most: u64) -> anyhow::Result<Vec<u8>> {
+    const MOST_RATIO: u64 = 400;
+    let plausible = (packed.len() as u64 * MOST_RATIO).max(64 << 20);
+    let mut bytes = Vec::new();
+    let mut unpacked = flate2::bufread::MultiGzDecoder::new(packed).take(most.min(plausible));
+    unpacked.read_to_end(&mut bytes).context("its gzip data is broken or cut short")?;
+    ensure!(
+        (bytes.len() as u64) < plausible,
+        "it unpacks to more than {MOST_RATIO} times its size"
+    );
+    Ok(bytes)
+}
+
 fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
+    ensure!(bytes.get(257..262) != Some(b"ustar"), "it is a tar archive; unpack it first");
     // Without a mark, UTF-16 shows in the zero half of the first character, which is ASCII.
     let mut text = match bytes[..] {
         [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => bail!("it is compressed; unpack it first"),

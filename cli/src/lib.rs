@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod crds;
+mod dump;
 mod input;
 mod roles;
 mod serve;
@@ -26,6 +27,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Say what holds up a pod, a claim, a volume or a node
+    Why(client::findings::WhyArgs),
+    /// List everything that is stuck, worst first
+    Audit(client::findings::AuditArgs),
     /// List volumes and the nodes that they are on
     Volumes(client::volumes::Args),
     /// List nodes and their attach slots
@@ -48,8 +53,10 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self) -> anyhow::Result<()> {
-        match self {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        let done = match self {
+            Self::Why(args) => client::findings::why(args).await,
+            Self::Audit(args) => return client::findings::audit(args).await,
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
             Self::Limits(args) => client::limits::run(args).await,
@@ -58,8 +65,14 @@ impl Command {
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),
             Self::Roles => roles::print(),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
+}
+
+/// Whoever reads our output, such as `head`, has seen enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 /// Runs the command line of this process.
@@ -72,13 +85,8 @@ pub fn main() -> ExitCode {
         outcome
     });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        // Whoever reads our output, such as `head`, has seen enough.
-        Err(error)
-            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", printable(&causes(&*error)));
             ExitCode::from(ERROR)

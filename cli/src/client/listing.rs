@@ -26,7 +26,7 @@ pub trait Item {
 
 /// The response of a list call.
 pub trait Page: prost::Name + Default {
-    type Item: Item;
+    type Item;
 
     /// The items, the next page's token and the staleness.
     fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>);
@@ -50,7 +50,7 @@ fn columns<I: Item>(format: Format) -> impl Iterator<Item = &'static str> {
 }
 
 /// Prints every page that `fetch` gives for a page token, as one table or one message.
-pub async fn list<P: Page>(
+pub async fn list<P: Page<Item: Item>>(
     format: Format,
     fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
 ) -> anyhow::Result<()> {
@@ -81,7 +81,16 @@ pub async fn gather<P: Page>(
 }
 
 /// Prints a whole list as one table or one message.
-pub fn print<P: Page>(format: Format, mut whole: P) -> anyhow::Result<()> {
+pub fn print<P: Page<Item: Item>>(format: Format, whole: P) -> anyhow::Result<()> {
+    print_at(format, whole, Timestamp::now())
+}
+
+/// Like [`print`], with ages that count from `now`.
+pub fn print_at<P: Page<Item: Item>>(
+    format: Format,
+    mut whole: P,
+    now: Timestamp,
+) -> anyhow::Result<()> {
     if let Some(caveat) = whole.caveat().filter(|caveat| !caveat.is_empty()) {
         eprintln!("warning: {}", printable(caveat));
     }
@@ -93,7 +102,6 @@ pub fn print<P: Page>(format: Format, mut whole: P) -> anyhow::Result<()> {
     } else if items.is_empty() {
         eprintln!("No {} found.", P::Item::PLURAL);
     } else {
-        let now = Timestamp::now();
         let rows = items.iter().flat_map(|item| item.rows(now)).collect();
         Table::new(columns::<P::Item>(format)).print(&mut out, rows)?;
     }

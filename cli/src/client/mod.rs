@@ -1,6 +1,7 @@
 //! The commands that ask a running Moorage.
 
 pub mod disks;
+pub mod findings;
 pub mod limits;
 pub mod nodes;
 pub mod volumes;
@@ -9,4 +10,5 @@ mod listing;
 mod output;
 mod secured;
 mod server;
+mod source;
 mod table;

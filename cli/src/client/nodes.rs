@@ -7,7 +7,7 @@ use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self, Event, Item, Page};
 use super::output::OutputArgs;
-use super::server::ServerArgs;
+use super::source::SourceArgs;
 use super::table::{age, word};
 
 #[derive(Debug, clap::Args)]
@@ -34,11 +34,13 @@ pub struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
-    server: ServerArgs,
+    source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut client = VolumeServiceClient::new(args.server.connect().await?);
+    let source = args.source.open_to(args.watch).await?;
+    source.warn_of_gaps();
+    let mut client = VolumeServiceClient::new(source.channel);
     let [node, driver] = [args.node, args.driver].map(Option::unwrap_or_default);
     let (missing, format) = (args.missing, args.output.output);
     if args.watch {
@@ -46,10 +48,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return listing::watch(format, client.watch_nodes(request).await).await;
     }
     let request = api::ListNodesRequest { node, driver, missing, ..Default::default() };
-    listing::list(format, async |page_token| {
+    let whole = listing::gather(async |page_token| {
         client.list_nodes(api::ListNodesRequest { page_token, ..request.clone() }).await
     })
-    .await
+    .await?;
+    listing::print_at(format, whole, source.time)
 }
 
 impl Item for api::Node {

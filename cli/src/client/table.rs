@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use moorage_proto::time::from_timestamp;
-use moorage_runtime::text::printable;
+use moorage_runtime::text::{printable, span};
 
 const GAP: usize = 3;
 
@@ -56,13 +56,9 @@ pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
     }
 }
 
-/// How long before `now` it was, in its largest unit that gives two or more.
+/// How long before `now` it was.
 pub fn age(time: Option<prost_types::Timestamp>, now: Timestamp) -> String {
-    let Some(time) = time.and_then(from_timestamp) else { return String::new() };
-    let seconds = now.duration_since(time).as_secs().max(0);
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
+    time.and_then(from_timestamp).map(|time| span(now.duration_since(time))).unwrap_or_default()
 }
 
 /// An enum value's name without its prefix, as Kubernetes would spell it: `NoAttachNeeded`.

@@ -7,7 +7,7 @@ use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self, Event, Item, Page};
 use super::output::OutputArgs;
-use super::server::ServerArgs;
+use super::source::SourceArgs;
 use super::table::{age, some_of, word};
 
 #[derive(Debug, clap::Args)]
@@ -50,11 +50,13 @@ pub struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
-    server: ServerArgs,
+    source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut client = VolumeServiceClient::new(args.server.connect().await?);
+    let source = args.source.open_to(args.watch).await?;
+    source.warn_of_gaps();
+    let mut client = VolumeServiceClient::new(source.channel);
     let [volume, persistent_volume, claim, pod, node, driver] =
         [args.volume, args.pv, args.claim, args.pod, args.node, args.driver]
             .map(Option::unwrap_or_default);
@@ -81,10 +83,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         failing,
         ..Default::default()
     };
-    listing::list(format, async |page_token| {
+    let whole = listing::gather(async |page_token| {
         client.list_volumes(api::ListVolumesRequest { page_token, ..request.clone() }).await
     })
-    .await
+    .await?;
+    listing::print_at(format, whole, source.time)
 }
 
 impl Item for api::Volume {
@@ -97,7 +100,7 @@ impl Item for api::Volume {
         let claims = self.persistent_volumes.iter().flat_map(|volume| &volume.claims);
         let claims = some_of(claims.map(|claim| format!("{}/{}", claim.namespace, claim.name)));
         let backings = some_of(self.persistent_volumes.iter().map(|volume| {
-            if volume.missing { format!("{}(deleted)", volume.name) } else { volume.name.clone() }
+            if volume.missing { format!("{}(missing)", volume.name) } else { volume.name.clone() }
         }));
         let row = |on: &api::VolumeNode, state: String| {
             let layer = match (on.observed, on.declared.is_some()) {

@@ -4,6 +4,7 @@ mod access;
 mod csi_updater;
 mod demo;
 mod disk_action;
+mod findings;
 mod gateway;
 mod node_health;
 mod resources;

@@ -31,6 +31,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// A length of time in its largest unit that gives two or more, such as `90s` or `5m`.
+pub fn span(length: jiff::SignedDuration) -> String {
+    let seconds = length.as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
 /// An error and its causes on one line, without the causes that it already repeats.
 pub fn causes(error: &dyn Error) -> String {
     let mut line = error.to_string();

@@ -7,16 +7,19 @@
 //!    └──────── VolumeDeclaration ◄─── declaration
 //! ```
 //!
-//! [`objects`], [`graph`], [`cache`], the cores of [`placement`] and the rules in [`declaration`] are
+//! [`objects`], [`graph`], [`cache`], [`findings`], the cores of [`placement`] and the rules in [`declaration`] are
 //! synchronous and free of I/O. Even the leader's own writes reach the cache only through the watch,
 //! so there is one way in.
 
 pub mod cache;
 pub mod declaration;
+pub mod findings;
 pub mod graph;
 pub mod objects;
 pub mod placement;
+pub mod snapshot;
 
+mod audit;
 mod grpc;
 mod links;
 mod live;
@@ -24,6 +27,7 @@ mod live;
 #[cfg(test)]
 mod samples;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use moorage_proto::volumecache::v1::attach_detach_cache_service_server::AttachDetachCacheServiceServer;
@@ -36,11 +40,15 @@ use moorage_runtime::{Cluster, Part};
 use self::declaration::Store;
 pub use self::declaration::crd;
 use self::live::Live;
+use self::objects::Kind;
 use self::placement::Rules;
 use self::placement::desk::Desk;
+use self::snapshot::Snapshot;
 
 /// The part's name.
 pub const PART: &str = "volume-cache";
+
+const WATCH_BACKLOG: NonZeroUsize = NonZeroUsize::new(10_000).expect("it is not zero");
 
 /// volume-cache's own flags.
 #[derive(Clone, Debug, clap::Args)]
@@ -48,8 +56,8 @@ pub const PART: &str = "volume-cache";
 #[group(id = PART)]
 pub struct Args {
     /// How many changes a watcher may fall behind before it is cut off
-    #[arg(long, env = "MOORAGE_WATCH_BACKLOG", default_value = "10000", value_name = "COUNT")]
-    watch_backlog: std::num::NonZeroUsize,
+    #[arg(long, env = "MOORAGE_WATCH_BACKLOG", default_value_t = WATCH_BACKLOG, value_name = "COUNT")]
+    watch_backlog: NonZeroUsize,
 
     /// The rules that pods are placed by, unless a request names others
     #[arg(long, env = "MOORAGE_PLACEMENT_RULES", default_value = "strict", value_name = "RULES")]
@@ -58,7 +66,8 @@ pub struct Args {
 
 /// Starts the watches and the election, and returns the calls to serve.
 pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> Api {
-    let live = Live::follow(part, cluster, args.watch_backlog.get());
+    let live = Live::follow(part, cluster, &Kind::ALL, args.watch_backlog.get());
+    audit::export(part, &live);
     let store = Arc::new(Store::new(cluster, live.clone()));
 
     let desk = Desk::new(part, cluster, live.clone());
@@ -80,4 +89,19 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
         .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
         .leader_only(AttachDetachCacheServiceServer::new(attach_detach), &leadership)
         .leader_only(PlacementServiceServer::new(placements), &leadership)
+}
+
+/// The calls that only read, answered from `snapshot` as of `time`.
+pub fn inspect(part: &Part, snapshot: Snapshot, time: jiff::Timestamp) -> Api {
+    reads(part, Live::frozen(part, snapshot, time))
+}
+
+/// The calls that only read, answered from watches of the kinds that `snapshot` could list. Nothing
+/// is written, not even a Lease.
+pub fn follow(part: &Part, cluster: &Cluster, snapshot: Snapshot) -> Api {
+    reads(part, Live::follow(part, cluster, &snapshot.kinds(), WATCH_BACKLOG.get()))
+}
+
+fn reads(part: &Part, live: Arc<Live>) -> Api {
+    Api::new(part).any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
 }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
 use moorage_runtime::watch::{Batch, Change, Source, Watch};
 use moorage_runtime::{Cluster, Part};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use crate::cache::{Cache, Facet, NodeView};
+use crate::findings::{Gaps, Releases, Scene};
 use crate::graph::Volume;
 use crate::objects::{Kind, Object};
+use crate::snapshot::Snapshot;
 
 /// How often deleted PersistentVolumes are forgotten. Each is kept for at least one period.
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
@@ -26,6 +29,10 @@ pub struct Live {
     pub nodes: Feed<NodeView>,
     pub readiness: Readiness,
     changed: watch::Sender<()>,
+    pub gaps: Gaps,
+    /// Locked only while the cache is.
+    releases: Mutex<Releases>,
+    frozen_at: Option<Timestamp>,
     declarations_changed: watch::Sender<()>,
 }
 
@@ -35,24 +42,41 @@ pub fn source(cluster: &Cluster, kind: Kind) -> Source {
 }
 
 impl Live {
-    /// Starts a watch of every kind.
-    pub fn follow(part: &Part, cluster: &Cluster, backlog: usize) -> Arc<Self> {
-        let live = Arc::new(Self {
-            cache: RwLock::default(),
+    fn new(part: &Part, cache: Cache, backlog: usize) -> Self {
+        Self {
+            cache: RwLock::new(cache),
             volumes: Feed::new(backlog),
             nodes: Feed::new(backlog),
             readiness: part.readiness().clone(),
             changed: watch::Sender::new(()),
+            gaps: Gaps::default(),
+            releases: Mutex::default(),
+            frozen_at: None,
             declarations_changed: watch::Sender::new(()),
-        });
-        let mut batches = futures::stream::select_all(Kind::ALL.map(|kind| {
+        }
+    }
+
+    /// A cache that stays as `snapshot` has it, at `time`.
+    pub fn frozen(part: &Part, snapshot: Snapshot, time: Timestamp) -> Arc<Self> {
+        let gaps = snapshot.gaps();
+        Arc::new(Self { gaps, frozen_at: Some(time), ..Self::new(part, snapshot.into_cache(), 1) })
+    }
+
+    /// Starts a watch of each of `kinds`.
+    pub fn follow(part: &Part, cluster: &Cluster, kinds: &[Kind], backlog: usize) -> Arc<Self> {
+        let mut unlisted: HashSet<Kind> = kinds.iter().copied().collect();
+        let gaps = Gaps {
+            kinds: Kind::ALL.into_iter().filter(|kind| !kinds.contains(kind)).collect(),
+            dump: false,
+        };
+        let live = Arc::new(Self { gaps, ..Self::new(part, Cache::default(), backlog) });
+        let mut batches = futures::stream::select_all(kinds.iter().map(|&kind| {
             let watch = Watch::new(part, source(cluster, kind));
             watch.stream(move |object| kind.decode(object)).map(move |batch| (kind, batch))
         }));
 
         let fed = live.clone();
         part.host().spawn(async move {
-            let mut unlisted = HashSet::from(Kind::ALL);
             let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
             sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
@@ -84,7 +108,9 @@ impl Live {
         }
         if settle {
             let changes = cache.settle();
+            let (mut releases, now) = (self.releases.lock(), self.now());
             for change in changes.volumes {
+                releases.note(&change, now);
                 self.volumes.publish(change.old.as_ref(), change.new.as_ref());
             }
             for change in changes.nodes {
@@ -105,6 +131,18 @@ impl Live {
     /// Signals whenever the cache has changed.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
+    }
+
+    /// The time that the cache is at.
+    pub fn now(&self) -> Timestamp {
+        self.frozen_at.unwrap_or_else(Timestamp::now)
+    }
+
+    /// Shows `rule` the cluster as it is now. While the cache is stale, that is when it was last
+    /// seen: a step that was under way then has not become overdue by going unseen.
+    pub fn look<T>(&self, rule: impl FnOnce(Scene) -> T) -> T {
+        let now = self.readiness.stale().map_or_else(|| self.now(), |stale| stale.since);
+        rule(Scene { cache: &self.read(), gaps: &self.gaps, releases: &self.releases.lock(), now })
     }
 
     /// Waits up to `patience` for the declarations to meet `condition`, and says whether they did.

@@ -68,7 +68,8 @@ impl Door {
         (Self(sender), Listener::InProcess(receiver))
     }
 
-    pub(crate) fn connect(&self) -> io::Result<DuplexStream> {
+    /// A new connection.
+    pub fn connect(&self) -> io::Result<DuplexStream> {
         let (near, far) = tokio::io::duplex(256 << 10);
         self.0.send(far).map_err(|_| io::ErrorKind::ConnectionRefused)?;
         Ok(near)

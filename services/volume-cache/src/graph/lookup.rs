@@ -61,6 +61,26 @@ impl Graph {
         self.capacities.get(key)
     }
 
+    /// Every pod that has a volume.
+    pub fn pods(&self) -> impl Iterator<Item = (&Key, &Pod)> {
+        self.pods.iter()
+    }
+
+    /// Every claim.
+    pub fn claims(&self) -> impl Iterator<Item = (&Key, &Claim)> {
+        self.claims.iter()
+    }
+
+    /// Every Node.
+    pub fn nodes(&self) -> impl Iterator<Item = (&Name, &Node)> {
+        self.nodes.iter()
+    }
+
+    /// Every CSIDriver.
+    pub fn csi_drivers(&self) -> impl Iterator<Item = &CsiDriver> {
+        self.csi_drivers.values()
+    }
+
     /// The pods that are active on `node`.
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
         records(&self.pods, self.pods_by_node.of(node))

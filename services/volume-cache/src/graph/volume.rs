@@ -306,7 +306,7 @@ impl Want<'_> {
         User {
             pod: pod.clone(),
             uid: self.observed.map(|pod| pod.uid.clone()),
-            terminating: self.observed.is_some_and(|pod| pod.terminating),
+            terminating: self.observed.is_some_and(|pod| pod.deletion.is_some()),
             declared: self.declared.cloned(),
         }
     }

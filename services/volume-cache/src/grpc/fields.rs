@@ -8,18 +8,21 @@ use tonic::Status;
 pub struct Field {
     name: &'static str,
     longest: usize,
+    /// The name must have a namespace.
+    key: bool,
 }
 
 /// The most that Kubernetes allows for an object's name, and for `namespace/name`.
 const OBJECT: usize = 253;
 const NAMESPACED: usize = 63 + 1 + OBJECT;
 
-pub const VOLUME: Field = Field { name: "volume", longest: 1024 };
-pub const NODE: Field = Field { name: "node", longest: OBJECT };
-pub const POD: Field = Field { name: "pod", longest: NAMESPACED };
-pub const CLAIM: Field = Field { name: "claim", longest: NAMESPACED };
-pub const PERSISTENT_VOLUME: Field = Field { name: "persistent_volume", longest: OBJECT };
-pub const DRIVER: Field = Field { name: "driver", longest: OBJECT };
+pub const VOLUME: Field = Field { name: "volume", longest: 1024, key: false };
+pub const NODE: Field = Field { name: "node", longest: OBJECT, key: false };
+pub const POD: Field = Field { name: "pod", longest: NAMESPACED, key: false };
+pub const OBSERVED_POD: Field = Field { key: true, ..POD };
+pub const CLAIM: Field = Field { name: "claim", longest: NAMESPACED, key: true };
+pub const PERSISTENT_VOLUME: Field = Field { name: "persistent_volume", ..NODE };
+pub const DRIVER: Field = Field { name: "driver", ..NODE };
 
 impl Field {
     pub fn required(self, value: &str) -> Result<&str, Status> {
@@ -35,7 +38,7 @@ impl Field {
             return Err(invalid(self.name, problem));
         }
         // A bare name would match nothing, which looks like an answer.
-        if self.name == CLAIM.name && !value.contains('/') {
+        if self.key && !value.contains('/') {
             return Err(invalid(self.name, format!("must be namespace/name, not {value:?}")));
         }
         Ok(Some(value))

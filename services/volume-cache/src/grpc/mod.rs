@@ -2,6 +2,7 @@
 
 mod attach_detach;
 mod fields;
+mod findings;
 mod messages;
 mod placement;
 mod volumes;

@@ -12,6 +12,7 @@ use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use tonic::{Code, Request, Response, Status};
 
 use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, VOLUME};
+use super::findings;
 use crate::cache::{ALL, Facet, Filter};
 use crate::live::Live;
 
@@ -124,6 +125,17 @@ impl VolumeService for Volumes {
                 stale,
             }
         })))
+    }
+
+    async fn explain(&self, request: Request<api::ExplainRequest>) -> Reply<api::ExplainResponse> {
+        findings::explain(&self.live, request.get_ref()).await.map(Response::new)
+    }
+
+    async fn list_findings(
+        &self,
+        request: Request<api::ListFindingsRequest>,
+    ) -> Reply<api::ListFindingsResponse> {
+        findings::list(&self.live, request.get_ref()).await.map(Response::new)
     }
 
     async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Reply<api::GetNodeResponse> {

@@ -5,6 +5,7 @@
 
 mod attachment;
 mod class;
+mod deletion;
 pub mod migration;
 mod node;
 mod pod;
@@ -16,6 +17,7 @@ use moorage_runtime::watch::{DecodeError, Encoded};
 
 pub use self::attachment::{AttachError, Attachment, Subject};
 pub use self::class::{Capacity, Class};
+pub use self::deletion::Deletion;
 pub use self::node::{CsiDriver, CsiNode, Node};
 pub use self::pod::{Disk, Pod, PodVolume};
 pub use self::storage::{
@@ -83,6 +85,22 @@ impl Kind {
             Self::Capacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
             Self::Declaration => ("moorage.io/v1", "VolumeDeclaration", "volumedeclarations"),
         }
+    }
+
+    /// The kind that Kubernetes calls `name` in the group of `api_version`, or in any if that is not
+    /// known. Other projects have a `Node` and a `VolumeAttachment` too.
+    pub fn named(api_version: Option<&str>, name: &str) -> Option<Self> {
+        let group = |version: &str| version.rsplit_once('/').map(|(group, _)| group.to_owned());
+        Self::ALL.into_iter().find(|kind| {
+            let (own_version, own_name, _) = kind.spelling();
+            own_name == name
+                && api_version.is_none_or(|version| group(version) == group(own_version))
+        })
+    }
+
+    /// Whether its objects are in namespaces.
+    pub fn is_namespaced(self) -> bool {
+        matches!(self, Self::Pod | Self::Claim | Self::Capacity)
     }
 
     /// The record of an object of this kind, or `None` if it has nothing to do with volumes.

@@ -18,6 +18,8 @@ pub struct Node {
     pub unready: bool,
     /// When that condition last changed.
     pub ready_changed: Option<Timestamp>,
+    /// Set while it has the taint that says that it is powered off.
+    pub out_of_service: Option<Tainted>,
     /// Its zone; empty for none.
     pub zone: Name,
     /// Its labels.
@@ -28,16 +30,26 @@ pub struct Node {
     pub in_use: Box<[Name]>,
 }
 
+/// A taint on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tainted {
+    /// When it was added, which kubectl does not record.
+    pub since: Option<Timestamp>,
+}
+
 impl Node {
     /// The record of `node`.
     pub fn new(node: &wire::Node) -> Self {
         let ready = node.ready_condition();
+        let taint =
+            node.spec.taints.iter().find(|taint| taint.key == "node.kubernetes.io/out-of-service");
         let zones = [ZONE, BETA_ZONE];
         let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
         Self {
             ready: ready.is_some_and(|ready| ready.status == "True"),
             unready: ready.is_some_and(|ready| ready.status != "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.get()),
+            out_of_service: taint.map(|taint| Tainted { since: taint.time_added.get() }),
             zone: zone.map(|zone| Name::new(zone)).unwrap_or_default(),
             labels: Labels::new(&node.metadata.labels),
             attached: node

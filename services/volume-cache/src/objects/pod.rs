@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use moorage_runtime::{Key, Name, name, wire};
 
+use super::Deletion;
 use super::source::{Source, rbd_pool};
 
 /// A pod. The cache keeps only those that have a volume.
@@ -14,8 +15,10 @@ pub struct Pod {
     pub node: Option<Name>,
     /// It has succeeded or failed, so it holds nothing.
     pub finished: bool,
-    /// It is being deleted.
-    pub terminating: bool,
+    /// Its containers have started, so it has its volumes.
+    pub running: bool,
+    /// Set while it is being deleted.
+    pub deletion: Option<Box<Deletion>>,
     /// When it was bound, or created if that is not recorded.
     pub since: Option<Timestamp>,
     /// Its volumes, in the order of its spec.
@@ -62,7 +65,8 @@ impl Pod {
             uid: Name::new(&metadata.uid),
             node: Name::non_empty(&pod.spec.node_name),
             finished: matches!(&*pod.status.phase, "Succeeded" | "Failed"),
-            terminating: metadata.deletion_timestamp.get().is_some(),
+            running: pod.status.phase == "Running",
+            deletion: Deletion::of(metadata),
             since: scheduled.or(metadata.creation_timestamp.get()),
             volumes,
             disks: pod.spec.volumes.iter().flat_map(|volume| Disk::all(&volume.inline)).collect(),

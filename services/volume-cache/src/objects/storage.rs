@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use moorage_runtime::{Key, Name, name, wire};
 
+use super::Deletion;
 use super::class::bytes;
 use super::selector::{Labels, Selector};
 use super::source::Source;
@@ -103,8 +105,10 @@ pub struct Claim {
     pub phase: Phase,
     /// The PersistentVolume controller has finished binding it.
     pub bind_completed: bool,
-    /// It is being deleted.
-    pub terminating: bool,
+    /// When it was made.
+    pub created: Option<Timestamp>,
+    /// Set while it is being deleted.
+    pub deletion: Option<Box<Deletion>>,
     /// Its storage class; empty for none.
     pub class: Name,
     /// What it asks for.
@@ -127,7 +131,8 @@ impl Claim {
             persistent_volume: Name::non_empty(&spec.volume_name),
             phase: Phase::new(status),
             bind_completed: metadata.annotations.contains_key(BIND_COMPLETED),
-            terminating: metadata.deletion_timestamp.get().is_some(),
+            created: metadata.creation_timestamp.get(),
+            deletion: Deletion::of(metadata),
             class: class.map(|class| Name::new(class)).unwrap_or_default(),
             shape: Shape {
                 bytes: bytes(spec.resources.requests.get("storage")).unwrap_or(0),

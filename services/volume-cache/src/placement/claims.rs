@@ -74,7 +74,7 @@ pub(super) fn listed<'a>(
         let state = match record {
             None => ClaimState::Missing,
             Some(claim) if claim.phase == Phase::Lost => ClaimState::Lost,
-            Some(claim) if claim.terminating => ClaimState::Terminating,
+            Some(claim) if claim.deletion.is_some() => ClaimState::Terminating,
             Some(claim) if ephemeral && claim.owner.as_ref() != Some(&candidate.pod.uid) => {
                 ClaimState::NotOwned
             }

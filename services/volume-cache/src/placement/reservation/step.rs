@@ -49,7 +49,8 @@ impl ClaimPlan {
         written: bool,
     ) -> Step {
         let failed = |why: &str| Step::Failed(why.to_owned());
-        let Some(claim) = sighting.claim.filter(|it| it.uid == self.claim.uid && !it.terminating)
+        let Some(claim) =
+            sighting.claim.filter(|it| it.uid == self.claim.uid && it.deletion.is_none())
         else {
             return failed("the claim was deleted");
         };

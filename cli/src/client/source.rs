@@ -1,0 +1,119 @@
+//! Where a command that only reads gets its answers: a running Moorage, a dump, or the cluster.
+//!
+//! For the last two, volume-cache runs in this process, read-only, and is called as a server is.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use hyper_util::rt::TokioIo;
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use moorage_proto::volumecache::v1::Gap;
+use moorage_runtime::server::Door;
+use moorage_runtime::text::printable;
+use moorage_runtime::{Cluster, Host};
+use moorage_volume_cache as volume_cache;
+use tonic::transport::Endpoint;
+use volume_cache::snapshot::Snapshot;
+
+use super::server::{Connection, ServerArgs, connection};
+use crate::{dump, input};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Source (without --server or -f, the cluster itself is read)")]
+pub struct SourceArgs {
+    /// Read a dump: a file, a folder, or - for standard input. May be repeated
+    #[arg(short, long, env = "MOORAGE_FILENAME", value_name = "PATH")]
+    filename: Vec<PathBuf>,
+
+    /// When the dump was taken [default: the latest time that its objects record]
+    #[arg(long, env = "MOORAGE_AT", value_name = "RFC3339", requires = "filename")]
+    at: Option<Timestamp>,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+/// An open source.
+pub struct Source {
+    pub channel: Connection,
+    /// The time that ages count from.
+    pub time: Timestamp,
+    /// What the source leaves out.
+    pub gaps: Vec<Gap>,
+}
+
+impl SourceArgs {
+    /// Opens the source for questions about the present, or about the dump's time.
+    pub async fn open(&self) -> anyhow::Result<Source> {
+        self.open_to(false).await
+    }
+
+    /// Like [`Self::open`]; if `watch`, the source goes on following the cluster.
+    pub async fn open_to(&self, watch: bool) -> anyhow::Result<Source> {
+        if self.filename.is_empty() && self.server.server.is_some() {
+            return Ok(Source {
+                channel: self.server.connect().await?,
+                time: Timestamp::now(),
+                gaps: Vec::new(),
+            });
+        }
+        ensure!(
+            self.filename.is_empty() || !watch,
+            "a dump does not change, so it cannot be watched"
+        );
+        // It draws only on a terminal.
+        let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+        progress.enable_steady_tick(Duration::from_millis(120));
+
+        let (snapshot, cluster) = if self.filename.is_empty() {
+            let cluster = Cluster::connect(&self.server.cluster).await?;
+            let report =
+                |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
+            (Snapshot::read(&cluster, report).await?, Some(cluster))
+        } else {
+            let report = |path: &_| {
+                progress.set_message(format!("Reading {}", printable(&input::name(path))))
+            };
+            (tokio::task::block_in_place(|| dump::read(&self.filename, report))?, None)
+        };
+        let time = self.at.or(snapshot.latest_time()).unwrap_or_else(Timestamp::now);
+        let gaps = snapshot.gaps().describe();
+
+        let part = Host::default().part(volume_cache::PART);
+        let api = match cluster.filter(|_| watch) {
+            Some(cluster) => volume_cache::follow(&part, &cluster, snapshot),
+            None => volume_cache::inspect(&part, snapshot, time),
+        };
+        part.readiness().ready().await;
+        let (door, listener) = Door::new();
+        api.serve(listener).await;
+        let connector =
+            tower::service_fn(move |_| std::future::ready(door.connect().map(TokioIo::new)));
+        let channel =
+            Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
+        let channel = connection(channel.context("cannot reach the in-process cache")?);
+        Ok(Source { channel, time, gaps })
+    }
+
+    /// The namespace for a name that is given without one: the kubeconfig context's, as in kubectl.
+    pub async fn namespace(&self) -> String {
+        match Cluster::connect(&self.server.cluster).await {
+            Ok(cluster) if self.filename.is_empty() => {
+                cluster.client().default_namespace().to_owned()
+            }
+            _ => "default".into(),
+        }
+    }
+}
+
+impl Source {
+    /// Says on standard error which kinds the answer was made without.
+    pub fn warn_of_gaps(&self) {
+        if !self.gaps.is_empty() {
+            let kinds: Vec<_> = self.gaps.iter().map(|gap| &*gap.kind).collect();
+            eprintln!("warning: not seen, so taken as absent: {}", kinds.join(", "));
+        }
+    }
+}

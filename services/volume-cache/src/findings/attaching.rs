@@ -1,0 +1,122 @@
+//! Attaches and detaches that fail, or take long.
+
+use moorage_runtime::text::clip;
+
+use super::finding::{kubectl, quoted};
+use super::spot::{Spot, called};
+use super::{Finding, FindingReason, ORDINARY, Severity, Standing};
+use crate::graph::AttachState;
+use crate::objects::{AttachError, Kind};
+
+const RESOURCE_EXHAUSTED: i32 = 8;
+
+/// The driver's words, cut to a length that fits a finding.
+pub fn words(error: &AttachError) -> String {
+    format!("{:?}", clip(&error.message, 300))
+}
+
+pub fn failing(spot: &Spot) -> Option<Finding> {
+    let error = spot.on.error.as_deref()?;
+    let (volume, node, driver) = (called(spot.volume), &spot.on.node, &spot.volume.driver);
+    // Where the cluster drops the code, the message still has its name.
+    let full = error.code.map_or(error.message.contains("code = ResourceExhausted"), |code| {
+        code == RESOURCE_EXHAUSTED
+    });
+    let (reason, what) = match (error.detach, full) {
+        (true, _) => (FindingReason::DetachError, "detach from"),
+        (false, true) => (FindingReason::OutOfSlots, "get an attach slot on"),
+        (false, false) => (FindingReason::AttachError, "attach to"),
+    };
+    let message = format!("{volume} fails to {what} node {node}: {driver} says {}.", words(error));
+    let draft = spot.draft(reason, spot.severity(), message).since(spot.on.since);
+    Some(if reason == FindingReason::OutOfSlots {
+        let step = "Check that the node's limit is true, then delete the waiting pod so that it is placed again.";
+        draft
+            .waiting_may_help("another volume leaves the node")
+            .next(step, format!("moorage nodes {}", quoted(node)))
+    } else {
+        let step =
+            "Mend the cause in the driver or the storage. Leave the attachment's finalizer alone.";
+        draft
+            .waiting_may_help("the cause passes: Kubernetes keeps retrying")
+            .next(step, spot.describe())
+    })
+}
+
+pub fn slow(spot: &Spot) -> Option<Finding> {
+    let (scene, on, driver) = (spot.scene, spot.on, &spot.volume.driver);
+    let pods = spot.pods();
+    let attacher = || format!("the attacher of {driver} is running");
+    let (reason, what, cause) = match on.state {
+        AttachState::Attaching => (FindingReason::AttachPending, "attaching to", attacher()),
+        AttachState::Detaching => (FindingReason::DetachPending, "detaching from", attacher()),
+        AttachState::Pending if is_next_to_attach(spot) => (
+            FindingReason::AttachPending,
+            "waiting to be attached to",
+            "kube-controller-manager is running".into(),
+        ),
+        _ => return overdue_pod(spot),
+    };
+    // The wait for another node to let go is not this attach's.
+    let freed =
+        spot.scene.releases.last(&spot.volume.name).filter(|_| on.state == AttachState::Pending);
+    let ordinary = scene.within(on.since.max(freed), ORDINARY);
+    let message = format!(
+        "{} has been {what} node {}{}.",
+        called(spot.volume),
+        on.node,
+        scene.lasting(on.since)
+    );
+    let draft = spot
+        .draft(reason, if ordinary { Severity::Info } else { spot.severity() }, message)
+        .since(on.since);
+    Some(if ordinary {
+        draft
+            .waiting_helps("this usually takes seconds", None)
+            .next("Follow the volume.", spot.follow())
+    } else {
+        let look = match (&on.attachment, pods.first()) {
+            (None, Some((key, _))) => kubectl("describe", "pod", key),
+            _ => spot.describe(),
+        };
+        draft
+            .waiting_may_help(&format!("{cause}: no error has been recorded"))
+            .next("Check that it is, and read its log.", look)
+    })
+}
+
+/// A pod waits for the volume, and nothing else is in the way.
+fn is_next_to_attach(spot: &Spot) -> bool {
+    spot.scene.gaps.covers(&[Kind::Attachment, Kind::CsiDriver, Kind::Node])
+        && spot.pods().iter().all(|(_, pod)| !pod.running && pod.deletion.is_none())
+        && !(spot.is_exclusive() && spot.others().any(|other| other.holds()))
+}
+
+/// A pod that should have stopped long ago, on a node that is Ready.
+fn overdue_pod(spot: &Spot) -> Option<Finding> {
+    let (key, deletion) = spot.pods().into_iter().find_map(|(key, pod)| {
+        Some((
+            key,
+            pod.deletion
+                .as_deref()
+                .filter(|deletion| !spot.scene.within(Some(deletion.due), ORDINARY))?,
+        ))
+    })?;
+    if spot.standing != Standing::Up || !spot.is_exclusive() {
+        return None;
+    }
+    let message = format!(
+        "{} is held by terminating pod {key} on node {}, past the pod's grace period.",
+        called(spot.volume),
+        spot.on.node
+    );
+    let draft = spot
+        .draft(FindingReason::DetachPending, Severity::Warning, message)
+        .since(Some(deletion.asked));
+    let step = "Find what keeps the pod. Do not force-delete it: it may still be writing.";
+    Some(
+        draft
+            .waiting_may_help("the kubelet can stop it, and its finalizers are removed")
+            .next(step, kubectl("describe", "pod", key)),
+    )
+}

@@ -1,0 +1,92 @@
+//! A volume that a failed node still holds.
+
+use jiff::SignedDuration;
+
+use super::finding::{kubectl, listed, quoted};
+use super::spot::{Spot, called, claimants, keys};
+use super::{Finding, FindingReason, ORDINARY, Severity, Standing, SubjectKind};
+use crate::graph::AttachState;
+use crate::objects::Kind;
+
+/// How long the attach/detach controller waits for an unhealthy node to unmount.
+pub const FORCE_DETACH: SignedDuration = SignedDuration::from_mins(6);
+/// How often the pod garbage collector clears the pods of a node that is out of service.
+const POD_COLLECTION: SignedDuration = SignedDuration::from_secs(20);
+
+pub fn judge(spot: &Spot) -> Option<Finding> {
+    let (scene, node) = (spot.scene, &spot.on.node);
+    let (state, since) = match spot.standing {
+        Standing::Up => return None,
+        Standing::Down(since) => (format!("has not been Ready{}", scene.lasting(since)), since),
+        Standing::Gone => ("no longer exists".to_owned(), None),
+    };
+    let pods = spot.pods();
+    let lingers = spot.holds()
+        && spot.on.in_use
+        && !matches!(spot.on.state, AttachState::Detaching | AttachState::Failing);
+    if pods.is_empty() && !lingers {
+        return None;
+    }
+
+    let terminating = pods.iter().all(|(_, pod)| pod.deletion.is_some());
+    let holder =
+        format!("{}pod {}", if terminating { "terminating " } else { "" }, listed(keys(&pods)));
+    let volume = called(spot.volume);
+    let (severity, message) = match (pods.is_empty(), spot.is_exclusive()) {
+        (true, _) => {
+            (spot.severity(), format!("{volume} is still attached to node {node}, which {state}."))
+        }
+        (false, true) => (
+            Severity::Critical,
+            format!("{volume} is held by {holder} on node {node}, which {state}."),
+        ),
+        (false, false) => (
+            Severity::Warning,
+            format!("{volume} is shared with {holder} on node {node}, which {state}."),
+        ),
+    };
+    let unscheduled =
+        claimants(scene, spot.volume).filter(|(_, pod)| pod.node.is_none() && spot.is_exclusive());
+    let draft = spot
+        .draft(FindingReason::HeldOnFailedNode, severity, message)
+        .involving(SubjectKind::Pod, unscheduled.map(|(key, _)| key.as_str()))
+        .since(since);
+
+    if let Some(tainted) = scene.cache.graph.node(node).and_then(|node| node.out_of_service) {
+        return Some(if tainted.since.is_none() || scene.within(tainted.since, ORDINARY) {
+            let why =
+                "the node is marked out of service, so Kubernetes removes its pods and detaches";
+            draft.waiting_helps(why, Some(POD_COLLECTION)).next("Follow the volume.", spot.follow())
+        } else {
+            let look = pods
+                .first()
+                .map_or_else(|| spot.describe(), |(key, _)| kubectl("describe", "pod", key));
+            draft
+                .waiting_will_not_help(
+                    "the node is marked out of service, and that has not freed it",
+                )
+                .next("Look for a toleration of the taint, or a finalizer.", look)
+        });
+    }
+    if spot.standing == Standing::Gone {
+        let why = "Kubernetes removes a deleted node's pods in about a minute, and detaches within 6 more";
+        let step = "Make sure that the machine is off: a deleted Node can still write. Then follow the volume.";
+        return Some(draft.waiting_helps(why, None).next(step, spot.follow()));
+    }
+    let draft = if !pods.is_empty() && terminating {
+        draft.waiting_will_not_help("only that node's kubelet can confirm that the pod has stopped")
+    } else if !pods.is_empty() {
+        draft.waiting_may_help("the node comes back: an eviction does not free the volume")
+    } else if !scene.gaps.covers(&[Kind::Pod]) {
+        draft.waiting_may_help("the node comes back, or no pod there uses the volume")
+    } else if spot.released().is_none() || scene.within(spot.released(), FORCE_DETACH + ORDINARY) {
+        let remaining =
+            spot.released().map(|released| FORCE_DETACH - scene.now.duration_since(released));
+        let why = "Kubernetes forces the detach 6 minutes after the pod went, unless that is disabled, and without checking that the machine is off";
+        draft.waiting_helps(why, remaining)
+    } else {
+        draft.waiting_will_not_help("Kubernetes has not forced the detach after its 6 minutes")
+    };
+    let step = "Power the machine off, and only then fence it. Without Moorage's failover, taint it node.kubernetes.io/out-of-service=nodeshutdown:NoExecute instead.";
+    Some(draft.next(step, format!("moorage fence {} --powered-off", quoted(node))))
+}

@@ -1,0 +1,46 @@
+//! The kinds that were not looked at, and what that leaves unjudged.
+
+use std::collections::BTreeSet;
+
+use moorage_proto::volumecache::v1::Gap;
+
+use crate::objects::Kind;
+
+/// What a view of a cluster leaves out. A running service leaves out nothing, which is the default.
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    /// The kinds that were not looked at.
+    pub kinds: BTreeSet<Kind>,
+    /// The view is a dump, which may hold only some namespaces.
+    pub dump: bool,
+}
+
+impl Gaps {
+    /// Whether all of `kinds` were looked at, so that an absence means something.
+    pub fn covers(&self, kinds: &[Kind]) -> bool {
+        !kinds.iter().any(|kind| self.kinds.contains(kind))
+    }
+
+    /// Each gap in words.
+    pub fn describe(&self) -> Vec<Gap> {
+        let gap = |kind: &Kind| {
+            let consequence = match kind {
+                Kind::Pod => "who uses each volume, and orphaned attachments",
+                Kind::Claim => "which pod has which volume, claims, and orphaned attachments",
+                Kind::PersistentVolume => {
+                    "pinned volumes, orphaned attachments, and where pods fit"
+                }
+                Kind::Attachment => "attach states and errors, and orphaned attachments",
+                Kind::Node => "failed and lost nodes, and where pods fit",
+                Kind::CsiNode => "attach limits",
+                Kind::CsiDriver => "attaches that never began",
+                Kind::Class => "unbound claims",
+                Kind::Capacity => "whether drivers have room for new volumes",
+                // A cluster that is read from outside seldom runs Moorage, and so has none.
+                Kind::Declaration => return None,
+            };
+            Some(Gap { kind: kind.spelling().1.into(), consequence: consequence.into() })
+        };
+        self.kinds.iter().filter_map(gap).collect()
+    }
+}

@@ -1,0 +1,165 @@
+//! One volume on one node, with what the rules ask about it.
+
+use jiff::Timestamp;
+use moorage_runtime::Key;
+
+use super::finding::{Draft, kubectl, listed, quoted, subject};
+use super::{FindingReason, Scene, Severity, Standing, SubjectKind};
+use crate::graph::{AttachState, OnNode, Volume};
+use crate::objects::Pod;
+
+pub struct Spot<'a> {
+    pub scene: Scene<'a>,
+    pub volume: &'a Volume,
+    pub on: &'a OnNode,
+    pub standing: Standing,
+}
+
+/// What people know a volume by: its claim, else its PersistentVolume, else its own name.
+fn handle(volume: &Volume) -> (SubjectKind, &'static str, &str) {
+    match (volume.claims().next(), volume.backings.first()) {
+        (Some(claim), _) => (SubjectKind::Claim, "claim", &claim.key),
+        (None, Some(backing)) => (SubjectKind::PersistentVolume, "PersistentVolume", &backing.name),
+        (None, None) => (SubjectKind::Volume, "volume", &volume.name),
+    }
+}
+
+/// Such as `claim shop/data-db-0`.
+pub fn called(volume: &Volume) -> String {
+    let (_, noun, name) = handle(volume);
+    format!("{noun} {name}")
+}
+
+/// A finding about `volume`, which involves its claims and PersistentVolumes.
+pub fn draft(
+    volume: &Volume,
+    reason: FindingReason,
+    severity: Severity,
+    mut message: String,
+) -> Draft {
+    if let Some(first) = message.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    let (kind, _, name) = handle(volume);
+    Draft::new(reason, severity, subject(kind, name), message)
+        .involving(SubjectKind::Claim, volume.claims().map(|claim| claim.key.as_str()))
+        .involving(
+            SubjectKind::PersistentVolume,
+            volume.backings.iter().map(|backing| backing.name.as_str()),
+        )
+}
+
+/// The pods that name one of `volume`'s claims, in any state.
+pub fn claimants<'a>(
+    scene: Scene<'a>,
+    volume: &'a Volume,
+) -> impl Iterator<Item = (&'a Key, &'a Pod)> {
+    volume.claims().flat_map(move |claim| scene.cache.graph.pods_naming(&claim.key))
+}
+
+pub fn keys<'a>(pods: &[(&'a Key, &Pod)]) -> Vec<&'a str> {
+    pods.iter().map(|(key, _)| key.as_str()).collect()
+}
+
+impl<'a> Spot<'a> {
+    pub fn new(scene: Scene<'a>, volume: &'a Volume, on: &'a OnNode) -> Self {
+        Self { scene, volume, on, standing: scene.standing(&on.node) }
+    }
+
+    /// The volume's other spots.
+    pub fn others(&self) -> impl Iterator<Item = Spot<'a>> {
+        let others = self.volume.nodes.iter().filter(|other| other.node != self.on.node);
+        others.map(|other| Self::new(self.scene, self.volume, other))
+    }
+
+    /// The observed pods that want the volume here.
+    pub fn pods(&self) -> Vec<(&'a Key, &'a Pod)> {
+        let (graph, users) =
+            (&self.scene.cache.graph, self.on.pods.iter().filter(|user| user.uid.is_some()));
+        users.filter_map(|user| Some((&user.pod, graph.pod(&user.pod)?))).collect()
+    }
+
+    /// The volume is attached here, or may be.
+    pub fn holds(&self) -> bool {
+        self.on.observed
+            && !matches!(self.on.state, AttachState::Pending | AttachState::NoAttachNeeded)
+    }
+
+    /// While one node has the volume, no other can.
+    pub fn is_exclusive(&self) -> bool {
+        let graph = &self.scene.cache.graph;
+        let mut known = self
+            .volume
+            .backings
+            .iter()
+            .filter_map(|backing| graph.persistent_volume(&backing.name))
+            .peekable();
+        match known.peek() {
+            Some(_) => known.any(|record| record.shape.modes.is_single_node()),
+            None => {
+                self.volume
+                    .claims()
+                    .filter_map(|claim| graph.claim(&claim.key))
+                    .all(|claim| claim.shape.modes.is_single_node())
+                    && self.volume.takes_slot
+            }
+        }
+    }
+
+    /// The pods on other nodes that cannot start until the volume leaves this one.
+    pub fn waiters(&self) -> Vec<(&'a Key, &'a Pod)> {
+        if self.volume.nodes.len() == 1 || !self.holds() || !self.is_exclusive() {
+            return Vec::new();
+        }
+        let waiting = self.others().filter(|other| other.on.state == AttachState::Pending);
+        waiting.flat_map(|other| other.pods()).filter(|(_, pod)| pod.deletion.is_none()).collect()
+    }
+
+    /// ` Pod P on node N waits for it.`, or nothing.
+    pub fn who_waits(&self) -> String {
+        let placed = |(key, pod): (&Key, &Pod)| {
+            format!("{key} on node {}", pod.node.as_deref().unwrap_or_default())
+        };
+        match self.waiters() {
+            waiters if waiters.is_empty() => String::new(),
+            waiters if waiters.len() == 1 => {
+                format!(" Pod {} waits for it.", listed(waiters.into_iter().map(placed)))
+            }
+            waiters => format!(" Pods {} wait for it.", listed(waiters.into_iter().map(placed))),
+        }
+    }
+
+    /// Critical if a pod is held up, here or elsewhere.
+    pub fn severity(&self) -> Severity {
+        let held_up = self.pods().iter().any(|(_, pod)| !pod.running) || !self.waiters().is_empty();
+        if held_up { Severity::Critical } else { Severity::Warning }
+    }
+
+    /// When the last pod here let the volume go, if that was seen.
+    pub fn released(&self) -> Option<Timestamp> {
+        self.scene.releases.at(&self.volume.name, &self.on.node)
+    }
+
+    /// A finding that involves everything here, and the pods that wait.
+    pub fn draft(&self, reason: FindingReason, severity: Severity, message: String) -> Draft {
+        let waiters = self.waiters();
+        draft(self.volume, reason, severity, message + &self.who_waits())
+            .involving(SubjectKind::Node, [self.on.node.as_str()])
+            .involving(SubjectKind::VolumeAttachment, self.on.attachment.as_deref())
+            .involving(SubjectKind::Pod, keys(&self.pods()))
+            .involving(SubjectKind::Pod, keys(&waiters))
+    }
+
+    /// The command that shows the most about the attachment.
+    pub fn describe(&self) -> String {
+        match &self.on.attachment {
+            Some(name) => kubectl("describe", "volumeattachment", name),
+            None => kubectl("describe", "node", &self.on.node),
+        }
+    }
+
+    /// The command that follows the volume's progress.
+    pub fn follow(&self) -> String {
+        format!("moorage volumes {} --watch", quoted(&self.volume.name))
+    }
+}

@@ -1,0 +1,391 @@
+//! Small clusters, and what must and must not be found in them.
+
+use FindingReason::*;
+use Severity::{Critical, Info, Warning};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::samples::*;
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn ago(seconds: i64) -> String {
+    (NOW - SignedDuration::from_secs(seconds)).to_string()
+}
+
+fn aged(object: Value, seconds: i64) -> Value {
+    with(object, json!({"metadata": {"creationTimestamp": ago(seconds)}}))
+}
+
+/// Its deletion was due `seconds` ago.
+fn deleted(object: Value, seconds: i64) -> Value {
+    with(object, json!({"metadata": {"deletionTimestamp": ago(seconds)}}))
+}
+
+fn listing(object: Value) -> Value {
+    with(
+        object,
+        json!({"status": {"volumesAttached": [{"name": csi("h")}], "volumesInUse": [csi("h")]}}),
+    )
+}
+
+fn down(name: &str) -> Value {
+    let ready = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": ago(900)});
+    with(node(name), json!({"status": {"conditions": [ready]}}))
+}
+
+fn pv() -> Value {
+    with(
+        persistent_volume("pv", "h", "data"),
+        json!({"spec": {"accessModes": ["ReadWriteOnce"]}, "status": {"phase": "Bound"}}),
+    )
+}
+
+fn pinned_to(key: &str, value: &str) -> Value {
+    let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+    with(pv(), json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}}))
+}
+
+fn data() -> Value {
+    let bound = json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"accessModes": ["ReadWriteOnce"]}, "status": {"phase": "Bound"}});
+    aged(with(claim("data", "pv"), bound), 9000)
+}
+
+fn db() -> Value {
+    aged(with(pod("db", "a", "data"), json!({"status": {"phase": "Running"}})), 9000)
+}
+
+fn va() -> Value {
+    aged(attachment("pv", "h", "a"), 9000)
+}
+
+/// A pod that has wanted the volume on `node` for `seconds`.
+fn next(node: &str, seconds: i64) -> Value {
+    aged(pod("next", node, "data"), seconds)
+}
+
+/// Pod `db` runs on `a` with its volume, and `b` is idle. Then `changed` are applied, and `gone` deleted.
+fn cluster(changed: &[Value], gone: &[Value]) -> Cache {
+    let healthy = [
+        listing(node("a")),
+        node("b"),
+        csi_node("a", 25),
+        csi_node("b", 25),
+        csi_driver(true),
+        pv(),
+        data(),
+        db(),
+        va(),
+    ];
+    let never = |object: &Value| gone.iter().any(|gone| identify(gone) == identify(object));
+    Cache::of(healthy.into_iter().chain(changed.iter().cloned()).filter(|object| !never(object)))
+}
+
+fn found_with(cache: &Cache, gaps: &Gaps, releases: &Releases) -> Vec<Finding> {
+    let scene = Scene { cache, gaps, releases, now: NOW };
+    let mut found = scene.survey();
+    found.extend(scene.unplaced(&found).iter().filter_map(|pod| scene.misfit(pod)));
+    found.sort_by_key(rank);
+    for finding in &found {
+        assert!(!finding.command.is_empty() && finding.outlook != 0, "{finding:?}");
+    }
+    found
+}
+
+/// Checks the reasons and severities found, and that the first finding says each of `words`.
+#[track_caller]
+fn expect(
+    changed: &[Value],
+    gone: &[Value],
+    expected: &[(FindingReason, Severity)],
+    words: &[&str],
+) {
+    let found = found_with(&cluster(changed, gone), &Gaps::default(), &Releases::default());
+    let kinds: Vec<_> =
+        found.iter().map(|finding| (finding.reason(), finding.severity())).collect();
+    assert_eq!(kinds, expected, "{found:#?}");
+    for word in words {
+        let Finding { message, outlook_message, command, .. } = &found[0];
+        assert!(
+            [message, outlook_message, command].iter().any(|text| text.contains(word)),
+            "no {word:?} in {found:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_healthy_cluster_has_no_findings() {
+    expect(&[], &[], &[], &[]);
+    expect(&[down("b")], &[], &[], &[]);
+    expect(&[node("a")], &[db(), va()], &[], &[]);
+    expect(&[csi_node("a", 1)], &[], &[], &[]);
+}
+
+#[test]
+fn each_step_of_an_ordinary_move_is_only_information() {
+    let moving = [(MultiAttachMoving, Info)];
+    expect(
+        &[deleted(db(), -20), next("b", 10)],
+        &[],
+        &moving,
+        &["is moving from node a", "Waiting will help"],
+    );
+    expect(&[deleted(db(), -3000), next("b", 600)], &[], &moving, &["pod ns/db is stopping"]);
+    expect(&[next("b", 12)], &[db()], &moving, &["unmounting"]);
+    expect(&[next("b", 16), deleted(va(), 3)], &[db()], &moving, &["detaching"]);
+    expect(&[next("b", 16), node("a")], &[db(), va()], &[(AttachPending, Info)], &[]);
+    expect(&[next("", 1)], &[db()], &[(DetachPending, Info)], &[]);
+    expect(&[deleted(va(), 3)], &[db()], &[(DetachPending, Info)], &[]);
+    expect(&[deleted(va(), 3)], &[db(), node("a")], &[(OrphanedAttachment, Info)], &[]);
+}
+
+#[test]
+fn a_move_that_does_not_happen_is_stuck() {
+    let stuck = [(MultiAttachStuck, Critical)];
+    expect(
+        &[next("b", 600)],
+        &[],
+        &stuck,
+        &[
+            "pod ns/db is using it on node a",
+            "ns/next on node b waits",
+            "will not help",
+            "kubectl delete pod db -n ns",
+        ],
+    );
+    expect(&[next("b", 600), deleted(db(), 500)], &[], &stuck, &["is stuck on node a"]);
+    expect(&[next("b", 600), deleted(va(), 500)], &[db()], &stuck, &["it is detaching"]);
+    let shared = with(pv(), json!({"spec": {"accessModes": ["ReadWriteMany"]}}));
+    expect(
+        &[next("b", 600), shared],
+        &[],
+        &[(AttachPending, Critical)],
+        &["kube-controller-manager"],
+    );
+}
+
+#[test]
+fn a_failed_node_holds_its_volume_until_it_is_fenced() {
+    let (held, a) = ([(HeldOnFailedNode, Critical)], listing(down("a")));
+    let words = [
+        "held by terminating pod ns/db on node a, which has not been Ready for 15m",
+        "Waiting will not help",
+        "moorage fence a --powered-off",
+    ];
+    expect(&[a.clone(), deleted(db(), 500)], &[], &held, &words);
+    expect(
+        &[a.clone(), next("b", 5)],
+        &[],
+        &held,
+        &["held by pod ns/db", "only if the node comes back"],
+    );
+    expect(&[a.clone(), next("b", 5)], &[db()], &held, &["still attached", "6 minutes"]);
+    expect(&[], &[node("a")], &held, &["no longer exists"]);
+    let taint = json!({"key": "node.kubernetes.io/out-of-service", "timeAdded": ago(5)});
+    expect(&[with(a, json!({"spec": {"taints": [taint]}}))], &[], &held, &["Waiting will help"]);
+}
+
+#[test]
+fn errors_are_quoted_and_sorted_by_what_failed() {
+    let failing =
+        |error: Value| with(va(), json!({"status": {"attached": false, "attachError": error}}));
+    let waiting = aged(pod("db", "a", "data"), 60);
+    expect(
+        &[failing(json!({"message": "no\ndisk"})), waiting.clone()],
+        &[],
+        &[(AttachError, Critical)],
+        &[r#""no\ndisk""#],
+    );
+    for full in [
+        json!({"message": "full", "errorCode": 8}),
+        json!({"message": "rpc error: code = ResourceExhausted desc = full"}),
+    ] {
+        expect(&[failing(full), waiting.clone()], &[], &[(OutOfSlots, Critical)], &[]);
+    }
+    let detach = with(deleted(va(), 7200), json!({"status": {"detachError": {"message": "busy"}}}));
+    expect(std::slice::from_ref(&detach), &[db()], &[(DetachError, Warning)], &["busy"]);
+    expect(
+        &[detach],
+        &[db(), node("a")],
+        &[(OrphanedAttachment, Warning)],
+        &["node a is gone", "failing for 2h: \"busy\"", "kubectl describe"],
+    );
+    expect(
+        &[with(va(), json!({"status": {"attached": false}})), waiting],
+        &[],
+        &[(AttachPending, Critical)],
+        &["attacher of"],
+    );
+}
+
+#[test]
+fn an_attachment_is_an_orphan_without_its_node_volume_or_pod() {
+    let orphan = [(OrphanedAttachment, Warning)];
+    expect(&[], &[db(), node("a")], &orphan, &["its node a is gone"]);
+    expect(&[], &[db(), data(), pv()], &orphan, &["its PersistentVolume pv is gone"]);
+    expect(&[], &[db()], &orphan, &["no pod on node a uses it"]);
+}
+
+#[test]
+fn a_running_cache_knows_when_the_pod_went() {
+    for (seconds, expected) in [(10, (DetachPending, Info)), (600, (OrphanedAttachment, Warning))] {
+        let (mut cache, mut releases) = (cluster(&[], &[]), Releases::default());
+        let mut take = |cache: &mut Cache, objects: &[Value]| {
+            objects.iter().for_each(|object| cache.take(object));
+            for change in cache.settle().volumes {
+                releases.note(&change, NOW - SignedDuration::from_secs(seconds));
+            }
+            found_with(cache, &Gaps::default(), &releases)
+        };
+        let found = take(&mut cache, &[db()]);
+        assert_eq!((found[0].reason(), found[0].severity()), expected);
+        assert_eq!(take(&mut cache, &[va(), node("a")]), []);
+        assert_eq!(releases.last(&csi("h")), None);
+    }
+}
+
+#[test]
+fn data_on_a_lost_node_or_in_a_lost_zone_is_beyond_failover() {
+    let pinned = [(PinnedToLostNodes, Critical)];
+    let local = with(
+        pinned_to("kubernetes.io/hostname", "a"),
+        json!({"spec": {"csi": null, "local": {"path": "/dev/sdb"}}}),
+    );
+    let words = [
+        "is on a lost node, a, which no longer exists; failover cannot help",
+        "Pod ns/next needs it",
+    ];
+    expect(&[local.clone(), next("", 600)], &[db(), va(), node("a")], &pinned, &words);
+    expect(
+        std::slice::from_ref(&local),
+        &[db(), va(), node("a")],
+        &[(PinnedToLostNodes, Warning)],
+        &[],
+    );
+    let host = with(down("a"), json!({"metadata": {"labels": {"kubernetes.io/hostname": "a"}}}));
+    expect(&[local, host], &[va()], &pinned, &["has not been Ready for 15m"]);
+
+    let zonal = pinned_to("topology.kubernetes.io/zone", "east");
+    expect(
+        &[zonal.clone(), next("", 600), node("a")],
+        &[db(), va()],
+        &pinned,
+        &["in a lost zone, east, which has no nodes"],
+    );
+    expect(&[zonal, node("a")], &[db(), va()], &[], &[]);
+}
+
+#[test]
+fn claims_are_unbound_lost_held_or_missing() {
+    let class = |mode: &str| json!({"kind": "StorageClass", "metadata": {"name": "fast"}, "provisioner": DRIVER, "volumeBindingMode": mode});
+    let fresh = |seconds| {
+        aged(with(claim("new", ""), json!({"spec": {"storageClassName": "fast"}})), seconds)
+    };
+    expect(&[fresh(9000), class("WaitForFirstConsumer")], &[], &[], &[]);
+    expect(&[fresh(5), class("Immediate")], &[], &[(ClaimUnbound, Info)], &[]);
+    expect(
+        &[fresh(600), class("Immediate"), aged(pod("web", "", "new"), 600)],
+        &[],
+        &[(ClaimUnbound, Critical)],
+        &["has not made its volume"],
+    );
+    expect(&[fresh(600)], &[], &[(ClaimUnbound, Warning)], &["StorageClass fast does not exist"]);
+    expect(
+        &[with(claim("old", "gone"), json!({"status": {"phase": "Lost"}}))],
+        &[],
+        &[(ClaimLost, Warning)],
+        &["PersistentVolume gone"],
+    );
+    let held = with(
+        deleted(data(), 600),
+        json!({"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}}),
+    );
+    expect(
+        &[held],
+        &[],
+        &[(ClaimHeld, Warning)],
+        &["pvc-protection holds it while pod ns/db uses it"],
+    );
+    expect(&[aged(pod("web", "", "typo"), 600)], &[], &[(ClaimMissing, Critical)], &["ns/typo"]);
+}
+
+#[test]
+fn a_pod_that_fits_nowhere_says_why() {
+    let second = |volume: Value| {
+        let rename = json!({"metadata": {"name": "pv2"}, "spec": {"csi": {"volumeHandle": "h2"}, "claimRef": {"name": "more"}}});
+        let claim =
+            with(data(), json!({"metadata": {"name": "more"}, "spec": {"volumeName": "pv2"}}));
+        vec![with(volume, rename), claim]
+    };
+    let full = |seconds| {
+        [second(pv()), vec![csi_node("a", 1), down("b"), aged(pod("web", "", "more"), seconds)]]
+            .concat()
+    };
+    expect(
+        &full(600),
+        &[],
+        &[(OutOfSlots, Critical)],
+        &["on a, the node has too few free attach slots", "moorage fit web -n ns"],
+    );
+    expect(&full(60), &[], &[(OutOfSlots, Info)], &[]);
+    expect(&[second(pv()), vec![aged(pod("web", "", "more"), 600)]].concat(), &[], &[], &[]);
+
+    let zoned = |name, zone| with(node(name), json!({"metadata": {"labels": {"zone": zone}}}));
+    let volumes = ["data", "more"]
+        .map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}));
+    let both = with(next("", 600), json!({"spec": {"volumes": volumes}}));
+    let torn = [
+        second(pinned_to("zone", "west")),
+        vec![pinned_to("zone", "east"), zoned("a", "east"), zoned("b", "west"), both],
+    ];
+    expect(&torn.concat(), &[db(), va()], &[(NoNodeFits, Critical)], &["node affinity"]);
+}
+
+#[test]
+fn a_node_over_its_limit_and_a_declaration_on_no_node_are_found() {
+    expect(&[csi_node("a", 0)], &[], &[(OverLimit, Warning)], &["1 volumes", "it has 0"]);
+    let stamp = json!({"user": "backup", "time": ago(5)});
+    let declared = |node: &str| {
+        let spec =
+            json!({"volume": "abc", "declared": stamp, "nodes": {node: {"declared": stamp}}});
+        json!({"apiVersion": "moorage.io/v1", "kind": "VolumeDeclaration", "metadata": {"name": "volume-ba7816bf8f01cfea414140de5dae2223"}, "spec": spec})
+    };
+    expect(&[declared("b")], &[], &[], &[]);
+    expect(
+        &[declared("x; reboot")],
+        &[],
+        &[(OrphanedDeclaration, Warning)],
+        &[r#"-d '{"node":"x; reboot","volume":"abc"}'"#, "/DeleteNode"],
+    );
+}
+
+#[test]
+fn a_healthy_dump_that_lacks_any_set_of_kinds_or_a_namespace_invents_nothing() {
+    let kinds = [
+        (Kind::Pod, vec![db(), pod("web", "", "")]),
+        (Kind::Claim, vec![data()]),
+        (Kind::PersistentVolume, vec![pv()]),
+        (Kind::Attachment, vec![va()]),
+        (Kind::Node, vec![node("a"), node("b")]),
+        (Kind::CsiNode, vec![csi_node("a", 0), csi_node("b", 0)]),
+        (Kind::CsiDriver, vec![csi_driver(true)]),
+    ];
+    for mask in 0..1 << kinds.len() {
+        let lacking = || {
+            kinds
+                .iter()
+                .enumerate()
+                .filter(|(index, _)| mask >> index & 1 == 1)
+                .map(|(_, kind)| kind)
+        };
+        let gaps = Gaps { kinds: lacking().map(|(kind, _)| *kind).collect(), dump: true };
+        let gone: Vec<_> = lacking().flat_map(|(_, objects)| objects.clone()).collect();
+        let cache = cluster(&[aged(pod("web", "", "data"), 600)], &gone);
+        assert_eq!(found_with(&cache, &gaps, &Releases::default()), [], "{gaps:?}");
+    }
+    let elsewhere = cluster(&[], &[db(), data()]);
+    assert_eq!(
+        found_with(&elsewhere, &Gaps { dump: true, ..Gaps::default() }, &Releases::default()),
+        []
+    );
+}

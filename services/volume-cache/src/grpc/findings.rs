@@ -1,0 +1,88 @@
+//! The calls of `VolumeService` that answer with findings.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use moorage_proto::time::timestamp;
+use moorage_proto::volumecache::v1 as api;
+use moorage_proto::volumecache::v1::explain_request::Subject;
+use moorage_runtime::paging::Page;
+use moorage_runtime::status::{self, ErrorReason, failure, invalid};
+use tonic::{Code, Status};
+
+use super::fields::{CLAIM, NODE, OBSERVED_POD, PERSISTENT_VOLUME};
+use crate::audit;
+use crate::findings::{self, Severity, SubjectKind};
+use crate::live::Live;
+use crate::objects::Kind;
+
+pub async fn explain(
+    live: &Arc<Live>,
+    request: &api::ExplainRequest,
+) -> Result<api::ExplainResponse, Status> {
+    let (kind, stored, key, reason) = match &request.subject {
+        Some(Subject::Pod(key)) => {
+            (SubjectKind::Pod, Kind::Pod, OBSERVED_POD.required(key)?, ErrorReason::PodNotFound)
+        }
+        Some(Subject::Claim(key)) => {
+            (SubjectKind::Claim, Kind::Claim, CLAIM.required(key)?, ErrorReason::VolumeNotFound)
+        }
+        Some(Subject::PersistentVolume(name)) => (
+            SubjectKind::PersistentVolume,
+            Kind::PersistentVolume,
+            PERSISTENT_VOLUME.required(name)?,
+            ErrorReason::VolumeNotFound,
+        ),
+        Some(Subject::Node(name)) => {
+            (SubjectKind::Node, Kind::Node, NODE.required(name)?, ErrorReason::NodeNotFound)
+        }
+        None => {
+            return Err(invalid(
+                "subject",
+                "is not set: give pod, claim, persistent_volume or node",
+            ));
+        }
+    };
+    let found = audit::run(live, Some(findings::subject(kind, key))).await;
+    let facts = live.look(|scene| scene.facts(kind, key));
+    if found.is_empty() && facts.is_empty() {
+        let noun = stored.spelling().1;
+        let message = match stored {
+            _ if !live.gaps.covers(&[stored]) => {
+                format!("{noun} {key:?} cannot be judged: no {noun} was looked at")
+            }
+            Kind::Pod => format!("there is no Pod {key:?}, or it has no volumes"),
+            _ => format!("there is no {noun} {key:?}"),
+        };
+        return Err(status::aged(failure(Code::NotFound, reason, message), &live.readiness));
+    }
+    Ok(api::ExplainResponse {
+        findings: found.into_iter().map(|(_, finding)| finding).collect(),
+        facts,
+        gaps: live.gaps.describe(),
+        time: Some(timestamp(live.now())),
+        stale: live.readiness.staleness(),
+    })
+}
+
+pub async fn list(
+    live: &Arc<Live>,
+    request: &api::ListFindingsRequest,
+) -> Result<api::ListFindingsResponse, Status> {
+    let (page, namespace) =
+        (Page::parse(request.page_size, &request.page_token)?, &request.namespace);
+    let found = audit::run(live, None).await.into_iter().filter(|(rank, finding)| {
+        finding.severity() > Severity::Info
+            && RangeBounds::<str>::contains(&page.range(), rank.as_str())
+            && (namespace.is_empty()
+                || findings::involves(finding, |object| object.namespace == *namespace))
+    });
+    let (findings, next_page_token) = page.fill(found);
+    Ok(api::ListFindingsResponse {
+        findings,
+        next_page_token,
+        gaps: live.gaps.describe(),
+        time: Some(timestamp(live.now())),
+        stale: live.readiness.staleness(),
+    })
+}

@@ -1,0 +1,212 @@
+//! A cluster at one time, from a dump or from one pass over its API, with nothing installed.
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use moorage_runtime::cluster::ApiError;
+use moorage_runtime::watch::{DecodeError, Encoded};
+use moorage_runtime::{Cluster, Key, name, wire};
+use serde::Deserialize;
+use serde::de::Error as _;
+
+use crate::cache::Cache;
+use crate::findings::Gaps;
+use crate::live;
+use crate::objects::Kind;
+
+/// Objects being gathered. It starts as a dump that lacks every kind.
+pub struct Snapshot {
+    cache: Cache,
+    gaps: Gaps,
+    /// Dumps overlap, and of two copies the later counts.
+    versions: HashMap<(Kind, Key), u64>,
+    latest: Option<Timestamp>,
+}
+
+/// A kind could not be listed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list {plural}")]
+pub struct ReadError {
+    plural: &'static str,
+    source: ApiError,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self {
+            cache: Cache::default(),
+            gaps: Gaps { kinds: Kind::ALL.into(), dump: true },
+            versions: HashMap::default(),
+            latest: None,
+        }
+    }
+}
+
+impl Snapshot {
+    /// Lists every kind, telling `progress` how many of it have come. A kind that the caller may
+    /// not list becomes a gap.
+    ///
+    /// Pods go first and what they lead to after, so that what changes meanwhile looks new or
+    /// finished, not orphaned.
+    pub async fn read(
+        cluster: &Cluster,
+        progress: impl Fn(&str, usize),
+    ) -> Result<Self, ReadError> {
+        let mut snapshot = Self::default();
+        snapshot.gaps.dump = false;
+        let mut refusal = None;
+        for kind in Kind::ALL {
+            let failed = |source| ReadError { plural: kind.spelling().2, source };
+            match snapshot.list(cluster, kind, &progress).await {
+                Ok(()) => snapshot.expect(kind),
+                Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                    refusal = refusal.or(Some(failed(error)));
+                }
+                Err(error) => return Err(failed(error)),
+            }
+        }
+        snapshot.latest = Some(Timestamp::now());
+        refusal.filter(|_| snapshot.is_blank()).map_or(Ok(snapshot), Err)
+    }
+
+    async fn list(
+        &mut self,
+        cluster: &Cluster,
+        kind: Kind,
+        progress: impl Fn(&str, usize),
+    ) -> Result<(), ApiError> {
+        let (source, mut token, mut count) = (live::source(cluster, kind), String::new(), 0);
+        loop {
+            progress(kind.spelling().2, count);
+            let page = source.list(&token).await?;
+            count += page.objects.len();
+            for object in &page.objects {
+                match self.add(kind, object) {
+                    // The service passes over a declaration that it did not write, too.
+                    Err(_) if kind == Kind::Declaration => {}
+                    outcome => outcome?,
+                }
+            }
+            if page.token.is_empty() {
+                return Ok(());
+            }
+            token = page.token;
+        }
+    }
+
+    /// Notes that `kind` was looked for, so that having none of it means something.
+    pub fn expect(&mut self, kind: Kind) {
+        self.gaps.kinds.remove(&kind);
+    }
+
+    /// Adds an object.
+    pub fn add(&mut self, kind: Kind, object: &Encoded) -> Result<(), DecodeError> {
+        let identity = object.slim::<wire::Header>()?.metadata;
+        if identity.name.is_empty() {
+            return Err(serde_json::Error::custom("it has no name").into());
+        }
+        if identity.namespace.is_empty() && kind.is_namespaced() {
+            let mut whole: serde_json::Value = object.json()?;
+            whole["metadata"]["namespace"] = "default".into();
+            return self.add(kind, &Encoded::Json(whole.to_string().into()));
+        }
+        let key =
+            name::key(if kind.is_namespaced() { &identity.namespace } else { "" }, &identity.name);
+        let record = kind.decode(object)?;
+        self.expect(kind);
+        if self.gaps.dump {
+            self.latest = self.latest.max(object.json::<Times>().ok().and_then(Times::latest));
+            let version = identity.resource_version.parse().unwrap_or(0);
+            let newest = self.versions.entry((kind, key.clone())).or_default();
+            if version < *newest {
+                return Ok(());
+            }
+            *newest = version;
+        }
+        match record {
+            Some(record) => self.cache.graph.apply(key, record),
+            None => self.cache.graph.delete(kind, key),
+        }
+        Ok(())
+    }
+
+    /// It has none of the kinds that anything could be said from.
+    pub fn is_blank(&self) -> bool {
+        let central =
+            [Kind::Pod, Kind::Claim, Kind::PersistentVolume, Kind::Attachment, Kind::Node];
+        central.iter().all(|kind| self.gaps.kinds.contains(kind))
+    }
+
+    /// When the cluster was read. For a dump, the latest time that its objects record, which is a
+    /// little before it was taken.
+    pub fn latest_time(&self) -> Option<Timestamp> {
+        self.latest
+    }
+
+    /// What it leaves out.
+    pub fn gaps(&self) -> Gaps {
+        let mut gaps = self.gaps.clone();
+        if !self.cache.graph.csi_drivers().any(|driver| driver.reports_capacity) {
+            gaps.kinds.remove(&Kind::Capacity);
+        }
+        gaps
+    }
+
+    /// The kinds that it has.
+    pub(crate) fn kinds(&self) -> Vec<Kind> {
+        Kind::ALL.into_iter().filter(|kind| self.gaps.covers(&[*kind])).collect()
+    }
+
+    /// The cache, settled.
+    pub fn into_cache(mut self) -> Cache {
+        self.cache.settle();
+        self.cache
+    }
+}
+
+/// The times at which things happened to an object of any kind.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Times {
+    metadata: MetadataTimes,
+    status: StatusTimes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct MetadataTimes {
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    deletion_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StatusTimes {
+    conditions: Option<Vec<wire::Condition>>,
+    attach_error: Option<wire::VolumeError>,
+    detach_error: Option<wire::VolumeError>,
+}
+
+impl Times {
+    fn latest(self) -> Option<Timestamp> {
+        let Self { metadata, status } = self;
+        // A deletionTimestamp is the end of the grace period, which may be yet to come.
+        let grace =
+            jiff::SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+        let deleted = metadata.deletion_timestamp.and_then(|due| due.checked_sub(grace).ok());
+        let conditions = status
+            .conditions
+            .into_iter()
+            .flatten()
+            .flat_map(|c| [c.last_heartbeat_time, c.last_transition_time]);
+        let errors = [status.attach_error, status.detach_error]
+            .into_iter()
+            .flatten()
+            .map(|error| error.time);
+        conditions
+            .chain(errors)
+            .map(wire::Time::get)
+            .chain([metadata.creation_timestamp, deleted])
+            .max()?
+    }
+}
