@@ -6,7 +6,7 @@ use moorage_runtime::access::{AccessArgs, Guard};
 use moorage_runtime::cluster::{ClusterArgs, ConnectError};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
-use moorage_runtime::server::{self, Api, Listener};
+use moorage_runtime::server::{self, Api, LimitArgs, Listener};
 use moorage_runtime::telemetry::{Telemetry, TelemetryArgs};
 use moorage_runtime::{Cluster, Host, admin};
 
@@ -29,6 +29,9 @@ pub struct ProcessArgs {
 
     #[command(flatten)]
     pub lease: LeaseArgs,
+
+    #[command(flatten)]
+    limits: LimitArgs,
 
     #[command(flatten)]
     telemetry: TelemetryArgs,
@@ -57,7 +60,7 @@ impl ProcessArgs {
         // Probes and scrapes come from outside the pod, and change nothing.
         let probes = server::bind(&address(&self.admin_listen, 7480), true).await?;
 
-        let host = Host::default();
+        let host = Host::new(self.limits.clone());
         let api = start(&host).await?;
         let guard = Guard::new(&self.access, &listen, &self.cluster, &host).await?;
         tracing::info!(listen = %calls.local_addr()?, admin_listen = %probes.local_addr()?, "serving {name}");

@@ -7,6 +7,7 @@ mod disk_action;
 mod findings;
 mod gateway;
 mod node_health;
+mod overload;
 mod resources;
 mod sandbox;
 mod traces;

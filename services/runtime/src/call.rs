@@ -5,9 +5,14 @@ use std::time::Duration;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
-use tonic::Status;
+use http_body_util::{BodyExt, LengthLimitError, Limited, StreamBody};
 use tonic::body::Body;
+use tonic::{Code, Status};
+
+use crate::status::{ErrorReason, failure};
+
+/// The largest message that a call may send.
+const LARGEST_REQUEST: usize = 4 << 20;
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
@@ -31,6 +36,19 @@ pub fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
         _ => return None,
     };
     unit.checked_mul(amount.parse().ok()?)
+}
+
+/// The whole of a request that is one message, unless it is too large.
+pub async fn hold(body: Body) -> Result<bytes::Bytes, Status> {
+    // Five bytes of framing precede the message.
+    match Limited::new(body, LARGEST_REQUEST + 5).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => {
+            let message = format!("the request is larger than {} MiB", LARGEST_REQUEST >> 20);
+            Err(failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, message))
+        }
+        Err(error) => Err(Status::from_error(error)),
+    }
 }
 
 /// Passes a response stream on until `stop` gives a status to end it with. A stream that breaks

@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::metrics::{Metrics, Sample};
 use crate::readiness::Readiness;
+use crate::server::{LimitArgs, Limits};
 
 /// How long a drain may take. Kubernetes' default grace period is 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
@@ -30,6 +31,7 @@ pub struct TaskFailed;
 /// What the parts of one process share.
 #[derive(Clone)]
 pub struct Host {
+    pub(crate) limits: Arc<Limits>,
     metrics: Metrics,
     parts: Arc<Mutex<Vec<(&'static str, Readiness)>>>,
     draining: CancellationToken,
@@ -40,7 +42,15 @@ pub struct Host {
 
 impl Default for Host {
     fn default() -> Self {
+        Self::new(LimitArgs::default())
+    }
+}
+
+impl Host {
+    /// A process with no parts yet.
+    pub fn new(limits: LimitArgs) -> Self {
         let host = Self {
+            limits: Arc::new(Limits::new(limits)),
             metrics: Metrics::default(),
             parts: Arc::default(),
             draining: CancellationToken::new(),
@@ -54,9 +64,7 @@ impl Default for Host {
         });
         host
     }
-}
 
-impl Host {
     fn sample(&self, name: &'static str, help: &'static str, read: fn(&Readiness) -> i64) {
         let parts = self.parts.clone();
         self.metrics.sample(name, help, move || {

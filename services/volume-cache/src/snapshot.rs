@@ -11,7 +11,7 @@ use serde::de::Error as _;
 use crate::cache::Cache;
 use crate::findings::Gaps;
 use crate::live;
-use crate::objects::Kind;
+use crate::objects::{Kind, Object, Pod};
 
 /// Objects being gathered. It starts as a dump that lacks every kind.
 pub struct Snapshot {
@@ -111,7 +111,11 @@ impl Snapshot {
         }
         let key =
             name::key(if kind.is_namespaced() { &identity.namespace } else { "" }, &identity.name);
-        let record = kind.decode(object)?;
+        let record = match kind {
+            // Nobody can be asked later whether a pod that is not here merely has no volumes.
+            Kind::Pod => Some(Object::Pod(Pod::of_any(&object.slim()?))),
+            _ => kind.decode(object)?,
+        };
         self.expect(kind);
         if self.gaps.dump {
             self.latest = self.latest.max(object.json::<Times>().ok().and_then(Times::latest));

@@ -20,7 +20,7 @@ use futures::Stream;
 use futures::future::BoxFuture;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use moorage_proto::catalog::{self, Method};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -40,8 +40,6 @@ use crate::telemetry;
 
 /// How long a call waits for a replica that can answer: enough for a handover.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The largest request that is held for another try, which is also the largest that is accepted.
-const LARGEST_REQUEST: usize = 4 << 20;
 
 /// The replicas of one part. Give it to a generated client in place of a tonic channel.
 #[derive(Clone)]
@@ -152,7 +150,7 @@ impl Peer {
                 let sent = connection.send(Request::from_parts(head, body)).await;
                 return sent.map_err(|error| self.down(&error.cause));
             }
-            self.try_replicas(method, head, hold(body).await?, give_up).await
+            self.try_replicas(method, head, call::hold(body).await?, give_up).await
         };
         let response = match allowed {
             None => tries.await?,
@@ -221,18 +219,6 @@ impl Peer {
     fn down(&self, cause: &str) -> Status {
         let message = format!("{} is unavailable: {cause}", self.part());
         failure(Code::Unavailable, ErrorReason::ServiceDown, message)
-    }
-}
-
-async fn hold(body: Body) -> Result<bytes::Bytes, Status> {
-    // Five bytes of framing precede the message.
-    match Limited::new(body, LARGEST_REQUEST + 5).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => {
-            let message = format!("the request is larger than {} MiB", LARGEST_REQUEST >> 20);
-            Err(failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, message))
-        }
-        Err(error) => Err(Status::from_error(error)),
     }
 }
 

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 
 use http::header::USER_AGENT;
+use http_body_util::Full;
 use moorage_proto::catalog::{self, Method};
 use tokio::time::Instant;
+use tonic::body::Body;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
@@ -113,12 +115,20 @@ impl Dispatcher {
 async fn answer(method: &Method, route: &Route, request: Request) -> Result<Response, Status> {
     route.gate.check()?;
     let allowed = call::time_allowed(request.headers());
-    let handling = route.handler.clone().oneshot(request);
-    let Ok(response) = match allowed {
+    let handling = async {
+        // tonic would call a message that is too large OUT_OF_RANGE.
+        let (head, mut body) = request.into_parts();
+        if !method.streams_in {
+            body = Body::new(Full::new(call::hold(body).await?));
+        }
+        let Ok(response) = route.handler.clone().oneshot(Request::from_parts(head, body)).await;
+        Ok::<_, Status>(response)
+    };
+    let response = match allowed {
         Some(allowed) => tokio::time::timeout(allowed, handling)
             .await
-            .map_err(|_| Status::deadline_exceeded("the call's deadline passed"))?,
-        None => handling.await,
+            .map_err(|_| Status::deadline_exceeded("the call's deadline passed"))??,
+        None => handling.await?,
     };
     if !method.streams_out || response.headers().contains_key("grpc-status") {
         return Ok(response);

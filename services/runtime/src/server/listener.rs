@@ -143,13 +143,17 @@ async fn converse(
     part: Part,
     dispatcher: Arc<Dispatcher>,
 ) {
+    let limits = part.host().limits.clone();
+    let most_streams = limits.per_connection();
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let (dispatcher, guarded) = (dispatcher.clone(), guarded.clone());
+        let (dispatcher, guarded, limits) = (dispatcher.clone(), guarded.clone(), limits.clone());
         async move {
             let (request, handle) =
                 (request.map(Body::new), |request| dispatcher.dispatch(request));
             Ok::<_, Infallible>(match guarded.as_deref() {
-                Some((guard, remote)) => guard.answer(request, remote, handle).await,
+                Some((guard, remote)) => {
+                    limits.answer(request, |request| guard.answer(request, remote, handle)).await
+                }
                 None => handle(Guard::trust(request)).await,
             })
         }
@@ -160,7 +164,9 @@ async fn converse(
         .http2()
         .timer(TokioTimer::new())
         // A gateway carries all of its clients' streams on one connection.
-        .max_concurrent_streams(20_000)
+        .max_concurrent_streams(most_streams)
+        // What a client does not read waits in its feed, where it is shared, not here.
+        .max_send_buf_size(16 << 10)
         .keep_alive_interval(Duration::from_secs(30));
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(io), service));
     let outcome = match part.host().draining().run_until_cancelled(connection.as_mut()).await {

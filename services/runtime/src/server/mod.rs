@@ -6,6 +6,7 @@
 
 mod dispatch;
 mod gate;
+mod limits;
 mod listener;
 mod web;
 
@@ -27,6 +28,8 @@ use tower::util::BoxCloneSyncService;
 pub use self::dispatch::Caller;
 use self::dispatch::{Dispatcher, Route};
 use self::gate::Gate;
+pub use self::limits::LimitArgs;
+pub(crate) use self::limits::Limits;
 pub use self::listener::{Door, ListenError, Listener, bind};
 use self::web::Web;
 use crate::access::Pass;

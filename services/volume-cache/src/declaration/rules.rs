@@ -73,6 +73,9 @@ pub enum Refusal {
     /// The declaration cannot grow.
     #[error("the declaration of volume {volume:?} would pass its limit of {kibibytes} KiB")]
     Full { volume: String, kibibytes: usize },
+    /// No further volume can be declared.
+    #[error("{0} volumes are declared already, which is the limit")]
+    TooMany(usize),
 }
 
 /// The layers that an entry is in.

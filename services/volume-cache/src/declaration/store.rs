@@ -26,6 +26,8 @@ use crate::cache::Cache;
 use crate::live::{self, Live};
 use crate::objects::Kind;
 
+/// Twice the volumes of 5,000 nodes, and a bound on what clients can put in etcd.
+const MOST_DECLARATIONS: usize = 100_000;
 const TRIES: usize = 5;
 /// How long each try waits for the watch to show a version.
 const WATCH_PATIENCE: Duration = Duration::from_secs(2);
@@ -113,11 +115,11 @@ impl Store {
             if !rules::must_add(cache.volume(entry.volume()).as_deref(), entry)? {
                 return Ok(Write::Nothing);
             }
-            Ok(Write::Spec(resource::addition(
-                cache.graph.declaration(entry.volume()),
-                entry,
-                stamp,
-            )?))
+            let stored = cache.graph.declaration(entry.volume());
+            if stored.is_none() && cache.graph.declarations().len() >= MOST_DECLARATIONS {
+                return Err(Refusal::TooMany(MOST_DECLARATIONS).into());
+            }
+            Ok(Write::Spec(resource::addition(stored, entry, stamp)?))
         })
         .await
     }

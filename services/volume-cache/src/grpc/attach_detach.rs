@@ -161,7 +161,9 @@ impl From<Refusal> for Status {
                 (Code::FailedPrecondition, ErrorReason::HasChildren)
             }
             Refusal::OnlyObserved { .. } => (Code::FailedPrecondition, ErrorReason::OnlyObserved),
-            Refusal::Full { .. } => (Code::ResourceExhausted, ErrorReason::LimitExceeded),
+            Refusal::Full { .. } | Refusal::TooMany(_) => {
+                (Code::ResourceExhausted, ErrorReason::LimitExceeded)
+            }
         };
         failure(code, reason, refusal.to_string())
     }

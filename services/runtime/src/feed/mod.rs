@@ -4,18 +4,28 @@
 //! the backlog limit loses the queue and is told so: it never silently misses a change. Subscribe
 //! and publish under the lock that guards the items, and snapshot and changes join without a gap.
 
+mod snapshot;
+
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::Stream;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tonic::{Code, Status};
 
+use self::snapshot::{Runs, Snapshot};
 use crate::readiness::Readiness;
 use crate::status::{ErrorReason, failure};
+
+/// A watcher that has read nothing for this long gets only a twentieth of the backlog, so that a
+/// thousand that never read cost little.
+const STALL: Duration = Duration::from_secs(10);
+const STALLED_SHARE: usize = 20;
 
 /// The response stream of a gRPC watch.
 pub type Replies<M> = Pin<Box<dyn Stream<Item = Result<M, Status>> + Send>>;
@@ -46,6 +56,7 @@ pub struct Feed<T> {
     backlog: usize,
     weigh: fn(&T) -> usize,
     watchers: Mutex<Vec<Weak<Watcher<T>>>>,
+    runs: Mutex<Runs<T>>,
 }
 
 struct Watcher<T> {
@@ -57,10 +68,12 @@ struct Watcher<T> {
 
 struct Queue<T> {
     /// Absent once the synced marker is sent.
-    snapshot: Option<std::vec::IntoIter<Arc<T>>>,
+    snapshot: Option<Snapshot<T>>,
     /// Each with its weight.
     changes: VecDeque<(Event<T>, usize)>,
     weight: usize,
+    /// When the watcher last read, or last had nothing to read.
+    kept_up_at: Instant,
 }
 
 impl<T> Feed<T> {
@@ -71,7 +84,7 @@ impl<T> Feed<T> {
 
     /// Like [`Self::new`], but a change counts as often as `weigh` says of its item.
     pub fn weighing(backlog: usize, weigh: fn(&T) -> usize) -> Self {
-        Self { backlog, weigh, watchers: Mutex::default() }
+        Self { backlog, weigh, watchers: Mutex::default(), runs: Mutex::default() }
     }
 
     /// Adds a watcher of the items that `wants` accepts, which at present are `snapshot`.
@@ -80,8 +93,9 @@ impl<T> Feed<T> {
         snapshot: Vec<Arc<T>>,
         wants: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> Subscription<T> {
+        let snapshot = Some(self.runs.lock().share(&snapshot));
         let queue =
-            Queue { snapshot: Some(snapshot.into_iter()), changes: VecDeque::new(), weight: 0 };
+            Queue { snapshot, changes: VecDeque::new(), weight: 0, kept_up_at: Instant::now() };
         let watcher = Arc::new(Watcher {
             wants: Box::new(wants),
             queue: Mutex::new(Some(queue)),
@@ -118,7 +132,10 @@ impl<T> Watcher<T> {
         };
         let mut queue = self.queue.lock();
         match &mut *queue {
-            Some(queue) if queue.weight < feed.backlog => {
+            Some(queue) if queue.has_room(feed.backlog) => {
+                if queue.snapshot.is_none() && queue.changes.is_empty() {
+                    queue.kept_up_at = Instant::now();
+                }
                 let weight = event.item.as_deref().map_or(1, feed.weigh);
                 queue.weight += weight;
                 queue.changes.push_back((event, weight));
@@ -127,6 +144,13 @@ impl<T> Watcher<T> {
         }
         self.wake.notify_one();
         queue.is_some()
+    }
+}
+
+impl<T> Queue<T> {
+    fn has_room(&self, backlog: usize) -> bool {
+        self.weight < backlog / STALLED_SHARE
+            || self.weight < backlog && (self.weight == 0 || self.kept_up_at.elapsed() < STALL)
     }
 }
 
@@ -151,11 +175,12 @@ impl<T: Send + Sync + 'static> Subscription<T> {
         let mut queue = self.watcher.queue.lock();
         let Some(queue) = &mut *queue else {
             let message = format!(
-                "this watcher fell behind by more than its backlog of {}; watch again for a new snapshot",
+                "this watcher stopped reading, or fell behind by more than its backlog of {}; watch again for a new snapshot",
                 self.backlog
             );
             return Err(failure(Code::ResourceExhausted, ErrorReason::WatcherTooSlow, message));
         };
+        queue.kept_up_at = Instant::now();
         Ok(match queue.snapshot.as_mut().map(Iterator::next) {
             Some(Some(item)) => Some(Event::of(EventType::Added, item)),
             Some(None) => {
@@ -256,6 +281,17 @@ mod tests {
         assert_eq!(drain(&watcher).len(), 51);
         (0..3).for_each(|_| change(&feed, 1, 60));
         assert_eq!(watcher.take().unwrap_err().code(), Code::ResourceExhausted);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watcher_that_stops_reading_is_cut_off_early_and_one_that_was_only_idle_is_not() {
+        let feed = Feed::new(100);
+        let [stopped, idle] = [(); 2].map(|()| feed.subscribe(Vec::new(), |_| true));
+        drain(&idle);
+        tokio::time::advance(STALL).await;
+        (0..50).for_each(|n| change(&feed, n, n + 1));
+        assert_eq!(stopped.take().unwrap_err().code(), Code::ResourceExhausted);
+        assert_eq!(drain(&idle).len(), 50);
     }
 
     #[tokio::test]

@@ -1,0 +1,52 @@
+//! What happens past the stated limits.
+
+use anyhow::{Result, ensure};
+use futures::future::join_all;
+use moorage_e2e::{Sandbox, eventually};
+use moorage_proto::volumecache::v1 as api;
+use tonic::{Code, Status};
+
+use crate::volume_cache::{declare, leader, leads, reads};
+
+fn is_exhausted(status: &Status, cause: &str) -> bool {
+    status.code() == Code::ResourceExhausted && status.message().contains(cause)
+}
+
+#[tokio::test]
+async fn past_a_limit_the_answer_names_it_and_the_service_goes_on() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_crds().await?;
+    let cache = leader(&sandbox, &["--max-streams", "2"]).await?;
+    let gateway = sandbox.serve("gateway", &["--volume-cache", &cache.address()]).await?;
+    leads(&gateway).await?;
+
+    for service in [&cache, &gateway] {
+        let status = declare(service, &"x".repeat(5 << 20)).await.unwrap_err();
+        ensure!(is_exhausted(&status, "4 MiB"), "{status}");
+    }
+
+    let watch = async || reads(&gateway).watch_volumes(api::WatchVolumesRequest::default()).await;
+    let open = (watch().await?, watch().await?);
+    let status = watch().await.unwrap_err();
+    ensure!(is_exhausted(&status, "--max-streams"), "{status}");
+    declare(&gateway, "unary calls go on").await?;
+    drop(open);
+    eventually("a closed stream frees its place", || async { Ok(watch().await?) }).await?;
+
+    let slow = sandbox
+        .serve("gateway", &["--volume-cache", &cache.address(), "--max-request-rate", "2"])
+        .await?;
+    slow.ready().await?;
+    let client = reads(&slow);
+    let burst =
+        (0..50).map(async |_| client.clone().list_nodes(api::ListNodesRequest::default()).await);
+    let answers = join_all(burst).await;
+    ensure!(answers.iter().any(|answer| {
+        answer.as_ref().is_err_and(|status| is_exhausted(status, "--max-request-rate"))
+    }));
+    eventually("the next second has room", || async {
+        Ok(client.clone().list_nodes(api::ListNodesRequest::default()).await?)
+    })
+    .await?;
+    Ok(())
+}
