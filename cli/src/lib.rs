@@ -35,6 +35,8 @@ enum Command {
     Volumes(client::volumes::Args),
     /// List nodes and their attach slots
     Nodes(client::nodes::Args),
+    /// Say which nodes can take a pod's volumes, and why the others cannot
+    Fit(client::fit::Args),
     /// List attach limits, as published and as the CSI plugins report them
     Limits(client::limits::Args),
     /// List HwameiStor's disks, or preview a rule that reserves them
@@ -59,6 +61,7 @@ impl Command {
             Self::Audit(args) => return client::findings::audit(args).await,
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
+            Self::Fit(args) => client::fit::run(args).await,
             Self::Limits(args) => client::limits::run(args).await,
             Self::Disks(args) => client::disks::run(args).await,
             Self::Serve(service) => service.run().await,

@@ -2,6 +2,7 @@
 
 pub mod disks;
 pub mod findings;
+pub mod fit;
 pub mod limits;
 pub mod nodes;
 pub mod volumes;

@@ -8,6 +8,7 @@ mod findings;
 mod gateway;
 mod node_health;
 mod overload;
+mod placement;
 mod resources;
 mod sandbox;
 mod traces;

@@ -39,6 +39,7 @@ use moorage_runtime::{Cluster, Part};
 
 use self::declaration::Store;
 pub use self::declaration::crd;
+pub use self::grpc::pod_fit;
 use self::live::Live;
 use self::objects::Kind;
 use self::placement::Rules;

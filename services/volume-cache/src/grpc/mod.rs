@@ -8,5 +8,5 @@ mod placement;
 mod volumes;
 
 pub use self::attach_detach::AttachDetach;
-pub use self::placement::Placements;
+pub use self::placement::{Placements, pod_fit};
 pub use self::volumes::Volumes;

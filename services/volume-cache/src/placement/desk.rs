@@ -33,6 +33,8 @@ pub enum DeskError {
     Reserve(#[from] ReserveError),
     #[error("the cache is stale")]
     Stale(Stale),
+    #[error("this replica has stopped leading")]
+    NotLeading,
     #[error("reservation {0:?} has ended, or was made by an earlier leader")]
     NoReservation(String),
     #[error("is that of pod {pod} on node {node}")]
@@ -127,7 +129,11 @@ impl Desk {
         edit(&cache, &mut self.ledger.write())
     }
 
+    /// Call it under the ledger's lock, so that nothing is entered after a term has ended.
     fn require_current(&self) -> Result<(), DeskError> {
+        if !self.is_leading() {
+            return Err(DeskError::NotLeading);
+        }
         self.live.readiness.stale().map_or(Ok(()), |stale| Err(DeskError::Stale(stale)))
     }
 
@@ -136,8 +142,10 @@ impl Desk {
         placements: &[Placement],
         terms: Terms,
     ) -> Result<Vec<Reservation>, DeskError> {
-        self.require_current()?;
-        Ok(self.edit(|cache, ledger| ledger.reserve(cache, placements, terms, Instant::now()))?)
+        self.edit(|cache, ledger| {
+            self.require_current()?;
+            Ok(ledger.reserve(cache, placements, terms, Instant::now())?)
+        })
     }
 
     /// Renews all of `tokens`, or none.
@@ -169,8 +177,8 @@ impl Desk {
         rules: Rules,
         timeout: Duration,
     ) -> Result<impl Future<Output = Outcome> + use<>, DeskError> {
-        self.require_current()?;
         let mut outcome = self.edit(|cache, ledger| {
+            self.require_current()?;
             if let Some(token) = token {
                 let held =
                     ledger.get(token).ok_or_else(|| DeskError::NoReservation(token.into()))?;
@@ -181,7 +189,8 @@ impl Desk {
                     });
                 }
             }
-            let terms = Terms { rules, ttl: DEFAULT_TTL, dry_run: false };
+            let own = ledger.of_pod(&placement.pod.key).find(|it| it.is_for(&placement.pod));
+            let terms = Terms { rules, ttl: own.map_or(DEFAULT_TTL, |it| it.ttl), dry_run: false };
             let reservation =
                 ledger.reserve(cache, &[placement], terms, Instant::now())?.swap_remove(0);
             let mut binds = self.binds.lock();

@@ -22,6 +22,7 @@ impl From<DeskError> for Status {
         match error {
             DeskError::Reserve(error) => error.into(),
             DeskError::Stale(stale) => stale.into(),
+            DeskError::NotLeading => failure(Code::Unavailable, ErrorReason::NotLeader, message),
             DeskError::NoReservation(_) => {
                 failure(Code::NotFound, ErrorReason::ReservationNotFound, message)
             }

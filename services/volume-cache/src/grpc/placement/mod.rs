@@ -16,6 +16,7 @@ use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
 use tonic::{Code, Request, Response, Status};
 
+pub use self::messages::pod_fit;
 use self::requests::{MOST_PAIRS, MOST_PODS, at_most, span};
 use super::fields::{NODE, POD};
 use crate::placement::binder::BindError;

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! A reservation holds its pod's slots, and its claims' volumes and capacity. What a bind writes to
-//! Kubernetes is held on as a [`write`](self::write), even if the reservation ends, until the cache
+//! Kubernetes is held on as a [`Write`](write::Write), even if the reservation ends, until the cache
 //! shows the effect. Holding something that the cache counts too is harmless: each is counted once.
 
 mod ledger;
@@ -86,8 +86,8 @@ pub struct Reservation {
     pub stage: Stage,
     /// When it ends, unless it is renewed or binding.
     pub expires: Instant,
-    /// How long it lasts after a bind.
-    ttl: Duration,
+    /// How long it was last made to last, and so lasts after a bind.
+    pub ttl: Duration,
     /// The cache has shown the pod, so that its absence means that it is deleted.
     seen: bool,
 }

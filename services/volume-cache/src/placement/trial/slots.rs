@@ -82,7 +82,9 @@ impl<'a> Slots<'a> {
     pub fn evictions(&self, node: NodeId, victims: &Victims) -> Result<usize, Cause> {
         let mut evictions = 0;
         for (need, gauge) in self.gauges(node) {
-            let Some(gauge) = gauge else { continue };
+            let Some(gauge) = gauge.filter(|gauge| !self.is_roomy(node, need, gauge)) else {
+                continue;
+            };
             let Some(tally) = self.tally(node, need, gauge) else { continue };
             // A node that is over its limit still takes a pod that adds nothing to it.
             if tally.new > 0 && tally.free() < 0 {
@@ -102,6 +104,19 @@ impl<'a> Slots<'a> {
         self.gauges(node)
             .filter_map(|(need, gauge)| Some(self.tally(node, need, gauge?)?.free()))
             .min()
+    }
+
+    /// Whether there is room even if no volume shares a slot, which spares most nodes a tally.
+    fn is_roomy(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> bool {
+        let (limit, used) = match self.scene.rules {
+            Rules::Upstream => (gauge.published, gauge.counted),
+            Rules::Strict => (gauge.allowed, gauge.held + gauge.promised),
+        };
+        limit.is_none_or(|limit| {
+            let reserved = self.scene.ledger.on_node(self.scene.index().topology.name(node));
+            let most = need.ids.len() + reserved.map(|it| it.pod.pod.volumes.len()).sum::<usize>();
+            used + most as i32 <= limit
+        })
     }
 
     /// `None` if there is no limit.

@@ -1,0 +1,134 @@
+//! `moorage fit`.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use moorage_proto::volumecache::v1 as api;
+use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
+use moorage_runtime::text::printable;
+use moorage_volume_cache::placement::Rules;
+
+use super::output::{Format, OutputArgs, warn_if_stale};
+use super::server::{ServerArgs, failed};
+
+/// Lists of nodes are wrapped to this width.
+const WIDTH: usize = 100;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Examples:\n  moorage fit db-0 -n shop\n  moorage fit shop/db-0 --placement-rules upstream"
+)]
+pub struct Args {
+    /// The pod, as NAME or NAMESPACE/NAME
+    pod: String,
+
+    /// The pod's namespace
+    #[arg(short, long, env = "MOORAGE_NAMESPACE", default_value = "default")]
+    namespace: String,
+
+    /// Try only this node (repeatable)
+    #[arg(long, env = "MOORAGE_NODE", value_name = "NAME", value_delimiter = ',')]
+    node: Vec<String>,
+
+    /// The rules to judge by [default: the server's]
+    #[arg(long, env = "MOORAGE_PLACEMENT_RULES", value_name = "RULES")]
+    placement_rules: Option<Rules>,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let key =
+        if args.pod.contains('/') { args.pod } else { format!("{}/{}", args.namespace, args.pod) };
+    let request = api::FilterRequest {
+        pods: vec![api::PodSource { source: Some(api::pod_source::Source::Name(key)) }],
+        nodes: args.node,
+        rules: args.placement_rules.map(api::PlacementRules::from).unwrap_or_default().into(),
+        ..Default::default()
+    };
+    let mut client = PlacementServiceClient::new(args.server.connect().await?);
+    let reply = client.filter(request).await.map_err(failed)?.into_inner();
+    print(&mut io::stdout().lock(), args.output.output, reply)
+}
+
+fn print(
+    out: &mut impl Write,
+    format: Format,
+    mut reply: api::FilterResponse,
+) -> anyhow::Result<()> {
+    warn_if_stale(reply.stale.as_ref());
+    for fit in &mut reply.fits {
+        fit.feasible_nodes.sort();
+        fit.refusals.iter_mut().for_each(|refusal| refusal.nodes.sort());
+        fit.refusals.sort_by_key(|refusal| (Reverse(refusal.node_count), refusal.message.clone()));
+    }
+    if format.is_data() {
+        return format.print(out, &reply);
+    }
+    Ok(reply.fits.iter().try_for_each(|fit| explain(out, fit))?)
+}
+
+fn explain(out: &mut impl Write, fit: &api::PodFit) -> io::Result<()> {
+    let pod = fit.pod.clone().unwrap_or_default();
+    let fitting = fit.feasible_nodes.len();
+    let tried = fitting + fit.refusals.iter().map(|refusal| refusal.nodes.len()).sum::<usize>();
+    let summary = format!(
+        "The volumes of pod {}/{} fit {fitting} of {}.",
+        pod.namespace,
+        pod.name,
+        nodes(tried)
+    );
+    writeln!(out, "{}", printable(&summary))?;
+    if fitting > 0 {
+        group(out, &format!("Fits on {}:", nodes(fitting)), &fit.feasible_nodes)?;
+    }
+    for refusal in &fit.refusals {
+        let hint = if refusal.eviction_may_help { " (evicting pods may help)" } else { "" };
+        let heading =
+            format!("Refused by {}, as {}{hint}:", nodes(refusal.nodes.len()), refusal.message);
+        group(out, &heading, &refusal.nodes)?;
+    }
+    Ok(())
+}
+
+fn nodes(count: usize) -> String {
+    format!("{count} node{}", if count == 1 { "" } else { "s" })
+}
+
+fn group(out: &mut impl Write, heading: &str, nodes: &[String]) -> io::Result<()> {
+    writeln!(out, "\n{}", printable(heading))?;
+    let mut line = String::new();
+    for node in nodes.iter().map(|node| printable(node)) {
+        if !line.is_empty() && line.len() + 2 + node.len() > WIDTH {
+            writeln!(out, "{}", std::mem::take(&mut line))?;
+        }
+        line.push_str("  ");
+        line.push_str(&node);
+    }
+    writeln!(out, "{line}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_wrapped_whole_and_a_claims_name_cannot_steer_the_terminal() {
+        let names: Vec<_> = (0..300).map(|index| format!("node-{index:03}")).collect();
+        let message = "claim \u{1b}[2J does not exist".into();
+        let refusal = api::Refusal { message, nodes: names.clone(), ..Default::default() };
+        let mut out = Vec::new();
+        explain(&mut out, &api::PodFit { refusals: vec![refusal], ..Default::default() }).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        assert!(
+            text.contains(r"Refused by 300 nodes, as claim \u{1b}[2J does not exist:"),
+            "{text}"
+        );
+        assert!(text.lines().all(|line| line.len() <= WIDTH));
+        assert!(text.lines().skip(3).flat_map(str::split_whitespace).eq(&names));
+    }
+}
