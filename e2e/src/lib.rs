@@ -35,6 +35,6 @@ pub use process::Process;
 pub use sandbox::{Builder, Sandbox};
 pub use service::Service;
 pub use simulation::{Machine, Simulation};
-pub use tools::Tools;
+pub use tools::{Tools, python};
 pub use wait::{PATIENCE, eventually, eventually_within};
 pub use web::{http_get, http_send};

@@ -5,6 +5,7 @@
 //! afresh, an interrupted install is redone, and programs in use are never replaced.
 
 mod micromamba;
+mod python;
 
 use std::env;
 use std::fs::{self, File, TryLockError};
@@ -14,6 +15,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+
+pub use self::python::python;
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_TOOLS";
 const MARKER: &str = "complete";
@@ -83,12 +86,36 @@ fn cache_folder() -> Result<PathBuf> {
 /// The tools in `cache`. Where they are not complete, `install` gets the cache, the prefix to fill
 /// and the held lock.
 fn cached(cache: &Path, install: impl FnOnce(&Path, &Path, &File) -> Result<()>) -> Result<Tools> {
-    let digest = Sha256::digest(packages().join(" "));
-    let prefix = cache.join(format!("tools-{}", hex::encode(&digest[..6])));
-    let complete =
-        || Tools::in_folder(&prefix.join("bin")).ok().filter(|_| prefix.join(MARKER).exists());
-    if let Some(tools) = complete() {
-        return Ok(tools);
+    let prefix = prefix_for(cache, "tools", &packages().join(" "));
+    fill_once(
+        cache,
+        &prefix,
+        || Tools::in_folder(&prefix.join("bin")),
+        |lock| {
+            install(cache, &prefix, lock).with_context(|| {
+                format!(
+                    "installing the sandbox's programs (or name a folder of them in {VARIABLE})"
+                )
+            })
+        },
+    )
+}
+
+/// The folder in `cache` for exactly these `contents`.
+fn prefix_for(cache: &Path, kind: &str, contents: &str) -> PathBuf {
+    cache.join(format!("{kind}-{}", hex::encode(&Sha256::digest(contents)[..6])))
+}
+
+/// What `inspect` finds in `prefix`, after `fill` has made it afresh unless it was complete.
+fn fill_once<T>(
+    cache: &Path,
+    prefix: &Path,
+    inspect: impl Fn() -> Result<T>,
+    fill: impl FnOnce(&File) -> Result<()>,
+) -> Result<T> {
+    let complete = || inspect().ok().filter(|_| prefix.join(MARKER).exists());
+    if let Some(found) = complete() {
+        return Ok(found);
     }
 
     fs::create_dir_all(cache).with_context(|| format!("creating {}", cache.display()))?;
@@ -101,31 +128,33 @@ fn cached(cache: &Path, install: impl FnOnce(&Path, &Path, &File) -> Result<()>)
         }
         Err(TryLockError::Error(error)) => return Err(error).context("locking the cache"),
     }
-    if let Some(tools) = complete() {
-        return Ok(tools);
+    if let Some(found) = complete() {
+        return Ok(found);
     }
 
     if prefix.exists() {
-        fs::remove_dir_all(&prefix).with_context(|| format!("removing {}", prefix.display()))?;
+        fs::remove_dir_all(prefix).with_context(|| format!("removing {}", prefix.display()))?;
     }
-    install(cache, &prefix, &lock).with_context(|| {
-        format!("installing the sandbox's programs (or name a folder of them in {VARIABLE})")
-    })?;
-    let tools = Tools::in_folder(&prefix.join("bin"))?;
-    fs::write(prefix.join(MARKER), packages().join("\n"))?;
-    Ok(tools)
+    fill(&lock)?;
+    let found = inspect()?;
+    fs::write(prefix.join(MARKER), "")?;
+    Ok(found)
 }
 
 fn install(cache: &Path, prefix: &Path, lock: &File) -> Result<()> {
+    install_packages(&packages(), cache, prefix, lock)
+}
+
+fn install_packages(packages: &[&str], cache: &Path, prefix: &Path, lock: &File) -> Result<()> {
     let micromamba = micromamba::find(cache)?;
-    announce(&format!("Installing {} into {}", packages().join(", "), prefix.display()));
+    announce(&format!("Installing {} into {}", packages.join(", "), prefix.display()));
     let status = Command::new(&micromamba)
         .args(["create", "--yes", "--override-channels", "-c", "conda-forge"])
         .arg("--root-prefix")
         .arg(cache.join("mamba"))
         .arg("--prefix")
         .arg(prefix)
-        .args(packages())
+        .args(packages)
         // Sharing the lock keeps it held, should micromamba outlive this process.
         .stdin(lock.try_clone()?)
         .stdout(io::stderr())

@@ -3,12 +3,17 @@
 mod access;
 mod csi_updater;
 mod demo;
+mod differential;
 mod disk_action;
 mod findings;
 mod gateway;
 mod node_health;
 mod overload;
 mod placement;
+mod extender;
+mod gateway;
+mod node_health;
+mod python_scheduler;
 mod resources;
 mod sandbox;
 mod traces;

@@ -6,9 +6,11 @@ mod limits;
 mod stage;
 mod volumes;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Parser;
-use moorage_e2e::Tools;
+use moorage_e2e::{Tools, python};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::stage::Stage;
@@ -24,6 +26,10 @@ struct Args {
     /// Only install the Kubernetes programs, and print the folder that holds them
     #[arg(long)]
     tools: bool,
+
+    /// Only set up a Python with these requirements, and print its path
+    #[arg(long, value_name = "FILE")]
+    python: Option<PathBuf>,
 }
 
 #[tokio::main]
@@ -31,6 +37,10 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     if args.tools {
         println!("{}", Tools::find().await?.folder().display());
+        return Ok(());
+    }
+    if let Some(requirements) = &args.python {
+        println!("{}", python(requirements).await?.display());
         return Ok(());
     }
     let mut interrupt = signal(SignalKind::interrupt())?;

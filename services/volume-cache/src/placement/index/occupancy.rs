@@ -19,17 +19,54 @@ pub struct Slot<'a> {
     pub id: &'a Name,
     /// The CSI driver.
     pub driver: &'a str,
-    /// kube-scheduler counts it too.
-    pub upstream: bool,
+    upstream: Counted,
+}
+
+/// Where kube-scheduler counts a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Counted {
+    Everywhere,
+    /// On nodes whose CSINode lists the plugin as migrated.
+    WhereMigrated(Plugin),
+    Nowhere,
+}
+
+impl Counted {
+    fn of(plugin: Plugin) -> Self {
+        match plugin {
+            // For the others, kube-scheduler 1.34 takes migration for granted.
+            Plugin::Portworx => Self::WhereMigrated(plugin),
+            _ if plugin.is_known_to_scheduler() => Self::Everywhere,
+            _ => Self::Nowhere,
+        }
+    }
 }
 
 impl<'a> Slot<'a> {
+    /// Whether kube-scheduler counts it on `node`.
+    pub fn is_counted_upstream(&self, graph: &Graph, node: &str) -> bool {
+        match self.upstream {
+            Counted::WhereMigrated(plugin) => {
+                graph.csi_node(node).is_some_and(|it| it.migrated.contains(&plugin))
+            }
+            counted => counted == Counted::Everywhere,
+        }
+    }
+
+    /// Whether kube-scheduler counts it on every node.
+    pub fn is_always_counted(&self) -> bool {
+        self.upstream == Counted::Everywhere
+    }
+
     /// The slot of a volume, if it takes one.
     pub fn of_source(source: &'a Source) -> Option<Self> {
         let driver =
             source::csi_driver(&source.volume).filter(|_| source.attacher == Attacher::Csi)?;
-        let upstream =
-            source.migration.is_none_or(|it| it.translatable && it.plugin.is_known_to_scheduler());
+        let upstream = match source.migration {
+            None => Counted::Everywhere,
+            Some(it) if it.translatable => Counted::of(it.plugin),
+            Some(_) => Counted::Nowhere,
+        };
         Some(Self { id: &source.volume, driver, upstream })
     }
 
@@ -42,8 +79,8 @@ impl<'a> Slot<'a> {
         }
         let provisioner = &graph.class(&claim.class)?.provisioner;
         Some(match Plugin::named(provisioner) {
-            Some(it) => Self { id: key, driver: it.driver(), upstream: it.is_known_to_scheduler() },
-            None => Self { id: key, driver: provisioner, upstream: true },
+            Some(it) => Self { id: key, driver: it.driver(), upstream: Counted::of(it) },
+            None => Self { id: key, driver: provisioner, upstream: Counted::Everywhere },
         })
     }
 
@@ -203,7 +240,7 @@ fn census<'a>(
         note(&volume.name, &volume.driver, Seat::HELD);
     }
     for slot in graph.pods_on(node).flat_map(|(_, pod)| Slot::of_pod(graph, pod)) {
-        if slot.upstream {
+        if slot.is_counted_upstream(graph, node) {
             note(slot.id, slot.driver, Seat::WANTED);
         }
         // A claim whose PersistentVolume is gone may be counted already, through its attachment.

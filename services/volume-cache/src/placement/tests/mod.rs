@@ -4,6 +4,7 @@ mod cases;
 mod churn;
 mod filter;
 mod reservations;
+mod migration;
 
 use serde_json::{Value, from_value, json};
 

@@ -64,7 +64,7 @@ impl<'a> Trial<'a> {
     /// Judges a node that has passed every gate, and returns how many victims must go.
     pub fn judge(&mut self, node: NodeId, victims: &Victims) -> Result<usize, Cause> {
         self.supply.assign(node)?;
-        self.slots.need(self.supply.slots());
+        self.slots.need(node, self.supply.slots());
         self.slots.check_drivers(node)?;
 
         let name = self.scene.index().topology.name(node);

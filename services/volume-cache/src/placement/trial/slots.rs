@@ -35,30 +35,42 @@ pub struct Slots<'a> {
     scene: Scene<'a>,
     pod: &'a Candidate,
     needs: Vec<Need<'a>>,
+    /// Volumes that the pod has already, and that do not count on every node.
+    occasional: Vec<Slot<'a>>,
 }
 
 impl<'a> Slots<'a> {
     pub fn new(scene: Scene<'a>, pod: &'a Candidate, sources: &[&'a Source]) -> Self {
-        let mut slots = Self { scene, pod, needs: Vec::new() };
-        slots.need(sources.iter().filter_map(|source| Slot::of_source(source)));
+        let (constant, occasional): (Vec<_>, _) = sources
+            .iter()
+            .filter_map(|source| Slot::of_source(source))
+            .partition(|slot| scene.rules == Rules::Strict || slot.is_always_counted());
+        let mut slots = Self { scene, pod, needs: Vec::new(), occasional };
+        constant.into_iter().for_each(|slot| slots.add(slot));
         slots.needs.iter_mut().for_each(|need| need.fixed = need.ids.len());
         slots
     }
 
-    /// Sets the slots that the waiting claims need on the node at hand.
-    pub fn need(&mut self, slots: impl Iterator<Item = Slot<'a>>) {
+    /// Sets the slots that the waiting claims need on `node`.
+    pub fn need(&mut self, node: NodeId, slots: impl Iterator<Item = Slot<'a>>) {
         self.needs.iter_mut().for_each(|need| need.ids.truncate(need.fixed));
-        let strict = self.scene.rules == Rules::Strict;
-        for Slot { id, driver, .. } in slots.filter(|slot| strict || slot.upstream) {
-            match self.needs.iter_mut().find(|need| need.driver == driver) {
-                Some(need) if need.ids.contains(&id) => {}
-                Some(need) => need.ids.push(id),
-                None => {
-                    // A driver that no node lists may not be a CSI driver, or may not register.
-                    let required =
-                        self.scene.index().occupancy.installed(driver).filter(|_| strict);
-                    self.needs.push(Need { driver, required, ids: vec![id], fixed: 0 });
-                }
+        let node = self.scene.index().topology.name(node);
+        for slot in slots.chain(self.occasional.clone()) {
+            if self.counts(&slot, node) {
+                self.add(slot);
+            }
+        }
+    }
+
+    fn add(&mut self, Slot { id, driver, .. }: Slot<'a>) {
+        match self.needs.iter_mut().find(|need| need.driver == driver) {
+            Some(need) if need.ids.contains(&id) => {}
+            Some(need) => need.ids.push(id),
+            None => {
+                // A driver that no node lists may not be a CSI driver, or may not register.
+                let strict = self.scene.rules == Rules::Strict;
+                let required = self.scene.index().occupancy.installed(driver).filter(|_| strict);
+                self.needs.push(Need { driver, required, ids: vec![id], fixed: 0 });
             }
         }
     }
@@ -151,15 +163,17 @@ impl<'a> Slots<'a> {
         Some(Tally { limit, used: used + unseated as i32, new: new.count() as i32 })
     }
 
-    fn counts(&self, slot: &Slot<'_>, driver: &str) -> bool {
-        slot.driver == driver && (slot.upstream || self.scene.rules == Rules::Strict)
+    fn counts(&self, slot: &Slot<'_>, node: &str) -> bool {
+        self.scene.rules == Rules::Strict || slot.is_counted_upstream(&self.scene.cache.graph, node)
     }
 
     /// Each other pod that is reserved on `node`, with each of its slots of `driver`.
     fn reserved(&self, node: &str, driver: &str) -> impl Iterator<Item = (&'a Key, &'a Name)> {
         let others = self.scene.ledger.on_node(node).filter(|it| !it.is_for(self.pod));
         others.flat_map(move |reservation| {
-            let slots = self.slots_of(reservation).filter(move |slot| self.counts(slot, driver));
+            let slots = self
+                .slots_of(reservation)
+                .filter(move |slot| slot.driver == driver && self.counts(slot, node));
             slots.map(|slot| (&reservation.pod.key, slot.id))
         })
     }
@@ -186,8 +200,8 @@ impl<'a> Slots<'a> {
         }
         let cache = self.scene.cache;
         let running = cache.graph.pods_on(node).flat_map(|(key, pod)| {
-            let slots =
-                Slot::of_pod(&cache.graph, pod).filter(|slot| self.counts(slot, need.driver));
+            let slots = Slot::of_pod(&cache.graph, pod)
+                .filter(|slot| slot.driver == need.driver && self.counts(slot, node));
             slots.map(move |slot| (key, slot.id))
         });
         let mut users = HashMap::<&Name, Vec<&Key>>::default();
