@@ -41,6 +41,10 @@ enum Command {
     Limits(client::limits::Args),
     /// List HwameiStor's disks, or preview a rule that reserves them
     Disks(client::disks::Args),
+    /// Vouch that a node is powered off, so that its volumes move at once
+    Fence(client::fence::FenceArgs),
+    /// Call off a node's failover, and remove Moorage's out-of-service taint
+    Unfence(client::fence::UnfenceArgs),
     /// Run a service
     #[command(subcommand)]
     Serve(Box<serve::Service>),
@@ -64,6 +68,8 @@ impl Command {
             Self::Fit(args) => client::fit::run(args).await,
             Self::Limits(args) => client::limits::run(args).await,
             Self::Disks(args) => client::disks::run(args).await,
+            Self::Fence(args) => client::fence::fence(args).await,
+            Self::Unfence(args) => client::fence::unfence(args).await,
             Self::Serve(service) => service.run().await,
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),

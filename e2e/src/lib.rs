@@ -25,6 +25,7 @@ mod tools;
 mod wait;
 mod watchdog;
 mod web;
+mod workload;
 
 pub use cluster::Cluster;
 pub use command::{Command, Lines, Output};
@@ -38,3 +39,4 @@ pub use simulation::{Machine, Simulation};
 pub use tools::{Tools, python};
 pub use wait::{PATIENCE, eventually, eventually_within};
 pub use web::{http_get, http_send};
+pub use workload::Workload;

@@ -3,6 +3,7 @@
 pub mod disks;
 pub mod findings;
 pub mod fit;
+pub mod fence;
 pub mod limits;
 pub mod nodes;
 pub mod volumes;

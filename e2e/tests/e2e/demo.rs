@@ -34,6 +34,9 @@ async fn the_demo_plays_its_lines_work_when_pasted_and_ctrl_c_leaves_nothing() -
         "persistentvolumeclaim/",
         "holds local volume scratch",
         "ceph",
+        "moorage fence",
+        "had a VolumeAttachment on another node",
+        "back in service",
     ] {
         rest =
             rest.split_once(step).with_context(|| format!("no {step:?} in its place:\n{story}"))?.1;

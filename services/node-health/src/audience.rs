@@ -52,28 +52,37 @@ pub fn enlist(status: &mut Status, audience: &BTreeMap<String, Recipient>) {
     }
 }
 
+/// The reason of the Event that `recipient` is owed next.
+fn owed(record: &Record, recipient: &Recipient) -> Option<&'static str> {
+    let recovered = record.status.phase == Phase::Recovered;
+    match recipient.kind {
+        Kind::Other => None,
+        _ if !recipient.told_failed => Some(NODE_FAILED),
+        Kind::PersistentVolumeClaim if recovered && !recipient.told_recovered => {
+            Some(NODE_RECOVERED)
+        }
+        _ => None,
+    }
+}
+
+/// How many Events are [`due`].
+pub fn count_due(record: &Record) -> usize {
+    record.status.recipients.values().filter_map(|recipient| owed(record, recipient)).count()
+}
+
 /// The Events that are owed now, at most one for each recipient.
 pub fn due(record: &Record) -> Vec<Notice> {
-    let owed = |(uid, recipient): (&String, &Recipient)| {
+    let notice = |(uid, recipient): (&String, &Recipient)| {
+        let (reason, node) = (owed(record, recipient)?, &record.spec.node_name);
         let (kind, harm) = match recipient.kind {
-            Kind::PersistentVolumeClaim => ("PersistentVolumeClaim", "This claim's volume is"),
             Kind::Pod => ("Pod", "This pod and its volumes are"),
-            Kind::Other => return None,
+            _ => ("PersistentVolumeClaim", "This claim's volume is"),
         };
-        let node = &record.spec.node_name;
-        let (severity, reason, message) = if !recipient.told_failed {
-            (
-                Severity::Warning,
-                NODE_FAILED,
-                format!("{harm} on node {node}, which {}", why(record)),
-            )
-        } else if record.status.phase == Phase::Recovered
-            && recipient.kind == Kind::PersistentVolumeClaim
-            && !recipient.told_recovered
-        {
-            (Severity::Normal, NODE_RECOVERED, format!("Node {node} has recovered"))
-        } else {
-            return None;
+        let (severity, message) = match reason {
+            NODE_FAILED => {
+                (Severity::Warning, format!("{harm} on node {node}, which {}", why(record)))
+            }
+            _ => (Severity::Normal, format!("Node {node} has recovered")),
         };
         let about = ObjectReference {
             api_version: Some("v1".into()),
@@ -86,7 +95,7 @@ pub fn due(record: &Record) -> Vec<Notice> {
         let message = format!("{message} (NodeFailure {})", record.name);
         Some(Notice { about, severity, reason, message, occasion: record.name.clone() })
     };
-    record.status.recipients.iter().filter_map(owed).collect()
+    record.status.recipients.iter().filter_map(notice).collect()
 }
 
 fn why(record: &Record) -> String {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use moorage_runtime::feed::{Feed, Subscription};
 
+use crate::failover::Step;
 use crate::record::Record;
 
 /// Room for every node of a large cluster to fail at once.
@@ -17,12 +18,19 @@ const BACKLOG: usize = 32_768;
 pub struct Book {
     records: BTreeMap<String, Arc<Record>>,
     by_node: HashMap<String, BTreeSet<String>>,
+    /// The names of the records whose failover is at work.
+    at_work: BTreeSet<String>,
     feed: Feed<Record>,
 }
 
 impl Default for Book {
     fn default() -> Self {
-        Self { records: BTreeMap::new(), by_node: HashMap::new(), feed: Feed::new(BACKLOG) }
+        Self {
+            records: BTreeMap::new(),
+            by_node: HashMap::new(),
+            at_work: BTreeSet::new(),
+            feed: Feed::new(BACKLOG),
+        }
     }
 }
 
@@ -39,6 +47,9 @@ impl Book {
         }
         let old = self.unlist(&record.name);
         self.by_node.entry(record.spec.node_name.clone()).or_default().insert(record.name.clone());
+        if record.step().is_some_and(Step::is_at_work) {
+            self.at_work.insert(record.name.clone());
+        }
         self.feed.publish(old.as_ref(), Some(&record));
         self.records.insert(record.name.clone(), record);
         true
@@ -52,6 +63,7 @@ impl Book {
 
     fn unlist(&mut self, name: &str) -> Option<Arc<Record>> {
         let old = self.records.remove(name)?;
+        self.at_work.remove(name);
         let siblings = self.by_node.get_mut(&old.spec.node_name)?;
         siblings.remove(name);
         if siblings.is_empty() {
@@ -66,6 +78,11 @@ impl Book {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.records.values()
+    }
+
+    /// The records whose failover is at work.
+    pub fn at_work(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.at_work.iter().filter_map(|name| self.records.get(name))
     }
 
     /// The records whose names are in `range`, in order of name.

@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::episode::{Case, Policy};
+use crate::failover::{self, Settings, Webhook};
 use crate::metrics::Counters;
 use crate::node::Node;
 use crate::record::{NodeFailure, Record};
@@ -26,6 +27,10 @@ const WRITES_AT_ONCE: usize = 16;
 pub struct Context {
     pub cluster: Cluster,
     pub policy: Policy,
+    pub failover: Settings,
+    pub webhook: Option<Webhook>,
+    /// Held from reading the brake until the failover that it let through is on record.
+    pub admission: tokio::sync::Mutex<()>,
     pub readiness: Readiness,
     pub recorder: Recorder,
     pub volumes: VolumeServiceClient<Peer>,
@@ -33,6 +38,7 @@ pub struct Context {
     /// Records and Events queue apart, so that a burst of Events delays no verdict.
     pub record_turns: Semaphore,
     pub event_turns: Semaphore,
+    pub failover_guard: Guard,
     pub record_guard: Guard,
     pub event_guard: Guard,
     /// Signalled when the state has news.
@@ -42,16 +48,26 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(part: &Part, cluster: &Cluster, policy: Policy, volume_cache: Peer) -> Self {
+    pub fn new(
+        part: &Part,
+        cluster: &Cluster,
+        policy: Policy,
+        failover: failover::Args,
+        volume_cache: Peer,
+    ) -> Self {
         Self {
             cluster: cluster.clone(),
             policy,
+            failover: failover.settings(),
+            webhook: failover.webhook(),
+            admission: tokio::sync::Mutex::default(),
             readiness: part.readiness().clone(),
             recorder: Recorder::new(cluster, part.name()),
             volumes: VolumeServiceClient::new(volume_cache.clone()),
             counters: Counters::register(part.host().metrics()),
             record_turns: Semaphore::new(WRITES_AT_ONCE),
             event_turns: Semaphore::new(WRITES_AT_ONCE),
+            failover_guard: part.readiness().guard("failover", Condition::Ready),
             record_guard: part.readiness().guard("NodeFailure writes", Condition::Ready),
             event_guard: part.readiness().guard("Event writes", Condition::Ready),
             news: Notify::new(),

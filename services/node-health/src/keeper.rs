@@ -21,13 +21,19 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 pub async fn round(desk: &Desk<'_>) -> Result<Next, ApiError> {
     let context = desk.context;
-    let decide = |case: &Case| case.next(&desk.survey(), &context.policy, Timestamp::now());
-    if let Decision::Wait(until) = decide(&context.case(&desk.node)) {
+    let decide = || {
+        let mut case = context.case(&desk.node);
+        let trusted = |member| context.failover.shutdown_proof(member).is_some();
+        case.proven_off = case.member.as_ref().is_some_and(trusted);
+        let decision = case.next(&desk.survey(), &context.policy, Timestamp::now());
+        (case, decision)
+    };
+    if let (_, Decision::Wait(until)) = decide() {
         return Ok(Next::Wait(until));
     }
     let _turn = context.record_turns.acquire().await;
-    let case = context.case(&desk.node);
-    carry_out(context, &case, decide(&case)).await
+    let (case, decision) = decide();
+    carry_out(context, &case, decision).await
 }
 
 /// Writes `decision`, if the Node is still as `case` has it.
@@ -37,7 +43,8 @@ pub async fn carry_out(
     decision: Decision,
 ) -> Result<Next, ApiError> {
     let live = live::node(&context.cluster, &case.name).await?.as_ref().map(Node::from);
-    if live.as_ref() != case.member.as_ref().map(|member| &member.node) {
+    let gist = |node: &Node| (node.uid.clone(), node.reading);
+    if live.as_ref().map(gist) != case.member.as_ref().map(|member| gist(&member.node)) {
         return Ok(Next::Wait(Some(after(Timestamp::now(), RECHECK))));
     }
     match decision {
@@ -53,7 +60,9 @@ pub async fn carry_out(
                 report(context, &record, &status);
             }
         }
-        Decision::Delete(record) => drop(context.delete_record(&record).await?),
+        Decision::Delete(record) => {
+            context.delete_record(&record).await?;
+        }
     }
     Ok(Next::Again)
 }

@@ -17,9 +17,10 @@ use moorage_runtime::lease::Term;
 use tokio::sync::watch;
 
 use crate::context::Context;
+use crate::episode::Case;
 use crate::state::State;
 use crate::survey::{self, Survey};
-use crate::{keeper, teller};
+use crate::{failover, keeper, teller};
 
 /// Deadlines are on the wall clock, which may be set while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -101,6 +102,7 @@ impl Desk<'_> {
             self.keep_survey(),
             self.attend("keep the record", || keeper::round(&self)),
             self.attend("tell claims and pods", || teller::round(&self)),
+            self.attend("go on with the failover", || failover::round(&self)),
         );
     }
 
@@ -108,14 +110,18 @@ impl Desk<'_> {
         self.survey.borrow().clone()
     }
 
-    async fn keep_survey(&self) {
+    /// Waits until the node's case meets `condition`.
+    pub async fn until(&self, condition: impl Fn(&Case) -> bool) {
         let mut news = self.survey.subscribe();
-        let needed = || self.context.case(&self.node).needs_survey();
+        while !condition(&self.context.case(&self.node)) && news.changed().await.is_ok() {}
+    }
+
+    async fn keep_survey(&self) {
         loop {
-            while !needed() && news.changed().await.is_ok() {}
+            self.until(Case::needs_survey).await;
             tokio::select! {
                 () = survey::follow_node(self.context, &self.node, &self.survey) => {}
-                () = async { while needed() && news.changed().await.is_ok() {} } => {}
+                () = self.until(|case| !case.needs_survey()) => {}
             }
             self.survey.send_replace(Survey::Asking);
         }

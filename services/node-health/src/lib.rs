@@ -2,18 +2,19 @@
 //!
 //! ```text
 //! Node watch ────────► roster ─┐            ┌─► keeper: opens, ends and prunes episodes
-//! NodeFailure watch ─► book ───┼─► a case ──┤
-//! volume-cache ──────► survey ─┘  per node  └─► teller: records the Events
+//! NodeFailure watch ─► book ───┼─► a case ──┼─► teller: records the Events
+//! volume-cache ──────► survey ─┘  per node  └─► failover: moves volumes, on proof
 //! ```
 //!
 //! Every replica keeps the roster and the book. The leader also runs a desk for each node that
-//! needs one. The rules (`roster`, `episode`, `audience`) are synchronous; the desks only carry
-//! out what they decide. All that must outlive a process is in the NodeFailure records.
+//! needs one. The rules (`roster`, `episode`, `audience`, `failover::machine`) are synchronous;
+//! the desks only carry out what they decide. All that must outlive a process is in the records.
 
 mod audience;
 mod book;
 mod context;
 mod episode;
+mod failover;
 mod keeper;
 mod leader;
 mod live;
@@ -26,6 +27,7 @@ mod service;
 mod state;
 mod store;
 mod survey;
+mod taint;
 mod teller;
 
 use std::sync::Arc;
@@ -60,6 +62,9 @@ pub struct Args {
     #[arg(long, env = "MOORAGE_FAILURE_RETENTION", default_value = "24h", value_name = "TIME")]
     #[arg(value_parser = humantime::parse_duration)]
     failure_retention: Duration,
+
+    #[command(flatten)]
+    failover: failover::Args,
 }
 
 /// Starts the watches and the contest for the Lease, and returns the calls to serve.
@@ -76,7 +81,7 @@ pub fn start(
         // An empty MOORAGE_DRIVER means "unset", not "the driver without a name".
         drivers: args.drivers.into_iter().filter(|driver| !driver.is_empty()).collect(),
     };
-    let context = Arc::new(Context::new(part, cluster, policy, volume_cache));
+    let context = Arc::new(Context::new(part, cluster, policy, args.failover, volume_cache));
     context.follow(part);
     let leadership = lease::lead(part, cluster, lease, {
         let context = context.clone();

@@ -8,6 +8,7 @@ use prometheus_client::metrics::family::Family;
 
 use crate::audience::{self, NODE_FAILED, NODE_RECOVERED};
 use crate::context::Context;
+use crate::failover::Step;
 use crate::record::Cause;
 use crate::state::State;
 
@@ -22,6 +23,9 @@ const CAUSES: [(Cause, &str); 4] = [
 pub struct Counters {
     failures: Family<Labels<1>, Counter>,
     events: Family<Labels<1>, Counter>,
+    steps: Family<Labels<1>, Counter>,
+    pub pods_deleted: Counter,
+    pub webhook_failures: Counter,
 }
 
 impl Counters {
@@ -29,6 +33,13 @@ impl Counters {
         let counters = Self::default();
         metrics.register("node_failures", "Nodes declared failed", &counters.failures);
         metrics.register("node_events", "Events recorded on claims and pods", &counters.events);
+        metrics.register("failover_steps", "Failover steps begun", &counters.steps);
+        metrics.register("failover_pods_deleted", "Pods force-deleted", &counters.pods_deleted);
+        metrics.register(
+            "failover_webhook_failures",
+            "Calls of the webhook that gave no proof",
+            &counters.webhook_failures,
+        );
         // A series that starts at 1 shows Prometheus no increase.
         for (_, cause) in CAUSES {
             counters.failures.get_or_create(&[("cause", cause)]).inc_by(0);
@@ -36,7 +47,14 @@ impl Counters {
         for reason in [NODE_FAILED, NODE_RECOVERED] {
             counters.events.get_or_create(&[("reason", reason)]).inc_by(0);
         }
+        for step in Step::ALL {
+            counters.steps.get_or_create(&[("step", step.name())]).inc_by(0);
+        }
         counters
+    }
+
+    pub fn stepped(&self, step: Step) {
+        self.steps.get_or_create(&[("step", step.name())]).inc();
     }
 
     pub fn failed(&self, cause: Cause) {
@@ -66,8 +84,15 @@ pub fn sample(metrics: &Metrics, context: &Arc<Context>) {
         };
         CAUSES.map(sample).into()
     });
+    gauge("failovers", "Failovers on record, by their step", |state| {
+        let sample = |step: Step| {
+            let at_step = state.book.all().filter(|record| record.step() == Some(step));
+            (vec![("step", step.name().to_owned())], count(at_step.count()))
+        };
+        Step::ALL.map(sample).into()
+    });
     gauge("node_events_pending", "Events that are owed and not yet recorded", |state| {
-        vec![(Vec::new(), count(state.book.all().map(|r| audience::due(r).len()).sum()))]
+        vec![(Vec::new(), count(state.book.all().map(|r| audience::count_due(r)).sum()))]
     });
 }
 

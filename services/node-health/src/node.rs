@@ -5,6 +5,11 @@ use moorage_runtime::{Name, wire};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::taint::{self, OutOfService};
+
+/// The label, or annotation, by which a node opts out of failover, and its value.
+pub const OPT_OUT: (&str, &str) = ("moorage.io/failover", "disabled");
+
 /// What a Node says of its health.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Health {
@@ -40,6 +45,12 @@ impl Reading {
     pub fn continues(&self, earlier: &Self) -> bool {
         self == earlier || self.health != earlier.health
     }
+
+    /// Whether this can follow `earlier` without a word from the kubelet: it is the controller
+    /// manager that marks a silent node Unknown.
+    pub fn follows_in_silence(&self, earlier: &Self) -> bool {
+        self == earlier || (earlier.health, self.health) == (Health::NotReady, Health::Unreachable)
+    }
 }
 
 /// One Node. Heartbeats do not change it.
@@ -48,6 +59,15 @@ pub struct Node {
     pub uid: Name,
     pub boot_id: Name,
     pub reading: Reading,
+    pub provider_id: Name,
+    pub opted_out: bool,
+    /// Its status lists volumes as attached or in use.
+    pub has_volumes: bool,
+    pub out_of_service: OutOfService,
+    /// It has the cloud provider's shutdown taint.
+    pub shut_down: bool,
+    /// When that taint was added, which cloud providers seldom say.
+    pub shutdown_time: Option<Timestamp>,
 }
 
 impl Node {
@@ -72,10 +92,20 @@ impl From<&wire::Node> for Node {
                 transition_time: ready.last_transition_time.get(),
             },
         };
+        let (metadata, status) = (&node.metadata, &node.status);
+        let shutdown = node.spec.taints.iter().find(|taint| taint.key == taint::SHUTDOWN);
         Self {
-            uid: Name::new(&node.metadata.uid),
-            boot_id: Name::new(&node.status.node_info.boot_id),
+            uid: Name::new(&metadata.uid),
+            boot_id: Name::new(&status.node_info.boot_id),
             reading,
+            provider_id: Name::new(&node.spec.provider_id),
+            opted_out: [&metadata.labels, &metadata.annotations]
+                .iter()
+                .any(|marks| marks.get(OPT_OUT.0).is_some_and(|value| value == OPT_OUT.1)),
+            has_volumes: !status.volumes_attached.is_empty() || !status.volumes_in_use.is_empty(),
+            out_of_service: OutOfService::of(node),
+            shut_down: shutdown.is_some(),
+            shutdown_time: shutdown.and_then(|taint| taint.time_added.get()),
         }
     }
 }

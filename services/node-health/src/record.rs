@@ -12,6 +12,7 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::failover::{Failover, Step};
 use crate::node::{Health, Reading};
 
 /// Which node went down, and when. It never changes.
@@ -26,6 +27,10 @@ use crate::node::{Health, Reading};
 #[kube(printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.podsTold"}"#)]
 #[kube(printcolumn = r#"{"name":"Since","type":"date","jsonPath":".spec.since"}"#)]
 #[kube(printcolumn = r#"{"name":"Ended","type":"date","jsonPath":".status.endTime"}"#)]
+#[kube(printcolumn = r#"{"name":"Failover","type":"string","jsonPath":".status.failover.step"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.failover.message","priority":1}"#
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The node's name.
@@ -66,6 +71,8 @@ pub struct Status {
     pub claims_told: i32,
     /// How many pods have had NodeFailed.
     pub pods_told: i32,
+    /// Getting the volumes off the node, once that has a proof or seeks one.
+    pub failover: Option<Failover>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +152,16 @@ impl Record {
     /// The episode has not ended.
     pub fn is_open(&self) -> bool {
         self.status.end_time.is_none()
+    }
+
+    /// The step of its failover, if it has one.
+    pub fn step(&self) -> Option<Step> {
+        self.status.failover.as_ref().map(|failover| failover.step)
+    }
+
+    /// It has a failover that is not over, which may well outlast the episode.
+    pub fn is_failing_over(&self) -> bool {
+        self.step().is_some_and(|step| !step.is_final())
     }
 
     /// The node has been declared failed, and the episode goes on.

@@ -5,6 +5,7 @@ use moorage_proto::nodehealth::v1 as api;
 use moorage_proto::time::timestamp;
 
 use crate::episode::{Case, Policy};
+use crate::failover::{Failover, Proof, Source, Step};
 use crate::record::{Cause, Kind, Phase, Record, Status};
 
 /// How a node stands, without its volumes; nothing if the name is unknown.
@@ -61,6 +62,60 @@ pub fn failure(Record { name, spec, status, .. }: &Record) -> api::NodeFailure {
         end_time: status.end_time.map(timestamp),
         claims: recipients(status, Kind::PersistentVolumeClaim),
         pods: recipients(status, Kind::Pod),
+        failover: status.failover.as_ref().map(failover),
+    }
+}
+
+fn failover(failover: &Failover) -> api::Failover {
+    let pods = failover.pods.iter().map(|(uid, pod)| ObjectReference {
+        namespace: pod.namespace.clone(),
+        name: pod.name.clone(),
+        uid: uid.clone(),
+    });
+    let history = failover.history.iter().map(|entry| api::FailoverEntry {
+        step: step(entry.step).into(),
+        time: Some(timestamp(entry.time)),
+    });
+    api::Failover {
+        step: step(failover.step).into(),
+        step_time: Some(timestamp(failover.step_time())),
+        message: failover.message.clone(),
+        proof: failover.proof.as_ref().map(proof),
+        pods: pods.collect(),
+        volume_attachments: failover.attachments.clone(),
+        history: history.collect(),
+        unfenced_by: failover.unfenced_by.clone().unwrap_or_default(),
+    }
+}
+
+fn step(step: Step) -> api::FailoverStep {
+    match step {
+        Step::Waiting => api::FailoverStep::Waiting,
+        Step::PoweringOff => api::FailoverStep::PoweringOff,
+        Step::Tainting => api::FailoverStep::Tainting,
+        Step::Releasing => api::FailoverStep::Releasing,
+        Step::Detaching => api::FailoverStep::Detaching,
+        Step::Fenced => api::FailoverStep::Fenced,
+        Step::Halted => api::FailoverStep::Halted,
+        Step::Untainting => api::FailoverStep::Untainting,
+        Step::Done => api::FailoverStep::Done,
+        Step::DryRun => api::FailoverStep::DryRun,
+        Step::Other => api::FailoverStep::Unspecified,
+    }
+}
+
+fn proof(proof: &Proof) -> api::Proof {
+    let source = match proof.source {
+        Source::Operator => api::ProofSource::Operator,
+        Source::Webhook => api::ProofSource::Webhook,
+        Source::ShutdownTaint => api::ProofSource::ShutdownTaint,
+        Source::Other => api::ProofSource::Unspecified,
+    };
+    api::Proof {
+        source: source.into(),
+        user: proof.user.clone().unwrap_or_default(),
+        time: Some(timestamp(proof.time)),
+        void_reason: proof.void_reason.clone().unwrap_or_default(),
     }
 }
 

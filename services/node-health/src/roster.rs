@@ -53,6 +53,8 @@ pub struct Member {
     pub since: Timestamp,
     /// Set while it is not Ready.
     pub spell: Option<Spell>,
+    /// When the cloud provider's shutdown taint came, if that is known to be during this spell.
+    pub shut_down_at: Option<Timestamp>,
 }
 
 /// Whether every change of a node since its last sighting has been seen.
@@ -69,6 +71,15 @@ impl Member {
         let reading = node.reading;
         let claimed = reading.transition_time.map_or(now, |time| time.min(now));
         let begin = |start_known| Some(Spell { readings: vec![reading], start_known });
+        let seen_shut_down = match &before {
+            _ if !node.shut_down || sighting == Sighting::AfterGap => None,
+            Some(before) if before.node.shut_down => before.shut_down_at.filter(|_| {
+                reading.follows_in_silence(&before.node.reading)
+                    && before.node.boot_id == node.boot_id
+            }),
+            Some(_) => Some(now),
+            None => None,
+        };
         let (since, spell) = match before {
             None if node.is_ready() => (claimed, None),
             None => (claimed, begin(false)),
@@ -76,7 +87,7 @@ impl Member {
                 let steady = before.node.reading == reading && before.node.boot_id == node.boot_id;
                 (if steady { before.since } else { now }, None)
             }
-            Some(Self { node: last, since, spell: Some(mut spell) })
+            Some(Self { node: last, since, spell: Some(mut spell), .. })
                 if sighting == Sighting::Continuous || reading.continues(&last.reading) =>
             {
                 spell.extend(reading);
@@ -84,7 +95,9 @@ impl Member {
             }
             Some(_) => (claimed, begin(true)),
         };
-        Self { node, since, spell }
+        let shut_down_at = (node.shutdown_time.or(seen_shut_down))
+            .filter(|time| spell.is_some() && (since..=now).contains(time));
+        Self { node, since, spell, shut_down_at }
     }
 }
 
@@ -100,6 +113,8 @@ pub struct Departure {
 pub struct Roster {
     members: HashMap<Name, Member>,
     departures: HashMap<Name, Departure>,
+    /// How many members are not Ready.
+    down: usize,
 }
 
 impl Roster {
@@ -110,16 +125,23 @@ impl Roster {
             Some(known) if known.node.uid != node.uid => self.remove(name, now),
             _ => {}
         }
-        let before = self.members.remove(name);
+        let before = self.take(name);
+        self.down += usize::from(!node.is_ready());
         self.members.insert(name.clone(), Member::new(node, before, sighting, now));
         true
     }
 
     /// Takes in a deletion.
     pub fn remove(&mut self, name: &Name, now: Timestamp) {
-        if let Some(member) = self.members.remove(name) {
+        if let Some(member) = self.take(name) {
             self.departures.insert(name.clone(), Departure { member, time: now });
         }
+    }
+
+    fn take(&mut self, name: &str) -> Option<Member> {
+        let member = self.members.remove(name)?;
+        self.down -= usize::from(!member.node.is_ready());
+        Some(member)
     }
 
     /// Drops a departure that is on record.
@@ -142,7 +164,7 @@ impl Roster {
 
     /// How many nodes are not Ready, and how many there are.
     pub fn down_of_all(&self) -> (usize, usize) {
-        (self.members.values().filter(|member| member.spell.is_some()).count(), self.members.len())
+        (self.down, self.members.len())
     }
 }
 
@@ -181,6 +203,34 @@ mod tests {
                 roster.observe(&"n".into(), Node { reading, ..Node::default() }, sighting, at(now));
             }
             assert_eq!(roster.member("n").unwrap().since, at(since), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_shutdown_taint_is_fresh_only_if_it_came_while_the_node_was_down() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let node = |health, shut_down, added: Option<i64>| Node {
+            reading: Reading { health, transition_time: Some(at(10)) },
+            shut_down,
+            shutdown_time: added.map(at),
+            ..Node::default()
+        };
+        let (bare, tainted) = (node(Unreachable, false, None), node(Unreachable, true, None));
+        let cases = [
+            ("seen to come", vec![bare.clone(), tainted.clone()], Some(20)),
+            ("there from the first", vec![tainted.clone()], None),
+            ("dated in the spell", vec![node(Unreachable, true, Some(15))], Some(15)),
+            ("dated before it", vec![bare.clone(), node(Unreachable, true, Some(5))], None),
+            ("left from Ready", vec![bare.clone(), node(Ready, true, None), tainted.clone()], None),
+            ("gone again", vec![bare.clone(), tainted, bare], None),
+        ];
+        for (case, versions, fresh) in cases {
+            let mut roster = Roster::default();
+            for node in versions {
+                roster.observe(&"n".into(), node, Continuous, at(20));
+            }
+            assert_eq!(roster.member("n").unwrap().shut_down_at, fresh.map(at), "{case}");
+            assert_eq!(roster.down_of_all(), (1, 1));
         }
     }
 }

@@ -11,10 +11,12 @@ use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
 use moorage_runtime::Name;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
+use moorage_runtime::server::Caller;
 use moorage_runtime::status::{ErrorReason, failure, invalid};
 use tonic::{Code, Request, Response, Status};
 
 use crate::context::Context;
+use crate::failover::orders::{self, Refusal};
 use crate::record::Record;
 use crate::reply;
 
@@ -56,7 +58,7 @@ impl NodeHealthService for Service {
     ) -> Reply<api::GetNodeHealthResponse> {
         let node = name("node", &request.get_ref().node)?;
         let health = reply::health(&self.0.case(&node), &self.0.policy);
-        let mut health = health.ok_or_else(|| no_such_node(&node))?;
+        let mut health = health.ok_or_else(|| Refusal::Unknown(node.clone()))?;
         health.stale = self.0.readiness.staleness();
         match self.volumes_on(&node).await {
             Ok((volumes, stale)) => {
@@ -117,6 +119,30 @@ impl NodeHealthService for Service {
             api::WatchNodeFailuresResponse { r#type: event.kind.into(), failure, stale }
         })))
     }
+
+    async fn fence_node(
+        &self,
+        request: Request<api::FenceNodeRequest>,
+    ) -> Reply<api::FenceNodeResponse> {
+        let node = name("node", &request.get_ref().node)?;
+        if !request.get_ref().powered_off {
+            return Err(invalid("powered_off", "must be true: only a node that is off is fenced"));
+        }
+        let record = orders::fence(&self.0, &node, &Caller::of(&request).user).await?;
+        Ok(Response::new(api::FenceNodeResponse { failure: Some(reply::failure(&record)) }))
+    }
+
+    async fn unfence_node(
+        &self,
+        request: Request<api::UnfenceNodeRequest>,
+    ) -> Reply<api::UnfenceNodeResponse> {
+        let node = name("node", &request.get_ref().node)?;
+        let found = orders::unfence(&self.0, &node, &Caller::of(&request).user).await?;
+        Ok(Response::new(api::UnfenceNodeResponse {
+            taint_removed: found.owner().is_some(),
+            foreign_taint: found.is_foreign(),
+        }))
+    }
 }
 
 fn name(field: &str, text: &str) -> Result<Name, Status> {
@@ -127,8 +153,24 @@ fn name(field: &str, text: &str) -> Result<Name, Status> {
     }
 }
 
-fn no_such_node(node: &str) -> Status {
-    failure(Code::NotFound, ErrorReason::NodeNotFound, format!("there is no node {node:?}"))
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let message = refusal.to_string();
+        let (code, reason) = match refusal {
+            Refusal::Api(error) => return error.into(),
+            Refusal::Stale(stale) => return stale.into(),
+            Refusal::Unknown(_) => (Code::NotFound, ErrorReason::NodeNotFound),
+            Refusal::Off => (Code::FailedPrecondition, ErrorReason::FailoverOff),
+            Refusal::Ready(_) => (Code::FailedPrecondition, ErrorReason::NodeReady),
+            Refusal::OptedOut(_) => (Code::FailedPrecondition, ErrorReason::NodeOptedOut),
+            Refusal::Deleted(_) => (Code::FailedPrecondition, ErrorReason::NodeDeleted),
+            Refusal::NotFenced(_) | Refusal::ForeignTaint(_) => {
+                (Code::FailedPrecondition, ErrorReason::NotFenced)
+            }
+            Refusal::Changed(_) => (Code::Aborted, ErrorReason::NodeChanged),
+        };
+        failure(code, reason, message)
+    }
 }
 
 fn filter(node: &str, open: bool) -> Result<impl Fn(&Record) -> bool + use<>, Status> {

@@ -99,6 +99,7 @@ impl State {
             member: self.roster.member(name).cloned(),
             departure: self.roster.departure(name).cloned(),
             missing: self.missing.contains(name),
+            proven_off: false,
             records: self.book.of_node(name),
         }
     }

@@ -16,7 +16,6 @@ use crate::record::{NodeFailure, Record, Status};
 
 /// What became of a write that the API server answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
 pub enum Written {
     Stored,
     /// Another write came first. The book now shows it: decide again.

@@ -1,6 +1,8 @@
 //! Benchmarks of the `moorage` binary against a real control plane on loopback.
 
 mod disks;
+mod failover;
+mod zone;
 
 use anyhow::Result;
 use clap::Parser;
@@ -11,6 +13,10 @@ use clap::Parser;
 enum Benchmark {
     /// How long one rule takes to reserve many disks
     Disks(disks::Args),
+    /// How long a volume takes to leave a node that is fenced, and one that is only tainted
+    Failover(failover::Args),
+    /// How long it takes to tell every claim in a zone that has failed
+    Zone(zone::Args),
 }
 
 #[tokio::main]
@@ -24,5 +30,7 @@ async fn main() -> Result<()> {
     println!("{build} build, {cores} cores, load {load} at the start");
     match benchmark {
         Benchmark::Disks(args) => disks::run(args).await,
+        Benchmark::Failover(args) => failover::run(args).await,
+        Benchmark::Zone(args) => zone::run(args).await,
     }
 }

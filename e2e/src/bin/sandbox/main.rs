@@ -1,6 +1,7 @@
 //! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
 
 mod disks;
+mod failover;
 mod failure;
 mod limits;
 mod stage;
@@ -62,6 +63,7 @@ async fn play(args: Args) -> Result<()> {
     limits::play(&stage).await?;
     failure::play(&stage).await?;
     disks::play(&stage).await?;
+    failover::play(&stage).await?;
     if !args.exit {
         stage.invite().await?;
         std::future::pending::<()>().await;

@@ -39,7 +39,14 @@ impl Stage {
         heading("Starting Moorage, a process per service");
         sandbox.install_crds().await?;
         let cache = serve(&sandbox, "volume-cache", &[]).await?.address();
-        let health = ["--volume-cache", &cache, "--failure-threshold", FAILURE_THRESHOLD];
+        let health = [
+            "--volume-cache",
+            &cache,
+            "--failure-threshold",
+            FAILURE_THRESHOLD,
+            "--failover",
+            "--failover-hold-down=3s",
+        ];
         let health = serve(&sandbox, "node-health", &health).await?.address();
         let updater = serve(&sandbox, "csi-updater", &["--volume-cache", &cache]).await?.address();
         let disks = serve(&sandbox, "disk-action", &["--volume-cache", &cache]).await?.address();

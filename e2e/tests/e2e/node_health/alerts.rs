@@ -7,7 +7,7 @@ use moorage_e2e::{With, eventually, objects};
 use moorage_proto::nodehealth::v1::GetNodeHealthRequest;
 use serde_json::json;
 
-use super::rig::{DRIVER, FAILED, HOUR, RECOVERED, Rig, ago, client, reports, time};
+use super::rig::{DRIVER, FAILED, HOUR, RECOVERED, Rig, ago, client, reports, rights, time};
 
 #[tokio::test]
 async fn claims_and_pods_hear_of_each_kind_of_failure_once() -> Result<()> {
@@ -157,22 +157,15 @@ async fn no_event_is_dropped_in_a_burst_or_while_events_are_forbidden() -> Resul
         .try_collect::<()>()
         .await?;
 
-    // These are the rights that the manual lists, at first without the one for Events.
-    let mut rules = vec![
-        json!({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}),
-        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"],
-            "verbs": ["get", "create", "update"]}),
-        json!({"apiGroups": ["moorage.io"], "resources": ["nodefailures"],
-            "verbs": ["get", "list", "watch", "create", "patch", "delete"]}),
-    ];
-    rig.grant("health", json!(rules)).await?;
+    let mut without_events = rights();
+    without_events.retain(|rule| rule["resources"][0] != "events");
+    rig.grant("health", json!(without_events)).await?;
     let health = rig.leader(&["--kubeconfig", &rig.kubeconfig_for_user("health")?]).await?;
     for index in 0..NODES {
         rig.fail(&node(index)).await?;
     }
     reports(&health, "cannot create resource \"events\"").await?;
-    rules.push(json!({"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}));
-    rig.grant("health", json!(rules)).await?;
+    rig.grant("health", json!(rights())).await?;
 
     for index in 0..NODES {
         rig.marked(&node(index), 10, 10).await?;

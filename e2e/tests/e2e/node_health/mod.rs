@@ -5,5 +5,6 @@
 
 mod alerts;
 mod api;
+mod failover;
 mod restarts;
 mod rig;

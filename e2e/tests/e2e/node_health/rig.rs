@@ -8,7 +8,7 @@ use moorage_e2e::objects::{self, text};
 use moorage_e2e::{Sandbox, Service, eventually};
 use moorage_proto::nodehealth::v1::ListNodeFailuresRequest;
 use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tonic::transport::Channel;
 
 pub const DRIVER: &str = "disk.example.com";
@@ -22,6 +22,26 @@ pub fn ago(seconds: i64) -> Timestamp {
 
 pub fn time(value: &Value) -> Result<Timestamp> {
     text(value).parse().with_context(|| format!("{value} is no time"))
+}
+
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
+}
+
+/// The rights that the manual lists for node-health.
+pub fn rights() -> Vec<Value> {
+    vec![
+        rule("", "nodes", &["get", "list", "watch"]),
+        rule("moorage.io", "nodefailures", &["get", "list", "watch", "create", "patch", "delete"]),
+        rule("", "events", &["create"]),
+        rule("coordination.k8s.io", "leases", &["get", "create", "update"]),
+    ]
+}
+
+/// Those, and the rights that it lists for failover.
+pub fn failover_rights() -> Value {
+    let more = [rule("", "nodes", &["patch"]), rule("", "pods", &["list", "delete"])];
+    rights().into_iter().chain(more).collect()
 }
 
 pub fn client(service: &Service) -> NodeHealthServiceClient<Channel> {

@@ -44,6 +44,8 @@ pub struct Case {
     pub departure: Option<Departure>,
     /// volume-cache has volumes on the node, and no such Node.
     pub missing: bool,
+    /// There is word that the machine is off, so the threshold need not pass.
+    pub proven_off: bool,
     /// The ended records, then the open ones, oldest first.
     pub records: Vec<Arc<Record>>,
 }
@@ -67,7 +69,8 @@ impl Case {
 
     /// It matters what is on the node.
     pub fn needs_survey(&self) -> bool {
-        (self.missing && self.member.is_none()) || self.records.iter().any(|r| r.is_failed())
+        let is_active = |record: &Arc<Record>| record.is_failed() || record.is_failing_over();
+        (self.missing && self.member.is_none()) || self.records.iter().any(is_active)
     }
 
     /// The record of the episode that goes on.
@@ -93,9 +96,10 @@ impl Case {
 
     /// When a node that is not Ready has failed.
     pub fn deadline(&self, member: &Member, policy: &Policy) -> Timestamp {
-        match member.node.reading.health {
-            Health::Terminated => self.since(member),
-            _ => after(self.since(member), policy.threshold),
+        if self.proven_off || member.node.reading.health == Health::Terminated {
+            self.since(member)
+        } else {
+            after(self.since(member), policy.threshold)
         }
     }
 
@@ -108,9 +112,9 @@ impl Case {
             (None, None) => self.begin(survey, policy, now),
         };
         let Decision::Wait(until) = decision else { return decision };
-        let expiries = self.records.iter().filter_map(|record| {
+        let expiries = self.records.iter().filter(|r| !r.is_failing_over()).filter_map(|record| {
             // Even with no retention, the last Events get time to be recorded.
-            let owing = !audience::due(record).is_empty();
+            let owing = audience::count_due(record) > 0;
             let least = if owing { Duration::from_secs(3600) } else { Duration::ZERO };
             Some((after(record.status.end_time?, policy.retention.max(least)), record))
         });

@@ -1,0 +1,144 @@
+//! Failover: getting the volumes off a node that is proven to be off.
+//!
+//! ```text
+//! Waiting ─► (PoweringOff) ─► Tainting ─► Releasing ─► Detaching ─► Fenced ─► Untainting ─► Done
+//!    ▲             │             │           │                                    ▲
+//!    └── no proof ─┴─────────────┘           └─── the proof is void ─► Halted ────┘
+//! ```
+//!
+//! Neither NotReady nor a deleted Node shows that writes have stopped, so only a [`Proof`] starts a
+//! failover. Each step is in the record before it is taken, and can be taken twice.
+
+mod brake;
+mod duty;
+mod machine;
+pub mod orders;
+mod proof;
+mod scene;
+mod status;
+mod webhook;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use self::duty::round;
+pub use self::proof::{Proof, Source};
+pub use self::status::{Failover, Step};
+pub use self::webhook::Webhook;
+use crate::roster::Member;
+
+/// The flags of failover.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Failover")]
+#[group(id = "failover-flags")]
+pub struct Args {
+    /// Move the volumes of a node that is proven to be powered off
+    #[arg(long, env = "MOORAGE_FAILOVER")]
+    failover: bool,
+
+    /// Only record what --failover would do; this wins if both are given
+    #[arg(long, env = "MOORAGE_FAILOVER_DRY_RUN")]
+    failover_dry_run: bool,
+
+    /// A webhook that powers a failed node off and confirms it
+    #[arg(long, env = "MOORAGE_FAILOVER_WEBHOOK", value_name = "URL")]
+    #[arg(value_parser = webhook::parse_url)]
+    failover_webhook: Option<http::Uri>,
+
+    /// The certificate authority of the webhook, as PEM [default: the system's]
+    #[arg(long, env = "MOORAGE_FAILOVER_WEBHOOK_CA", value_name = "FILE")]
+    #[arg(value_parser = readable, requires = "failover_webhook")]
+    failover_webhook_ca: Option<PathBuf>,
+
+    /// A file with a bearer token for the webhook
+    #[arg(long, env = "MOORAGE_FAILOVER_WEBHOOK_TOKEN_FILE", value_name = "FILE")]
+    #[arg(value_parser = readable, requires = "failover_webhook")]
+    failover_webhook_token_file: Option<PathBuf>,
+
+    /// How long the webhook may take
+    #[arg(long, env = "MOORAGE_FAILOVER_WEBHOOK_TIMEOUT", default_value = "2m")]
+    #[arg(value_name = "TIME", value_parser = humantime::parse_duration)]
+    failover_webhook_timeout: Duration,
+
+    /// Take a fresh shutdown taint from the cloud provider as proof
+    #[arg(long, env = "MOORAGE_FAILOVER_SHUTDOWN_TAINT")]
+    failover_shutdown_taint: bool,
+
+    /// How many failovers may be at work at once
+    #[arg(long, env = "MOORAGE_FAILOVER_MAX_AT_ONCE", default_value_t = 3, value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    failover_max_at_once: u16,
+
+    /// Start no automatic failover while more than this percentage of the nodes is not Ready
+    #[arg(long, env = "MOORAGE_FAILOVER_MAX_DOWN", default_value_t = 35, value_name = "PERCENT")]
+    #[arg(value_parser = clap::value_parser!(u8).range(0..=100))]
+    failover_max_down: u8,
+
+    /// How long a rebooted node must be Ready before its taint is removed
+    #[arg(long, env = "MOORAGE_FAILOVER_HOLD_DOWN", default_value = "2m", value_name = "TIME")]
+    #[arg(value_parser = humantime::parse_duration)]
+    failover_hold_down: Duration,
+}
+
+/// A file that is first needed in an outage must be found wanting at the start.
+fn readable(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::read(path).map(|_| path.into())
+}
+
+impl Args {
+    pub fn settings(&self) -> Settings {
+        let mode = match (self.failover_dry_run, self.failover) {
+            (true, _) => Mode::DryRun,
+            (false, true) => Mode::On,
+            (false, false) => Mode::Off,
+        };
+        if mode == Mode::Off && (self.failover_webhook.is_some() || self.failover_shutdown_taint) {
+            tracing::warn!("a source of proof is configured, and unused without --failover");
+        }
+        Settings {
+            mode,
+            webhook: self.failover_webhook.is_some(),
+            shutdown_taint: self.failover_shutdown_taint,
+            max_at_once: self.failover_max_at_once.into(),
+            max_down_percent: self.failover_max_down.into(),
+            hold_down: self.failover_hold_down,
+        }
+    }
+
+    pub fn webhook(self) -> Option<Webhook> {
+        Some(Webhook {
+            url: self.failover_webhook?,
+            authority: self.failover_webhook_ca,
+            token_file: self.failover_webhook_token_file,
+            timeout: self.failover_webhook_timeout,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Off,
+    DryRun,
+    On,
+}
+
+/// What the operator chose.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    pub webhook: bool,
+    pub shutdown_taint: bool,
+    pub max_at_once: usize,
+    pub max_down_percent: usize,
+    pub hold_down: Duration,
+}
+
+impl Settings {
+    /// When the cloud provider said that the node is off, if its word counts.
+    pub fn shutdown_proof(&self, member: &Member) -> Option<Timestamp> {
+        let counts = self.mode != Mode::Off && self.shutdown_taint && !member.node.opted_out;
+        member.shut_down_at.filter(|_| counts)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the API server itself said of a node, its Lease and its pods a moment ago.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use moorage_runtime::cluster::ApiError;
+use moorage_runtime::{Cluster, wire};
+
+use crate::live;
+use crate::node::Node;
+use crate::taint::OutOfService;
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+/// The kubelet's default.
+const LEASE_SECONDS: i32 = 40;
+
+/// A Node and the signs of life of its kubelet.
+#[derive(Clone, Debug, Default)]
+pub struct Scene {
+    /// Its UID is empty if there is no such Node.
+    pub node: Node,
+    /// The Ready condition is True, which `node` does not show of a Terminated one.
+    pub ready: bool,
+    /// When the kubelet last posted the Node's status, by its own clock.
+    pub heartbeat: Option<Timestamp>,
+    /// When it last renewed its Lease, by its own clock.
+    pub renewal: Option<Timestamp>,
+    pub lease_duration: Duration,
+    /// The Node as it came, to patch against.
+    pub object: wire::Node,
+}
+
+impl Scene {
+    pub async fn read(cluster: &Cluster, node: &str) -> Result<Self, ApiError> {
+        let (node, lease) =
+            tokio::try_join!(live::node(cluster, node), live::lease(cluster, node))?;
+        Ok(Self::new(node.unwrap_or_default(), lease.unwrap_or_default()))
+    }
+
+    fn new(object: wire::Node, lease: Lease) -> Self {
+        let (ready, lease) = (object.ready_condition(), lease.spec.unwrap_or_default());
+        let seconds = lease.lease_duration_seconds.unwrap_or(LEASE_SECONDS);
+        Self {
+            node: Node::from(&object),
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.get()),
+            renewal: lease.renew_time.map(|time| time.0),
+            lease_duration: Duration::from_secs(seconds.unsigned_abs().into()),
+            object,
+        }
+    }
+}
+
+/// A pod on the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// It has not finished, and has a claim or a disk of its own.
+    pub holds_volumes: bool,
+    /// It stands for a static pod, which only its kubelet can stop.
+    pub mirror: bool,
+    pub tolerations: Vec<wire::Toleration>,
+    /// It has a deletionTimestamp.
+    pub terminating: bool,
+    /// It has been force-deleted, and only a finalizer keeps it.
+    pub forced: bool,
+}
+
+impl Pod {
+    /// Whether a failover under `taint` has yet to force-delete it.
+    pub fn is_to_go(&self, taint: &OutOfService) -> bool {
+        let tolerates = self.tolerations.iter().any(|toleration| taint.is_tolerated_by(toleration));
+        self.holds_volumes && !self.mirror && !tolerates && !self.forced
+    }
+}
+
+impl From<wire::Pod> for Pod {
+    fn from(wire::Pod { metadata, spec, status }: wire::Pod) -> Self {
+        let finished = matches!(&*status.phase, "Succeeded" | "Failed");
+        let terminating = metadata.deletion_timestamp.get().is_some();
+        Self {
+            holds_volumes: !finished && spec.volumes.iter().any(|volume| is_held(&volume.inline)),
+            mirror: metadata.annotations.contains_key(MIRROR),
+            tolerations: spec.tolerations,
+            terminating,
+            forced: terminating && metadata.deletion_grace_period_seconds == Some(0),
+            uid: metadata.uid,
+            namespace: metadata.namespace,
+            name: metadata.name,
+        }
+    }
+}
+
+/// A claim, or an inline disk. An inline share or CSI volume keeps nobody else waiting.
+fn is_held(source: &wire::VolumeSource) -> bool {
+    source.persistent_volume_claim.is_some()
+        || source.ephemeral.is_some()
+        || source.aws_elastic_block_store.is_some()
+        || source.azure_disk.is_some()
+        || source.cinder.is_some()
+        || source.fc.is_some()
+        || source.flex_volume.is_some()
+        || source.gce_persistent_disk.is_some()
+        || source.iscsi.is_some()
+        || source.portworx_volume.is_some()
+        || source.rbd.is_some()
+        || source.vsphere_volume.is_some()
+}
