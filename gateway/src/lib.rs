@@ -40,3 +40,35 @@ pub fn start(
     let cache = cache.unwrap_or_else(|| Peer::absent(VOLUME_CACHE));
     extender::mount(api, part, cache, cluster.ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use moorage_proto::catalog;
+    use moorage_runtime::Host;
+    use moorage_runtime::access::table;
+
+    use super::*;
+
+    fn defaults<A: Args + FromArgMatches>() -> A {
+        A::from_arg_matches(&A::augment_args(Command::new(PART)).get_matches_from([PART])).unwrap()
+    }
+
+    #[tokio::test]
+    async fn every_call_and_http_route_has_a_rule_and_every_rule_a_call() {
+        let cluster = Err(kube::config::KubeconfigError::CurrentContextNotSet.into());
+        let api = start(&Host::default().part(PART), cluster, &defaults(), defaults(), &[]);
+        let mut paths: Vec<_> = api.http_paths().iter().map(|path| path.to_string()).collect();
+        for service in catalog::pool().services() {
+            paths.extend(
+                service.methods().map(|it| format!("/{}/{}", service.full_name(), it.name())),
+            );
+        }
+        for path in &paths {
+            assert!(table::rule(path).is_some(), "{path} needs a row in access/table.rs");
+        }
+        for (path, _) in table::rules().filter(|(path, _)| !path.starts_with("/grpc.")) {
+            assert!(paths.contains(&path), "{path} has a rule, and is not served");
+        }
+    }
+}

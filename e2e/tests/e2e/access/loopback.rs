@@ -35,6 +35,13 @@ async fn a_web_page_cannot_write_on_loopback_and_half_a_setup_does_not_start() -
     assert_eq!(sandbox.list("VolumeDeclaration").await?.len(), 1);
     has(&all.log(), &format!(r#"write call="/{ADD}" user="system:anonymous""#))?;
 
+    // --insecure answers to any name, and still to no page of another origin.
+    let insecure = sandbox.serve("gateway", &["--insecure"]).await?;
+    insecure.ready().await?;
+    let list = |flags| said(sandbox.grpcurl(flags).args([&insecure.address(), "list"]));
+    has(&list(&["-authority", "moorage.example"]).await?, "OK")?;
+    has(&list(&["-H", "origin: http://page.example"]).await?, "PermissionDenied")?;
+
     let (listen, missing) = ("--listen=127.0.0.1:0", "--tls-cert=missing.crt");
     let cases: [(&[&str], &str); 6] = [
         (&[listen, missing], "--tls-key"),

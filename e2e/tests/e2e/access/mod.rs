@@ -8,6 +8,7 @@ mod extender;
 mod loopback;
 mod resources;
 mod rig;
+mod rights;
 mod rotation;
 
 const VOLUMES: &str = "moorage.volumecache.v1.VolumeService";
