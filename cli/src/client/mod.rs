@@ -1,9 +1,9 @@
 //! The commands that ask a running Moorage.
 
 pub mod disks;
+pub mod fence;
 pub mod findings;
 pub mod fit;
-pub mod fence;
 pub mod limits;
 pub mod nodes;
 pub mod volumes;

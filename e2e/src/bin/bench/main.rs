@@ -2,6 +2,7 @@
 
 mod disks;
 mod failover;
+mod faults;
 mod zone;
 
 use anyhow::Result;
@@ -17,6 +18,8 @@ enum Benchmark {
     Failover(failover::Args),
     /// How long it takes to tell every claim in a zone that has failed
     Zone(zone::Args),
+    /// Whether anything is lost under faults, and how long recovery takes
+    Faults(faults::Args),
 }
 
 #[tokio::main]
@@ -32,5 +35,6 @@ async fn main() -> Result<()> {
         Benchmark::Disks(args) => disks::run(args).await,
         Benchmark::Failover(args) => failover::run(args).await,
         Benchmark::Zone(args) => zone::run(args).await,
+        Benchmark::Faults(args) => faults::run(args).await,
     }
 }

@@ -155,7 +155,10 @@ impl Candidate {
             let asked = Instant::now();
             match self.claim().await {
                 Ok(true) => return self.deadline(asked),
-                Ok(false) => sleep(STANDBY_PERIOD).await,
+                Ok(false) => {
+                    let lapse = self.record.rival_time_left().unwrap_or(STANDBY_PERIOD);
+                    sleep(STANDBY_PERIOD.min(lapse)).await;
+                }
                 Err(_) => sleep(STANDBY_PERIOD * 2).await,
             }
         }

@@ -19,6 +19,8 @@ pub(super) struct Record {
     duration: Duration,
     /// The Lease as another replica held it, and when it was first seen so.
     rival: Option<(Lease, Instant)>,
+    /// The Lease as our last claim stored it, which spares a renewal the read.
+    held: Option<Lease>,
     /// A write in our name has been sent, so the Lease may be ours.
     claimed: bool,
 }
@@ -33,12 +35,19 @@ impl Record {
             identity: format!("{}_{:016x}", host.to_string_lossy(), fastrand::u64(..)),
             duration,
             rival: None,
+            held: None,
             claimed: false,
         }
     }
 
     /// Takes or renews the Lease, and returns whether it is ours.
     pub async fn claim(&mut self) -> Result<bool, ApiError> {
+        if let Some(held) = self.held.take() {
+            match self.write(Some(held)).await {
+                Err(error) if error.is_conflict() || error.is_not_found() => {}
+                outcome => return outcome.map(|()| true),
+            }
+        }
         let found = request(self.leases.get_opt(&self.name)).await?;
         if let Some(lease) = &found {
             let held_by_rival = holder(lease).is_some_and(|holder| holder != self.identity);
@@ -49,12 +58,17 @@ impl Record {
             }
         }
         // A rival whose Lease was deleted still leads until it notices, so it is waited out too.
-        if let Some((lease, since)) = &self.rival
-            && since.elapsed() < duration_of(lease).unwrap_or(self.duration)
-        {
+        if self.rival_time_left().is_some() {
             return Ok(false);
         }
+        match self.write(found).await {
+            Err(error) if error.is_conflict() => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
 
+    /// Stores the Lease in our name, provided that it still is as `found`.
+    async fn write(&mut self, found: Option<Lease>) -> Result<(), ApiError> {
         self.claimed = true;
         let options = PostParams::default();
         let written = match found {
@@ -63,11 +77,14 @@ impl Record {
             }
             None => request(self.leases.create(&options, &self.ours(Lease::default()))).await,
         };
-        match written {
-            Ok(_) => Ok(true),
-            Err(error) if error.is_conflict() => Ok(false),
-            Err(error) => Err(error),
-        }
+        self.held = Some(written?);
+        Ok(())
+    }
+
+    /// How much longer another replica's hold must be respected, if at all.
+    pub fn rival_time_left(&self) -> Option<Duration> {
+        let (lease, since) = self.rival.as_ref()?;
+        duration_of(lease).unwrap_or(self.duration).checked_sub(since.elapsed())
     }
 
     /// Frees the Lease if it is ours, so that a standby need not wait it out.

@@ -1,10 +1,11 @@
 //! Calls to another part, sent to a replica that can answer them.
 //!
 //! A [`Peer`] keeps a connection to each replica and follows its gRPC health per service. A call
-//! goes to the serving replicas in turn. It is tried again elsewhere when it is known not to have
-//! been carried out (it was never sent, or was refused by the gate), or when its method says that
-//! repeating is harmless. With no replica serving, a call waits out a handover, then fails with
-//! UNAVAILABLE and the part's name.
+//! goes to the serving replica with the fewest unanswered calls, and to equals in turn, so one that
+//! hangs gets few. It is tried again elsewhere when it is known not to have been carried out (it
+//! was never sent, or was refused by the gate), or when its method says that repeating is harmless.
+//! With no replica serving, a call waits out a handover, then fails with UNAVAILABLE and the part's
+//! name.
 
 mod address;
 mod dialer;
@@ -40,6 +41,8 @@ use crate::telemetry;
 
 /// How long a call waits for a replica that can answer: enough for a handover.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How many times a call's patience starts anew because a replica held it and then failed it.
+const FRESH_STARTS: usize = 2;
 
 /// The replicas of one part. Give it to a generated client in place of a tonic channel.
 #[derive(Clone)]
@@ -141,16 +144,15 @@ impl Peer {
         let began = Instant::now();
         let allowed = call::time_allowed(&head.headers);
         // Giving up a little early tells the caller why, where its own timer would not.
-        let give_up =
-            began + allowed.map_or(PATIENCE, |allowed| PATIENCE.min(allowed.mul_f32(0.8)));
+        let latest = allowed.map(|allowed| began + allowed.mul_f32(0.8));
 
         let tries = async {
             if method.streams_in {
-                let connection = self.choose(method, give_up).await?;
+                let connection = self.choose(method, patience_ends(latest)).await?;
                 let sent = connection.send(Request::from_parts(head, body)).await;
                 return sent.map_err(|error| self.down(&error.cause));
             }
-            self.try_replicas(method, head, call::hold(body).await?, give_up).await
+            self.try_replicas(method, head, call::hold(body).await?, latest).await
         };
         let response = match allowed {
             None => tries.await?,
@@ -170,10 +172,12 @@ impl Peer {
         method: &Method,
         head: http::request::Parts,
         message: bytes::Bytes,
-        give_up: Instant,
+        latest: Option<Instant>,
     ) -> Result<Response, Status> {
+        let (mut give_up, mut fresh_starts) = (patience_ends(latest), FRESH_STARTS);
         loop {
             let connection = self.choose(method, give_up).await?;
+            let sent = Instant::now();
             let request = Request::from_parts(head.clone(), Body::new(Full::new(message.clone())));
             let setback = match connection.send(request).await {
                 Ok(response) => match gate_refusal(&response) {
@@ -187,6 +191,10 @@ impl Peer {
                     return Err(self.down(&format!("{cause}; the call may have been carried out")));
                 }
             };
+            // Time spent at a replica that hung was not spent looking for one that answers.
+            if fresh_starts > 0 && sent.elapsed() > PATIENCE / 3 {
+                (give_up, fresh_starts) = (patience_ends(latest), fresh_starts - 1);
+            }
             if Instant::now() >= give_up {
                 return Err(setback);
             }
@@ -195,17 +203,17 @@ impl Peer {
         }
     }
 
-    /// The next serving replica; at `give_up`, any that is connected, which will say what it lacks.
+    /// The least busy serving replica; at `give_up`, any that has spoken, to say what it lacks.
     async fn choose(&self, method: &Method, give_up: Instant) -> Result<Connection, Status> {
         let mut changes = self.shared.replicas.subscribe();
         loop {
             {
                 let replicas = changes.borrow_and_update();
-                let count = replicas.serving(&method.service).count();
-                let turn = self.shared.turn.fetch_add(1, Ordering::Relaxed).checked_rem(count);
-                if let Some(next) =
-                    turn.and_then(|turn| replicas.serving(&method.service).nth(turn))
-                {
+                let mut serving: Vec<_> = replicas.serving(&method.service).collect();
+                let turn =
+                    self.shared.turn.fetch_add(1, Ordering::Relaxed).checked_rem(serving.len());
+                serving.rotate_left(turn.unwrap_or_default());
+                if let Some(next) = serving.into_iter().min_by_key(|replica| replica.load()) {
                     return Ok(next.clone());
                 }
                 if Instant::now() >= give_up {
@@ -220,6 +228,12 @@ impl Peer {
         let message = format!("{} is unavailable: {cause}", self.part());
         failure(Code::Unavailable, ErrorReason::ServiceDown, message)
     }
+}
+
+/// When a call that starts waiting now gives up.
+fn patience_ends(latest: Option<Instant>) -> Instant {
+    let ends = Instant::now() + PATIENCE;
+    latest.map_or(ends, |latest| latest.min(ends))
 }
 
 /// The refusal in `response`, if it says that this replica did nothing and another might answer.

@@ -30,7 +30,7 @@ use crate::text::causes;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 /// A replica that is frozen or cut off is dropped after one silent period and one missed ping.
-const PING_PERIOD: Duration = Duration::from_secs(3);
+const PING_PERIOD: Duration = Duration::from_secs(1);
 const PING_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(super) enum Target {
@@ -41,7 +41,11 @@ pub(super) enum Target {
 }
 
 enum Replica {
-    Connected { connection: Connection, serving: BTreeSet<String> },
+    Connected {
+        connection: Connection,
+        /// Absent until its first word: the kernel accepts connections for a frozen process too.
+        serving: Option<BTreeSet<String>>,
+    },
     Unreachable(String),
 }
 
@@ -55,7 +59,9 @@ pub(super) struct Replicas {
 impl Replicas {
     pub fn serving<'a>(&'a self, service: &'a str) -> impl Iterator<Item = &'a Connection> {
         self.replicas.values().filter_map(move |replica| match replica {
-            Replica::Connected { connection, serving } if serving.contains(service) => {
+            Replica::Connected { connection, serving: Some(serving) }
+                if serving.contains(service) =>
+            {
                 Some(connection)
             }
             _ => None,
@@ -64,18 +70,20 @@ impl Replicas {
 
     pub fn any(&self) -> Option<&Connection> {
         self.replicas.values().find_map(|replica| match replica {
-            Replica::Connected { connection, .. } => Some(connection),
-            Replica::Unreachable(_) => None,
+            Replica::Connected { connection, serving: Some(_) } => Some(connection),
+            _ => None,
         })
     }
 
     /// Why no replica is connected.
     pub fn troubles(&self) -> String {
         let unreachable = self.replicas.iter().filter_map(|(address, replica)| match replica {
-            Replica::Unreachable(cause) => Some((address, cause)),
+            Replica::Unreachable(cause) => Some((address, cause.as_str())),
+            Replica::Connected { serving: None, .. } => Some((address, "it has not answered")),
             Replica::Connected { .. } => None,
         });
-        let troubles = unreachable.chain(&self.failed_lookups);
+        let lookups = self.failed_lookups.iter().map(|(address, cause)| (address, cause.as_str()));
+        let troubles = unreachable.chain(lookups);
         let troubles = troubles.map(|(address, cause)| format!("{address}: {cause}"));
         troubles.reduce(|all, next| format!("{all}; {next}")).unwrap_or("still connecting".into())
     }
@@ -99,9 +107,16 @@ pub(super) struct SendError {
 pub(super) struct Connection {
     sender: http2::SendRequest<Body>,
     authority: Authority,
+    /// Counts the clones, of which each call holds one until its answer begins.
+    users: Arc<()>,
 }
 
 impl Connection {
+    /// Grows with the calls that the replica has yet to answer.
+    pub fn load(&self) -> usize {
+        Arc::strong_count(&self.users)
+    }
+
     pub async fn send(mut self, mut request: Request) -> Result<Response, SendError> {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
         (uri.scheme, uri.authority) = (Some(Scheme::HTTP), Some(self.authority));
@@ -139,8 +154,13 @@ impl Seat {
 
     fn set_serving(&self, service: &str, serves: bool) {
         self.replicas.send_if_modified(|all| match all.replicas.get_mut(&self.address) {
-            Some(Replica::Connected { serving, .. }) if serves => serving.insert(service.into()),
-            Some(Replica::Connected { serving, .. }) => serving.remove(service),
+            Some(Replica::Connected { serving, .. }) => {
+                let first_word = serving.is_none();
+                let serving = serving.get_or_insert_default();
+                let changed =
+                    if serves { serving.insert(service.into()) } else { serving.remove(service) };
+                first_word || changed
+            }
             _ => false,
         });
     }
@@ -165,10 +185,7 @@ pub(super) async fn keep(part: &'static str, target: Target, replicas: watch::Se
         let cause =
             match tokio::time::timeout(CONNECT_DEADLINE, connect(&target, &seat.address)).await {
                 Ok(Ok(connection)) => {
-                    seat.set(Replica::Connected {
-                        connection: connection.clone(),
-                        serving: BTreeSet::new(),
-                    });
+                    seat.set(Replica::Connected { connection: connection.clone(), serving: None });
                     let watches = services
                         .iter()
                         .map(|service| Box::pin(follow_health(&connection, service, &seat)));
@@ -213,7 +230,7 @@ async fn connect(target: &Target, address: &str) -> Result<Connection, tower::Bo
         .await?;
     // It ends by itself once the last call on it has.
     tokio::spawn(driver);
-    Ok(Connection { sender, authority: address.parse()? })
+    Ok(Connection { sender, authority: address.parse()?, users: Arc::default() })
 }
 
 /// Follows one service's health until the connection fails.
@@ -231,6 +248,7 @@ async fn follow_health(
         Ok(response) => response.into_inner(),
         // An older replica lacks this service, and still answers the others.
         Err(status) if status.code() == tonic::Code::NotFound => {
+            seat.set_serving(service, false);
             return std::future::pending().await;
         }
         Err(status) => return Err(status),

@@ -5,6 +5,9 @@
 //! missed deletes are swept, and an object replaced under the same name is deleted, then applied.
 //! An object that does not decode is reported and skipped; its last good state stays.
 //!
+//! After a failure the consumer counts as stale until a list is complete or a watch has run to its
+//! orderly end. That a watch is accepted proves nothing: it may yet fail, or never deliver.
+//!
 //! Built-in kinds travel as protobuf and custom resources as JSON.
 
 mod encoding;
@@ -28,6 +31,15 @@ use crate::{Key, Part};
 
 /// Why a watch is pending for as long as nothing has gone wrong.
 pub const LISTING: &str = "listing";
+
+/// How long each watch runs, which with the source's grace bounds how long a stall goes unnoticed.
+const WATCH_LENGTH: Duration = Duration::from_secs(10);
+/// How long the first watch after a failure runs: the least that the API server takes.
+const TRIAL_LENGTH: Duration = Duration::from_secs(1);
+/// A watch that ends sooner than this has not run its course.
+const SHORTEST_WATCH: Duration = Duration::from_millis(500);
+/// Dialling a server that is down costs it nothing, so these pauses stay short.
+const REDIAL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// What happened to one object.
 #[derive(Debug, PartialEq, Eq)]
@@ -96,7 +108,9 @@ impl Watch {
             guard,
             state: State::Listing { token: String::new() },
             current_at: None,
+            on_trial: false,
             backoff: Backoff::default(),
+            redial: REDIAL,
         };
         Box::pin(async_stream::stream! {
             loop {
@@ -135,7 +149,10 @@ struct Follower<D> {
     state: State,
     /// When the consumer was last known to be current; `None` before the first sync.
     current_at: Option<Timestamp>,
+    /// Something has failed since then.
+    on_trial: bool,
     backoff: Backoff,
+    redial: Backoff,
 }
 
 impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
@@ -150,12 +167,14 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
                 self.current();
                 self.state = State::Connecting { version };
             }
-            State::Connecting { version } => match self.watch.source.watch(&version).await {
-                Ok(events) => {
-                    self.state = State::Watching { version, events, opened: Instant::now() };
+            State::Connecting { version } => {
+                let length = if self.on_trial { TRIAL_LENGTH } else { WATCH_LENGTH };
+                let opened = Instant::now();
+                match self.watch.source.watch(&version, length).await {
+                    Ok(events) => self.state = State::Watching { version, events, opened },
+                    Err(error) => self.interrupted(version, &error).await,
                 }
-                Err(error) => self.interrupted(version, &error).await,
-            },
+            }
             State::Undefined => {
                 let why = format!("waiting for the CRD {}", self.watch.source.qualified_name());
                 self.current_at = Some(Timestamp::now());
@@ -180,7 +199,8 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
                 return Some(Batch { changes: self.ledger.sweep(), listed: true });
             }
             Err(error) => {
-                self.failed(&error).await;
+                self.failed(&error);
+                self.backoff.wait().await;
                 return None;
             }
         };
@@ -205,29 +225,25 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         mut events: source::Events,
         opened: Instant,
     ) -> Option<Batch<T>> {
-        // A watch from an expired version is accepted and then fails, so a new connection proves
-        // nothing until it has delivered something or lasted a moment.
-        const PROBATION: Duration = Duration::from_millis(500);
-        let on_probation = opened.elapsed() < PROBATION;
-        let read = tokio::select! {
-            biased;
-            read = events.next() => read,
-            () = tokio::time::sleep_until(opened + PROBATION), if on_probation => Ok(Some(Vec::new())),
-        };
+        let read = events.next().await;
+        let lasted = opened.elapsed() >= SHORTEST_WATCH;
+        if lasted {
+            self.backoff.reset();
+            self.redial.reset();
+        }
         match read {
             Ok(Some(arrived)) => {
                 let mut changes = Vec::new();
                 for event in &arrived {
                     version = self.ledger.follow(event, &mut changes).unwrap_or(version);
                 }
-                if opened.elapsed() >= PROBATION {
-                    self.backoff.reset();
+                if !self.on_trial {
+                    self.current();
                 }
-                self.current();
                 self.state = State::Watching { version, events, opened };
                 return (!changes.is_empty()).then_some(Batch { changes, listed: false });
             }
-            Ok(None) if on_probation => {
+            Ok(None) if !lasted => {
                 let error = ApiError::Unreachable("it closed the watch at once".into());
                 self.interrupted(version, &error).await;
             }
@@ -241,6 +257,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
     }
 
     fn current(&mut self) {
+        self.on_trial = false;
         self.current_at = Some(Timestamp::now());
         if self.guard.set(Condition::Ready) {
             tracing::info!(kind = self.watch.source.kind(), "in sync");
@@ -254,10 +271,15 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         if !lost && !matches!(error, ApiError::Unreadable(_)) {
             self.state = State::Connecting { version };
         }
-        self.failed(error).await;
+        self.failed(error);
+        match error {
+            ApiError::Unreachable(_) => self.redial.wait().await,
+            _ => self.backoff.wait().await,
+        }
     }
 
-    async fn failed(&mut self, error: &ApiError) {
+    fn failed(&mut self, error: &ApiError) {
+        self.on_trial = true;
         self.watch.metrics.watch_errors.get_or_create(&self.watch.labels).inc();
         let cause = self.watch.source.explain(error);
         let condition = match self.current_at {
@@ -267,6 +289,5 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         if self.guard.set(condition) {
             tracing::warn!(kind = self.watch.source.kind(), cause, "out of sync");
         }
-        self.backoff.wait().await;
     }
 }

@@ -16,9 +16,7 @@ use crate::{Cluster, wire};
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const PAGE_SIZE: &str = "500";
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-/// The API server is asked to end each watch after this long. A quiet watch and a dead connection
-/// look alike, but only the quiet one ends on time.
-const WATCH_LENGTH: Duration = Duration::from_secs(20);
+/// How long a watch may stay silent after it should have ended.
 const WATCH_GRACE: Duration = Duration::from_secs(5);
 
 /// The objects of one kind in one cluster.
@@ -90,16 +88,18 @@ impl Source {
         timeout(PAGE_DEADLINE, page).await.map_err(|_| ApiError::TimedOut)?
     }
 
-    pub(super) async fn watch(&self, version: &str) -> Result<Events, ApiError> {
+    /// A watch that the API server is asked to end after `length`. A quiet watch and a dead
+    /// connection look alike, but only the quiet one ends on time.
+    pub(super) async fn watch(&self, version: &str, length: Duration) -> Result<Events, ApiError> {
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", version),
-            ("timeoutSeconds", &WATCH_LENGTH.as_secs().to_string()),
+            ("timeoutSeconds", &length.as_secs().to_string()),
         ];
         let (encoding, body) = self.get(&query, WATCH_GRACE * 2).await?;
-        let deadline = Instant::now() + WATCH_LENGTH + WATCH_GRACE;
-        Ok(Events { encoding, body, buffer: BytesMut::new(), deadline, failure: None })
+        let due = Instant::now() + length;
+        Ok(Events { encoding, body, buffer: BytesMut::new(), due, failure: None })
     }
 
     async fn get(
@@ -150,7 +150,8 @@ pub(super) struct Events {
     encoding: Encoding,
     body: Body,
     buffer: BytesMut,
-    deadline: Instant,
+    /// When the API server should end it.
+    due: Instant,
     /// An error that arrived behind good events, which go first.
     failure: Option<ApiError>,
 }
@@ -174,7 +175,9 @@ impl Events {
             if let Some(error) = self.failure.take() {
                 return Err(error);
             }
-            match timeout_at(self.deadline, self.body.frame()).await {
+            // A backlog that is still arriving after the end is no stall.
+            let deadline = self.due.max(Instant::now()) + WATCH_GRACE;
+            match timeout_at(deadline, self.body.frame()).await {
                 Ok(Some(frame)) => {
                     self.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default())
                 }

@@ -3,8 +3,8 @@
 mod cases;
 mod churn;
 mod filter;
-mod reservations;
 mod migration;
+mod reservations;
 
 use serde_json::{Value, from_value, json};
 

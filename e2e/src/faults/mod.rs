@@ -1,0 +1,154 @@
+//! Faults thrown at two replicas of every service, and the invariants checked after each.
+//!
+//! Clients declare, reserve, bind, read and watch through the gateways throughout. In each round a
+//! fault begins, one node fails and another recovers, and the fault ends. Then the writers finish
+//! what they are doing and wait, and everything is compared with the API server. The seed fixes the
+//! faults, their targets and their lengths; it cannot fix how the processes interleave.
+
+mod calls;
+mod contest;
+mod declarer;
+mod facts;
+mod fault;
+mod fleet;
+mod report;
+mod scene;
+mod watcher;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::Instant;
+
+use self::calls::Calls;
+use self::contest::Contests;
+use self::declarer::Declarer;
+pub use self::fault::Fault;
+use self::fleet::{Fleet, Replica};
+pub use self::report::{Report, Round};
+use self::scene::Scene;
+use self::watcher::Watchers;
+use crate::sandbox::Sandbox;
+use crate::wait::eventually;
+
+/// What to run.
+pub struct Plan {
+    /// Chooses the faults.
+    pub seed: u64,
+    /// How many faults. Every kind comes once before any comes again.
+    pub faults: usize,
+    /// The services' `--lease-duration`.
+    pub lease: Duration,
+}
+
+/// Runs `plan`, and stops at the first invariant that does not hold.
+pub async fn run(plan: &Plan, progress: impl Fn(&Round)) -> Result<Report> {
+    // The run itself marks a silent node Unknown, so that no outage of the API server can.
+    let builder = Sandbox::builder().controller_manager().node_grace(Duration::from_secs(86_400));
+    let sandbox = builder.start().await?;
+    let scene = Scene::set(&sandbox).await?;
+    let fleet = Fleet::start(&sandbox, plan.lease).await?;
+    let trial = Trial {
+        sandbox: &sandbox,
+        calls: Calls::new(fleet.gateways()?),
+        declarer: Declarer::default(),
+        contests: Contests::default(),
+        watchers: Watchers::default(),
+        scene,
+        fleet,
+    };
+    let rounds = tokio::select! {
+        Err(error) = trial.clients() => Err(error),
+        rounds = trial.rounds(plan, progress) => rounds,
+    };
+    Ok(Report {
+        rounds: rounds.with_context(|| format!("with seed {}", plan.seed))?,
+        writes: trial.declarer.acknowledged(),
+        binds: trial.contests.won(),
+        events: trial.scene.events_owed(),
+        changes: trial.watchers.changes(),
+    })
+}
+
+struct Trial<'a> {
+    sandbox: &'a Sandbox,
+    scene: Scene,
+    fleet: Fleet,
+    calls: Calls,
+    declarer: Declarer,
+    contests: Contests,
+    watchers: Watchers,
+}
+
+impl Trial<'_> {
+    /// Runs the clients until one of them sees something wrong.
+    async fn clients(&self) -> Result<Infallible> {
+        tokio::select! {
+            ended = self.calls.keep_reading() => ended.context("reading"),
+            ended = self.declarer.run(&self.calls) => ended.context("declaring"),
+            ended = self.contests.run(&self.calls, self.sandbox) => ended.context("binding"),
+            ended = self.watchers.run(&self.calls) => ended.context("watching"),
+        }
+    }
+
+    async fn rounds(&self, plan: &Plan, progress: impl Fn(&Round)) -> Result<Vec<Round>> {
+        let mut dice = fastrand::Rng::with_seed(plan.seed);
+        let mut rounds = Vec::new();
+        self.check().await.context("before the first fault")?;
+        self.calls.take_tally();
+        for (number, fault) in (1..).zip(Fault::draw(&mut dice, plan.faults)) {
+            let began = Instant::now();
+            let title = format!("fault {number}, {fault}");
+            let strike = fault.strike(self, &mut dice).await.context(title.clone())?;
+            let mended = Instant::now();
+            self.check().await.with_context(|| format!("after {title} ({})", strike.target))?;
+            let tally = self.calls.take_tally();
+            let round = Round {
+                number,
+                fault,
+                target: strike.target,
+                reaction: strike.reaction,
+                calls: tally.calls,
+                failures: tally.failures,
+                longest_call: tally.longest,
+                recovery: mended.elapsed(),
+                length: began.elapsed(),
+                load: report::load(),
+            };
+            progress(&round);
+            rounds.push(round);
+        }
+        let fenced = self.scene.fence(&self.calls.health).await;
+        fenced.context("releasing a volume with proof")?;
+        Ok(rounds)
+    }
+
+    /// Checks every invariant. What may lag is waited for; what may never be so fails at once.
+    async fn check(&self) -> Result<()> {
+        let Self { sandbox, scene, fleet, calls, declarer, contests, .. } = self;
+        fleet.settled().await?;
+        let _writers_wait = calls.intermission().await;
+        tokio::try_join!(
+            async { declarer.check(&facts::declared(sandbox).await?).context("a write is lost") },
+            async { contests.check(sandbox).await.context("a volume is given twice") },
+            async {
+                eventually("each Event is recorded once", || scene.check_events()).await?;
+                scene.check_nothing_released().await.context("a volume is released without proof")
+            },
+            eventually("caches and watchers equal a fresh list", || self.check_copies()),
+        )?;
+        contests.clear(sandbox).await
+    }
+
+    async fn check_copies(&self) -> Result<()> {
+        let (stored, episodes) =
+            tokio::try_join!(facts::stored(self.sandbox), facts::episodes(self.sandbox))?;
+        for Replica { name, service, .. } in self.fleet.replicas(fleet::CACHE) {
+            let volumes = facts::volumes(service).await?;
+            facts::same(&facts::cached(&volumes), &stored).context(name.clone())?;
+            ensure!(self.watchers.volumes() == volumes, "the watcher differs from {name}");
+        }
+        facts::same(&self.watchers.episodes(), &episodes).context("the watcher of episodes")
+    }
+}
