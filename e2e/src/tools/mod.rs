@@ -28,6 +28,8 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("etcd=3.4.16", &["etcd"]),
     ("grpcurl=1.9.3", &["grpcurl"]),
     ("buf=1.66.0", &["buf"]),
+    ("kubernetes-helm=4.2.0", &["helm"]),
+    ("prometheus=2.34.0", &["prometheus"]),
 ];
 
 /// A folder that holds every program.

@@ -3,6 +3,7 @@
 mod access;
 mod csi_updater;
 mod demo;
+mod deploy;
 mod differential;
 mod disk_action;
 mod extender;

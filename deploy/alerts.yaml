@@ -1,0 +1,96 @@
+# Prometheus rules for one cluster's Moorage. They rely on no label of the scrape.
+groups:
+  - name: moorage-services
+    rules:
+      - alert: MoorageServiceDown
+        # Any part may be switched off, so only those that were seen lately are missed.
+        expr: |
+          count by (part) (count_over_time(moorage_ready{part!="agent"}[6h]))
+            unless max by (part) (moorage_ready) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.part }} is ready. Its /readyz says why."
+      - alert: MoorageNoLeader
+        expr: max by (part) (moorage_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.part }} holds its Lease, so it writes nothing."
+      - alert: MoorageStale
+        expr: max by (part) (moorage_stale_seconds) > 120
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of {{ $labels.part }} has lost the API server."
+      - alert: MoorageObjectsUnreadable
+        # Not an increase: most such objects are met in the first list, before any scrape.
+        expr: max by (part, kind) (moorage_watch_unreadable_total) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.part }} has skipped a {{ $labels.kind }} since it started. Its log says which."
+      - alert: MoorageCallsFailing
+        # At the gateway only: a standby's refusals are retried, and no caller sees them.
+        expr: |
+          sum by (service) (rate(moorage_grpc_calls_total{part="gateway", code=~"UNAVAILABLE|INTERNAL|UNKNOWN|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"}[5m]))
+            / sum by (service) (rate(moorage_grpc_calls_total{part="gateway"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 5% of the calls to {{ $labels.service }} fail."
+
+  - name: moorage-storage
+    rules:
+      - alert: MooragePodsBlocked
+        expr: max by (reason) (moorage_findings{severity="critical"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Storage keeps pods from running: {{ $labels.reason }}."
+      - alert: MoorageFindingsLinger
+        expr: max by (reason) (moorage_findings{severity="warning"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Storage has been out of order for an hour: {{ $labels.reason }}."
+      - alert: MoorageNodeFailed
+        expr: max by (cause) (moorage_nodes_failed) > 0
+        # A node that is drained and deleted is failed for a moment.
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node has failed ({{ $labels.cause }}). See kubectl get nodefailures."
+      - alert: MoorageEventsOwed
+        expr: max(moorage_node_events_pending) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Claims or pods on a failed node have not been told.
+      - alert: MoorageFailoverHalted
+        expr: max(moorage_failovers{step="Halted"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A fenced node has shown life, and may write to volumes that have moved.
+      - alert: MoorageFailoverStuck
+        expr: max by (step) (moorage_failovers{step=~"Waiting|PoweringOff|Tainting|Releasing|Detaching|Untainting"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "A failover is stuck at {{ $labels.step }}. See kubectl get nodefailures -o wide."
+      - alert: MoorageAttachLimitsNotRefreshed
+        expr: max by (state) (moorage_attach_limits{state=~"failing|no_agent|no_plugin|invalid_period"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Attach limits are not kept true ({{ $labels.state }}). See moorage limits."
+      - alert: MoorageAttachLimitOvercommitted
+        expr: max(moorage_attach_limits_overcommitted) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A node has more volumes than its limit allows. See moorage limits --overcommitted.
+      - alert: MoorageDiskWritesFailing
+        expr: sum(rate(moorage_disk_write_failures_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: disk-action's writes fail, so a disk that a rule matches may be claimed.

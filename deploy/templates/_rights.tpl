@@ -1,0 +1,113 @@
+{{/*
+What each part may do. Each takes the part, and gives:
+
+  roles:       ClusterRoles that are defined elsewhere
+  cluster:     rules for the whole cluster
+  namespaces:  rules for one namespace each
+
+The end-to-end tests fail if a part is refused a request, or has a right that it never uses.
+*/}}
+
+{{- define "moorage.rights.volume-cache" -}}
+roles: [system:auth-delegator]
+cluster:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list, watch, patch]}
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [moorage.io], resources: [volumedeclarations], verbs: [get, list, watch, create, patch, delete]}
+namespaces:
+  - {{ include "moorage.rights.lease" . }}
+{{- end -}}
+
+{{- define "moorage.rights.node-health" -}}
+roles: [system:auth-delegator, moorage-read]
+cluster:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [moorage.io], resources: [nodefailures], verbs: [get, list, watch, create, patch, delete]}
+  {{- if .failover.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- if not .failover.dryRun }}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+namespaces:
+  - {{ include "moorage.rights.lease" . }}
+  {{- if .failover.enabled }}
+  - {name: kube-node-lease, rules: [{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}]}
+  {{- end }}
+{{- end -}}
+
+{{- define "moorage.rights.csi-updater" -}}
+roles: [system:auth-delegator, moorage-read]
+cluster:
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes], verbs: [list, watch]}
+  {{- if not .observeOnly }}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [patch]}
+  {{- end }}
+namespaces:
+  - {{ include "moorage.rights.lease" . }}
+  {{- if not .observeOnly }}
+  - {{ include "moorage.rights.events" . }}
+  {{- end }}
+{{- end -}}
+
+{{- define "moorage.rights.disk-action" -}}
+roles: [system:auth-delegator, moorage-read]
+cluster:
+  - {apiGroups: [hwameistor.io], resources: [localdisks], verbs: [list, watch, patch]}
+  - {apiGroups: [hwameistor.io], resources: [localdiskactions], verbs: [get, list, watch]}
+  - {apiGroups: [hwameistor.io], resources: [localdiskactions/status], verbs: [patch]}
+namespaces:
+  - {{ include "moorage.rights.lease" . }}
+  - {{ include "moorage.rights.events" . }}
+{{- end -}}
+
+{{- define "moorage.rights.gateway" -}}
+roles: [system:auth-delegator, moorage-relay]
+cluster:
+  {{- if .extenderBind }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  {{- end }}
+  {{- if .sharedWatches }}
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  {{- end }}
+namespaces:
+  {{- if .sharedWatches }}
+  - {name: {{ quote .namespace }}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}
+  {{- end }}
+  {{- if .clusterClientCA }}
+  - name: kube-system
+    rules:
+      - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+  {{- end }}
+{{- end -}}
+
+{{- define "moorage.rights.agent" -}}
+roles: [moorage-report]
+{{- end -}}
+
+{{/* RBAC cannot confine `create` to a name. */}}
+{{- define "moorage.rights.lease" -}}
+name: {{ quote .namespace }}
+    rules:
+      - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+      - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage-{{ .name }}], verbs: [get, update]}
+{{- end -}}
+
+{{/* Events about objects without a namespace go to `default`. */}}
+{{- define "moorage.rights.events" -}}
+{name: default, rules: [{apiGroups: [""], resources: [events], verbs: [create]}]}
+{{- end -}}

@@ -1,0 +1,52 @@
+{{- define "moorage.subjects" -}}
+subjects:
+  - {kind: ServiceAccount, name: moorage-{{ .name }}, namespace: {{ quote .namespace }}}
+{{- end -}}
+
+{{- $labels := include "moorage.labels" . | fromYaml | toJson }}
+{{- range $name, $part := include "moorage.parts" . | fromYaml }}
+{{- $rights := include (print "moorage.rights." $name) $part | fromYaml }}
+{{- with $rights.Error }}{{ fail . }}{{ end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "moorage.metadata" (list $ $part) | nindent 2 }}
+
+{{- $roles := $rights.roles }}
+{{- with $rights.cluster }}
+{{- $roles = append $roles (print "moorage:" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "moorage:{{ $name }}", labels: {{ $labels }}}
+rules: {{- toYaml . | nindent 2 }}
+{{- end }}
+
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "moorage:{{ $name }}:{{ . }}", labels: {{ $labels }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote . }}}
+{{ include "moorage.subjects" $part }}
+{{- end }}
+
+{{- /* The release's namespace may be one of those that are named. */}}
+{{- $rules := dict }}
+{{- range $rights.namespaces }}
+{{- $_ := set $rules .name (concat (get $rules .name | default list) .rules) }}
+{{- end }}
+{{- range $namespace, $own := $rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: "moorage:{{ $name }}", namespace: {{ quote $namespace }}, labels: {{ $labels }}}
+rules: {{- toYaml $own | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "moorage:{{ $name }}", namespace: {{ quote $namespace }}, labels: {{ $labels }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "moorage:{{ $name }}"}
+{{ include "moorage.subjects" $part }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,147 @@
+image:
+  # Build it from deploy/Dockerfile. Name your registry here, unless the nodes already have it.
+  repository: moorage
+  # Empty means the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Any key of `defaults` can also be set on one service. There it replaces the default whole.
+defaults:
+  replicas: 2
+  # Callers find replicas through DNS, which CoreDNS caches for up to 30 s. A rollout must not stop
+  # an old replica before they know of the new one.
+  minReadySeconds: 35
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  priorityClassName: ""
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  # More flags. `moorage serve PART --help` lists them.
+  extraArgs: []
+  extraEnv: []
+
+volumeCache:
+  enabled: true
+  # strict or upstream.
+  placementRules: strict
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+nodeHealth:
+  enabled: true
+  failureThreshold: 5m
+  # Empty means every driver.
+  drivers: []
+  failover:
+    # Only with this may node-health taint nodes and delete pods.
+    enabled: false
+    # Say what would be done. The rights to do it are not granted.
+    dryRun: false
+    shutdownTaint: false
+    webhook:
+      url: ""
+      # A ConfigMap with the key ca.crt, and a Secret with the key token.
+      caConfigMap: ""
+      tokenSecret: ""
+
+csiUpdater:
+  enabled: true
+  # Report only. The right to write CSINodes is not granted.
+  observeOnly: false
+
+diskAction:
+  enabled: true
+
+gateway:
+  enabled: true
+  # ResourceService, with the right to list and watch its kinds.
+  sharedWatches: true
+  # The extender's bind, with the right to bind pods.
+  extenderBind: false
+  # Accept the client certificates that the API server accepts, such as kube-scheduler's.
+  clusterClientCA: true
+  # A ConfigMap whose ca.crt holds more authorities of client certificates.
+  clientCAConfigMap: ""
+  # More names and addresses for its certificate.
+  extraNames: []
+  extraIPs: []
+  # How long a stopping replica goes on serving, while nodes take it out of the Service.
+  preStopSeconds: 5
+  service:
+    type: ClusterIP
+    # A fixed address, for a kube-scheduler that has no cluster DNS. It goes into the certificate.
+    clusterIP: ""
+    annotations: {}
+
+# Runs only beside csiUpdater. It takes nothing from `defaults`.
+agent:
+  enabled: true
+  # An existing namespace that allows hostPath volumes. Empty means the release's.
+  namespace: ""
+  kubeletDir: /var/lib/kubelet
+  # The folders that hold the CSI plugins' sockets. Empty means KUBELETDIR/plugins.
+  pluginDirs: []
+  seLinuxOptions: {}
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+  priorityClassName: ""
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+
+# "[::]" where pods have IPv6 addresses.
+listenHost: 0.0.0.0
+
+# The services' user and group. null leaves them to the platform, as OpenShift requires.
+runAsUser: 65532
+
+crds:
+  # They are upgraded with the release, and outlive it.
+  install: true
+
+tls:
+  # How long the certificates that the chart itself makes are valid.
+  days: 3650
+  certManager:
+    enabled: false
+    # An issuer of yours that fills in ca.crt. Empty means an authority for this release alone.
+    issuerRef: {}
+
+networkPolicy:
+  enabled: true
+  # Who may reach the gateway. Empty means anyone, since kube-scheduler has its host's address.
+  gatewayFrom: []
+  # Who may reach /metrics. Empty means nobody.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  # With any rule here, pods can reach only each other and what the rules allow. Include DNS and
+  # the API server.
+  egress: []
+
+telemetry:
+  logFormat: json
+  logLevel: info
+  # An OTLP/gRPC collector, such as http://collector.monitoring.svc:4317.
+  otlpEndpoint: ""
+  # These two need the Prometheus operator.
+  podMonitor:
+    enabled: false
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

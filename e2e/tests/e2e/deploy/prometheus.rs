@@ -1,0 +1,84 @@
+//! The real Prometheus, with the chart's alerts, scraping the release.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use moorage_e2e::objects::{items, text};
+use moorage_e2e::{Process, Sandbox, http_get};
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::CHART;
+
+pub struct Prometheus {
+    process: Process,
+    address: SocketAddr,
+}
+
+impl Prometheus {
+    pub async fn start(sandbox: &Sandbox, targets: &[SocketAddr]) -> Result<Self> {
+        let config = json!({
+            "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
+            "rule_files": [format!("{CHART}/alerts.yaml")],
+            "scrape_configs": [{"job_name": "moorage", "static_configs": [{"targets": targets}]}],
+        });
+        let (file, address) = (sandbox.folder().join("prometheus.json"), sandbox.free_address()?);
+        std::fs::write(&file, config.to_string())?;
+        let command = sandbox.command(sandbox.tools().path("prometheus")).args([
+            format!("--config.file={}", file.display()),
+            format!("--storage.tsdb.path={}", sandbox.folder().join("series").display()),
+            format!("--web.listen-address={address}"),
+        ]);
+        Ok(Self { process: command.spawn("prometheus").await?, address })
+    }
+
+    /// The series that `query` gives now.
+    async fn query(&self, query: &str) -> Result<Vec<Value>> {
+        let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let path = format!("/api/v1/query?query={escaped}");
+        let (status, body) = http_get(self.address, &path).await?;
+        ensure!(status == 200, "{query}: {body}");
+        Ok(items(&serde_json::from_str::<Value>(&body)?["data"]["result"]).to_vec())
+    }
+
+    /// Waits until `query` gives a series, and returns its labels.
+    pub async fn shows(&self, query: &str) -> Result<Value> {
+        let probe = || async {
+            Ok(self.query(query).await?.first().context("it gives nothing")?["metric"].clone())
+        };
+        self.process.until(&format!("Prometheus has {query}"), probe).await
+    }
+
+    /// Checks that every query of the alerts and the dashboard runs, that each of its selectors has
+    /// matched a scraped series, and that the series has the labels that the query groups by.
+    pub async fn has_all_that_is_asked_for(&self) -> Result<()> {
+        let selector = Regex::new(r"moorage_\w+(\{[^}]*\})?")?;
+        let grouping = Regex::new(r"by \(([^)]*)\)")?;
+        for query in queries()? {
+            self.query(&query).await?;
+            ensure!(selector.is_match(&query), "{query} asks for none of our metrics");
+            for selector in selector.find_iter(&query) {
+                let labels = self.shows(&format!("last_over_time({}[1h])", selector.as_str())).await?;
+                for group in grouping.captures_iter(&query) {
+                    for label in group[1].split(", ") {
+                        ensure!(labels[label].is_string(), "{query}: {labels} lacks {label}");
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn queries() -> Result<Vec<String>> {
+    let mut queries = Vec::new();
+    for (file, outer, inner) in
+        [("alerts.yaml", "groups", "rules"), ("dashboard.json", "panels", "targets")]
+    {
+        let file: Value = serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/{file}"))?)?;
+        let own: Vec<_> = items(&file[outer]).iter().flat_map(|each| items(&each[inner])).collect();
+        ensure!(!own.is_empty(), "there are no {inner}");
+        queries.extend(own.iter().map(|each| text(&each["expr"]).replace("$__rate_interval", "1m")));
+    }
+    Ok(queries)
+}
