@@ -78,17 +78,18 @@ async fn a_callers_trace_spans_the_gateway_node_health_and_volume_cache() -> Res
     for (service, name) in [
         ("moorage-gateway", method),
         ("moorage-node-health", method),
+        ("moorage-node-health", "list a node's volumes"),
         ("moorage-volume-cache", "moorage.volumecache.v1.VolumeService/ListVolumes"),
     ] {
-        let span = eventually(&format!("{service} exports its span"), || async {
+        let span = eventually(&format!("{service} exports {name}"), || async {
             let spans = receiver.spans.lock();
-            let found = spans
-                .iter()
-                .find(|(sender, span)| sender.contains(service) && span.trace_id == trace);
+            let found = spans.iter().find(|(sender, span)| {
+                sender.contains(service) && span.trace_id == trace && span.name == name
+            });
             Ok(found.context("not yet")?.1.clone())
         })
         .await?;
-        assert_eq!((&*span.name, &span.parent_span_id), (name, &parent));
+        assert_eq!(span.parent_span_id, parent, "the parent of {name} in {service}");
         parent = span.span_id;
     }
     Ok(())
