@@ -167,6 +167,11 @@ fn tell(
         writeln!(out, "  Next: {}", printable(&finding.next_step))?;
         writeln!(out, "    {}", printable(&finding.command))?;
     }
+    tell_gaps(out, gaps)
+}
+
+/// A line for each kind that was not seen.
+pub fn tell_gaps(out: &mut impl Write, gaps: &[api::Gap]) -> std::io::Result<()> {
     if !gaps.is_empty() {
         writeln!(out)?;
     }

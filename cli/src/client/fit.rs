@@ -3,34 +3,37 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use anyhow::ensure;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
 use moorage_runtime::text::printable;
 use moorage_volume_cache::placement::Rules;
 
+use super::findings::tell_gaps;
 use super::output::{Format, OutputArgs, warn_if_stale};
-use super::server::{ServerArgs, failed};
+use super::server::failed;
+use super::source::SourceArgs;
 
 /// Lists of nodes are wrapped to this width.
 const WIDTH: usize = 100;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  moorage fit db-0 -n shop\n  moorage fit shop/db-0 --placement-rules upstream"
+    after_help = "Examples:\n  moorage fit db-0 -n shop\n  moorage fit shop/db-0 --placement-rules upstream\n  moorage fit db-0 -f dump.yaml"
 )]
 pub struct Args {
-    /// The pod, as NAME or NAMESPACE/NAME
+    /// The pod, as NAME, pod/NAME or NAMESPACE/NAME
     pod: String,
 
-    /// The pod's namespace
-    #[arg(short, long, env = "MOORAGE_NAMESPACE", default_value = "default")]
-    namespace: String,
+    /// The pod's namespace [default: the kubeconfig context's]
+    #[arg(short, long, env = "MOORAGE_NAMESPACE")]
+    namespace: Option<String>,
 
     /// Try only this node (repeatable)
     #[arg(long, env = "MOORAGE_NODE", value_name = "NAME", value_delimiter = ',')]
     node: Vec<String>,
 
-    /// The rules to judge by [default: the server's]
+    /// The rules to judge by [default: the server's, or strict]
     #[arg(long, env = "MOORAGE_PLACEMENT_RULES", value_name = "RULES")]
     placement_rules: Option<Rules>,
 
@@ -38,27 +41,38 @@ pub struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
-    server: ServerArgs,
+    source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let key =
-        if args.pod.contains('/') { args.pod } else { format!("{}/{}", args.namespace, args.pod) };
+    let name = args.pod.strip_prefix("pod/").unwrap_or(&args.pod);
+    let key = args.source.key(name, args.namespace.as_deref()).await;
     let request = api::FilterRequest {
         pods: vec![api::PodSource { source: Some(api::pod_source::Source::Name(key)) }],
         nodes: args.node,
         rules: args.placement_rules.map(api::PlacementRules::from).unwrap_or_default().into(),
         ..Default::default()
     };
-    let mut client = PlacementServiceClient::new(args.server.connect().await?);
+    let source = args.source.open().await?;
+    for kind in ["Pod", "Node"] {
+        ensure!(
+            source.gaps.iter().all(|gap| gap.kind != kind),
+            "no {kind} was seen, so nothing can be judged"
+        );
+    }
+    if args.output.output.is_data() {
+        source.warn_of_gaps();
+    }
+    let mut client = PlacementServiceClient::new(source.channel);
     let reply = client.filter(request).await.map_err(failed)?.into_inner();
-    print(&mut io::stdout().lock(), args.output.output, reply)
+    print(&mut io::stdout().lock(), args.output.output, reply, &source.gaps)
 }
 
 fn print(
     out: &mut impl Write,
     format: Format,
     mut reply: api::FilterResponse,
+    gaps: &[api::Gap],
 ) -> anyhow::Result<()> {
     warn_if_stale(reply.stale.as_ref());
     for fit in &mut reply.fits {
@@ -69,7 +83,11 @@ fn print(
     if format.is_data() {
         return format.print(out, &reply);
     }
-    Ok(reply.fits.iter().try_for_each(|fit| explain(out, fit))?)
+    if !gaps.is_empty() {
+        writeln!(out, "This takes what was not seen to be absent.")?;
+    }
+    reply.fits.iter().try_for_each(|fit| explain(out, fit))?;
+    Ok(tell_gaps(out, gaps)?)
 }
 
 fn explain(out: &mut impl Write, fit: &api::PodFit) -> io::Result<()> {

@@ -97,6 +97,15 @@ impl SourceArgs {
         Ok(Source { channel, time, gaps })
     }
 
+    /// `name` as `NAMESPACE/NAME`, unless it is that already.
+    pub async fn key(&self, name: &str, namespace: Option<&str>) -> String {
+        match namespace {
+            _ if name.contains('/') => name.into(),
+            Some(namespace) => format!("{namespace}/{name}"),
+            None => format!("{}/{name}", self.namespace().await),
+        }
+    }
+
     /// The namespace for a name that is given without one: the kubeconfig context's, as in kubectl.
     pub async fn namespace(&self) -> String {
         match Cluster::connect(&self.server.cluster).await {

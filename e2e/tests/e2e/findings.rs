@@ -162,7 +162,16 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
     let direct = findings(&sandbox.moorage(&["audit", "-o", "json"]).run().await?)?;
     assert_eq!(direct.len(), 2, "{direct:?}");
     assert_eq!(findings(&from_stdin(&["audit", "-o", "json"], json.as_bytes()).await?)?, direct);
-    for command in [&["audit"][..], &["why", "pod/web"], &["volumes", "-o", "wide"], &["nodes"]] {
+    let fit = says(&sandbox, &["fit", "db"], &["fit 2 of 2 nodes"]).await?;
+    assert_eq!(from_stdin(&["fit", "pod/db"], json.as_bytes()).await?.stdout, fit.stdout);
+    let commands = [
+        &["audit"][..],
+        &["why", "pod/web"],
+        &["volumes", "-o", "wide"],
+        &["nodes"],
+        &["fit", "web"],
+    ];
+    for command in commands {
         let clean = from_stdin(command, json.as_bytes()).await?;
         ensure!(clean.stderr.is_empty() && !clean.stdout.contains('\u{1b}'), "{clean:?}");
         for form in &forms {
@@ -196,6 +205,12 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
             && !only_attachments.stdout.contains("is an orphan"),
         "{only_attachments:?}"
     );
+    let no_claims =
+        from_stdin(&["fit", "db"], get(&["pods,nodes", "-o", "json"]).await?.as_bytes()).await?;
+    ensure!(no_claims.stdout.contains("No PersistentVolumeClaim was seen"), "{no_claims:?}");
+    let no_nodes =
+        from_stdin(&["fit", "db"], get(&["pods", "-o", "json"]).await?.as_bytes()).await?;
+    ensure!(no_nodes.stderr.contains("no Node was seen"), "{no_nodes:?}");
     let cut = from_stdin(&["audit"], &json.as_bytes()[..json.len() / 2]).await?;
     ensure!(
         cut.status.code() == Some(2) && cut.stderr.starts_with("error: standard input:"),

@@ -71,7 +71,7 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
     audit::export(part, &live);
     let store = Arc::new(Store::new(cluster, live.clone()));
 
-    let desk = Desk::new(part, cluster, live.clone());
+    let desk = Desk::new(part, Some(cluster), live.clone());
 
     let (records, reservations) = (store.clone(), desk.clone());
     let leadership = lease::lead(part, cluster, lease, move |term| {
@@ -104,5 +104,9 @@ pub fn follow(part: &Part, cluster: &Cluster, snapshot: Snapshot) -> Api {
 }
 
 fn reads(part: &Part, live: Arc<Live>) -> Api {
-    Api::new(part).any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
+    // A desk that is never opened filters and scores, and refuses to reserve or bind.
+    let placements = grpc::Placements::new(Desk::new(part, None, live.clone()), Rules::Strict);
+    Api::new(part)
+        .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
+        .any_replica(PlacementServiceServer::new(placements))
 }

@@ -13,7 +13,9 @@ use super::{CHART, NAMESPACE, SERVICES, helm, namespace, part, release};
 async fn certificates(sandbox: &Sandbox) -> Result<BTreeMap<String, Value>> {
     let secrets = sandbox.list("Secret").await?;
     let tls = secrets.iter().filter(|secret| secret["type"] == "kubernetes.io/tls");
-    Ok(tls.map(|secret| (text(&secret["metadata"]["name"]).into(), secret["data"].clone())).collect())
+    Ok(tls
+        .map(|secret| (text(&secret["metadata"]["name"]).into(), secret["data"].clone()))
+        .collect())
 }
 
 /// Upgrades to `values`, and names the Secrets that changed.

@@ -179,7 +179,8 @@ impl Pod {
 
     async fn project(&self, sandbox: &Sandbox, source: &Value, folder: &Path) -> Result<()> {
         let (kind, source) = source.as_object().and_then(|s| s.iter().next()).context("empty")?;
-        let write = |item: &Value, data: &[u8]| std::fs::write(folder.join(text(&item["path"])), data);
+        let write =
+            |item: &Value, data: &[u8]| std::fs::write(folder.join(text(&item["path"])), data);
         if kind == "serviceAccountToken" {
             return Ok(write(source, self.token(sandbox, source).await?.as_bytes())?);
         }
@@ -203,7 +204,8 @@ impl Pod {
 
     /// A token that is bound to this pod, as kubelet asks for.
     async fn token(&self, sandbox: &Sandbox, source: &Value) -> Result<String> {
-        let (metadata, account) = (&self.object["metadata"], &self.object["spec"]["serviceAccountName"]);
+        let (metadata, account) =
+            (&self.object["metadata"], &self.object["spec"]["serviceAccountName"]);
         let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
         let request = json!({"spec": {
             "audiences": Vec::from_iter(source.get("audience")),
@@ -222,7 +224,8 @@ impl Pod {
 }
 
 fn moved(mounts: &BTreeMap<&str, PathBuf>, path: &str) -> Result<PathBuf> {
-    let under = |(at, folder): (&&str, &PathBuf)| Some(folder.join(Path::new(path).strip_prefix(at).ok()?));
+    let under =
+        |(at, folder): (&&str, &PathBuf)| Some(folder.join(Path::new(path).strip_prefix(at).ok()?));
     mounts.iter().find_map(under).with_context(|| format!("{path} is not mounted"))
 }
 

@@ -58,7 +58,8 @@ impl Prometheus {
             self.query(&query).await?;
             ensure!(selector.is_match(&query), "{query} asks for none of our metrics");
             for selector in selector.find_iter(&query) {
-                let labels = self.shows(&format!("last_over_time({}[1h])", selector.as_str())).await?;
+                let labels =
+                    self.shows(&format!("last_over_time({}[1h])", selector.as_str())).await?;
                 for group in grouping.captures_iter(&query) {
                     for label in group[1].split(", ") {
                         ensure!(labels[label].is_string(), "{query}: {labels} lacks {label}");
@@ -75,10 +76,12 @@ fn queries() -> Result<Vec<String>> {
     for (file, outer, inner) in
         [("alerts.yaml", "groups", "rules"), ("dashboard.json", "panels", "targets")]
     {
-        let file: Value = serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/{file}"))?)?;
+        let file: Value =
+            serde_saphyr::from_str(&std::fs::read_to_string(format!("{CHART}/{file}"))?)?;
         let own: Vec<_> = items(&file[outer]).iter().flat_map(|each| items(&each[inner])).collect();
         ensure!(!own.is_empty(), "there are no {inner}");
-        queries.extend(own.iter().map(|each| text(&each["expr"]).replace("$__rate_interval", "1m")));
+        queries
+            .extend(own.iter().map(|each| text(&each["expr"]).replace("$__rate_interval", "1m")));
     }
     Ok(queries)
 }

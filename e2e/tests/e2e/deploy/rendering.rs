@@ -118,7 +118,10 @@ async fn wrong_values_are_refused_by_name() -> Result<()> {
         (json!({"agent": {"kubeletDir": "kubelet"}}), "/agent/kubeletDir"),
         (json!({"runAsUser": 0}), "/runAsUser"),
         (json!({"telemetry": {"otlpEndpoint": "https://a.example"}}), "/otlpEndpoint"),
-        (json!({"agent": {"namespace": "a"}, "tls": {"certManager": {"enabled": true}}}), "issuerRef"),
+        (
+            json!({"agent": {"namespace": "a"}, "tls": {"certManager": {"enabled": true}}}),
+            "issuerRef",
+        ),
     ] {
         let error = offline(&["template"], &values).await.err();
         let error = error.with_context(|| format!("{values} was accepted"))?.to_string();
@@ -203,7 +206,8 @@ async fn every_optional_flag_exists_and_every_file_is_mounted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn with_cert_manager_each_mounted_secret_has_a_certificate_and_no_key_is_made() -> Result<()> {
+async fn with_cert_manager_each_mounted_secret_has_a_certificate_and_no_key_is_made() -> Result<()>
+{
     let chart = Rendered::with(json!({"tls": {"certManager": {"enabled": true}}})).await?;
     assert_eq!(chart.all("Secret").count(), 0);
     for part in SERVICES.into_iter().chain(["agent"]) {

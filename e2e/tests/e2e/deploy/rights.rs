@@ -20,7 +20,8 @@ pub struct Right<'a> {
 
 /// Each right in a Role or ClusterRole.
 pub fn granted_by(role: &Value) -> Vec<Right<'_>> {
-    let (name, namespace) = (text(&role["metadata"]["name"]), role["metadata"]["namespace"].as_str());
+    let (name, namespace) =
+        (text(&role["metadata"]["name"]), role["metadata"]["namespace"].as_str());
     let mut rights = Vec::new();
     for rule in items(&role["rules"]) {
         let each = |field| items(&rule[field]).iter().map(text);

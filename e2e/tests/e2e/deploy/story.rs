@@ -102,7 +102,8 @@ impl<'a> Release<'a> {
         std::fs::write(&authority, text(&published["data"]["ca.crt"]))?;
         let gateway = pods.iter().find(|pod| pod.part() == "gateway").context("no gateway")?;
         let gateway = format!("localhost:{}", gateway.address("grpc")?.port());
-        let (kubeconfig, token) = (sandbox.kubeconfig_for_user(OPERATOR)?, sandbox.token("script").await?);
+        let (kubeconfig, token) =
+            (sandbox.kubeconfig_for_user(OPERATOR)?, sandbox.token("script").await?);
         Ok(Self { sandbox, pods, processes, prometheus, gateway, authority, kubeconfig, token })
     }
 
@@ -123,12 +124,15 @@ impl<'a> Release<'a> {
     }
 
     fn grpcurl(&self) -> Command<'_> {
-        self.sandbox.command(self.sandbox.tools().path("grpcurl")).args(["-cacert", &self.authority])
+        self.sandbox
+            .command(self.sandbox.tools().path("grpcurl"))
+            .args(["-cacert", &self.authority])
     }
 
     /// Repeats a call with the token until its answer or its error has `words`.
     async fn call(&self, method: &str, request: Value, words: &str) -> Result<()> {
-        let (header, method) = (format!("authorization: Bearer {}", self.token), format!("moorage.{method}"));
+        let (header, method) =
+            (format!("authorization: Bearer {}", self.token), format!("moorage.{method}"));
         eventually(&format!("{method} says {words}"), || async {
             let args = ["-H", &header, "-d", &request.to_string(), &self.gateway, &method];
             let output = self.grpcurl().args(args).run().await?;
@@ -150,7 +154,10 @@ impl<'a> Release<'a> {
             eventually(&format!("one replica of {service} may be evicted"), || async {
                 let key = format!("{NAMESPACE}/moorage-{service}");
                 let status = &self.sandbox.get("PodDisruptionBudget", &key).await?["status"];
-                ensure!(status["expectedPods"] == 2 && status["disruptionsAllowed"] == 1, "{status}");
+                ensure!(
+                    status["expectedPods"] == 2 && status["disruptionsAllowed"] == 1,
+                    "{status}"
+                );
                 Ok(())
             })
             .await?;
@@ -180,7 +187,10 @@ impl<'a> Release<'a> {
         self.call(&method("AddVolume"), volume.clone(), "{").await?;
         self.call(&method("AddNode"), on_node.clone(), "{").await?;
         let stored = self.sandbox.list("VolumeDeclaration").await?;
-        assert!(stored[0].to_string().contains("system:serviceaccount:default:script"), "{stored:?}");
+        assert!(
+            stored[0].to_string().contains("system:serviceaccount:default:script"),
+            "{stored:?}"
+        );
         self.call(&method("DeleteNode"), on_node, "{").await?;
         self.call(&method("DeleteVolume"), volume, "{").await?;
         assert_eq!(self.sandbox.list("VolumeDeclaration").await?, [Value::Null; 0]);
@@ -191,7 +201,8 @@ impl<'a> Release<'a> {
         let reads = json!([{"apiGroups": ["", "apps", "storage.k8s.io", "scheduling.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]}]);
         self.sandbox.grant("system:serviceaccount:default:script", reads).await?;
         self.call("gateway.v1.ResourceService/WaitForSync", json!({}), "{").await?;
-        self.call("gateway.v1.ResourceService/List", json!({"kind": "ConfigMap"}), "moorage-ca").await
+        self.call("gateway.v1.ResourceService/List", json!({"kind": "ConfigMap"}), "moorage-ca")
+            .await
     }
 
     /// A real kube-scheduler that leaves volumes to the extender places a pod with two claims: one
@@ -269,9 +280,11 @@ impl<'a> Release<'a> {
         workload.moved().await?;
         machine.reboot().await?;
         self.is_told("FailoverEnded").await?;
-        assert!(items(&self.sandbox.get("Node", "db").await?["spec"]["taints"])
-            .iter()
-            .all(|taint| taint["key"] != "node.kubernetes.io/out-of-service"));
+        assert!(
+            items(&self.sandbox.get("Node", "db").await?["spec"]["taints"])
+                .iter()
+                .all(|taint| taint["key"] != "node.kubernetes.io/out-of-service")
+        );
         Ok(())
     }
 
@@ -305,7 +318,8 @@ async fn scheduled(sandbox: &Sandbox) -> Result<Vec<Pod>> {
 async fn allow(sandbox: &Sandbox, users: &[&str], roles: &[&str]) -> Result<()> {
     let subjects: Value = users.iter().map(|user| json!({"kind": "User", "name": user})).collect();
     for role in roles {
-        let fields = json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": subjects});
+        let fields =
+            json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": subjects});
         let (version, name) = ("rbac.authorization.k8s.io/v1", format!("{}:{role}", users[0]));
         sandbox.create(&objects::object(version, "ClusterRoleBinding", &name, fields)).await?;
     }

@@ -55,18 +55,20 @@ enum Stop {
 
 pub struct Binder {
     desk: Arc<Desk>,
+    cluster: Cluster,
     reservation: Reservation,
     claims: Vec<Progress>,
     trouble: Option<ApiError>,
 }
 
 impl Binder {
-    pub fn new(desk: Arc<Desk>, reservation: Reservation) -> Self {
+    pub fn new(desk: Arc<Desk>, cluster: Cluster, reservation: Reservation) -> Self {
         let progress =
             |plan: &ClaimPlan| Progress { plan: plan.clone(), written: false, step: Step::Wait };
         Self {
             claims: reservation.claims.iter().map(progress).collect(),
             desk,
+            cluster,
             reservation,
             trouble: None,
         }
@@ -74,8 +76,9 @@ impl Binder {
 
     pub async fn run(mut self, timeout: Duration) -> Result<Reservation, BindError> {
         let stop = tokio::time::timeout(timeout, self.drive()).await;
-        let Self { desk, reservation: Reservation { token, pod, node, .. }, claims, trouble } =
-            self;
+        let Self {
+            desk, reservation: Reservation { token, pod, node, .. }, claims, trouble, ..
+        } = self;
         let steps: Vec<_> = claims.into_iter().map(|it| (it.plan.claim.key, it.step)).collect();
         let outcome = desk.conclude(&token, |ledger| {
             let error = match stop {
@@ -177,7 +180,7 @@ impl Binder {
             if !self.desk.edit(|_, ledger| ledger.note_write(token, plan, Instant::now())) {
                 return Some(Stop::Ended);
             }
-            match change.apply(&self.desk.cluster).await {
+            match change.apply(&self.cluster).await {
                 Ok(()) => self.claims[index].written = true,
                 Err(error) => {
                     // After any other error the write may have been stored.
@@ -202,7 +205,7 @@ impl Binder {
     }
 
     async fn read(&self, progress: &Progress) -> Result<(Step, Option<Change>), ApiError> {
-        let (cluster, plan) = (&self.desk.cluster, &progress.plan);
+        let (cluster, plan) = (&self.cluster, &progress.plan);
         let Reservation { node, rules, .. } = &self.reservation;
         let stored_claim: Option<wire::PersistentVolumeClaim> =
             get(cluster, Kind::Claim, &plan.claim.key).await?;

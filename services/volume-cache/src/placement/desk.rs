@@ -43,7 +43,8 @@ pub enum DeskError {
 
 pub struct Desk {
     pub live: Arc<Live>,
-    pub cluster: Cluster,
+    /// Absent where the cache is a snapshot, whose desk never opens.
+    pub cluster: Option<Cluster>,
     pub host: Host,
     ledger: RwLock<Ledger>,
     /// By token. Changed only under the ledger's write lock.
@@ -55,10 +56,10 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn new(part: &Part, cluster: &Cluster, live: Arc<Live>) -> Arc<Self> {
+    pub fn new(part: &Part, cluster: Option<&Cluster>, live: Arc<Live>) -> Arc<Self> {
         let desk = Arc::new(Self {
             live,
-            cluster: cluster.clone(),
+            cluster: cluster.cloned(),
             host: part.host().clone(),
             ledger: RwLock::default(),
             binds: Mutex::default(),
@@ -177,6 +178,7 @@ impl Desk {
         rules: Rules,
         timeout: Duration,
     ) -> Result<impl Future<Output = Outcome> + use<>, DeskError> {
+        let cluster = self.cluster.clone().ok_or(DeskError::NotLeading)?;
         let mut outcome = self.edit(|cache, ledger| {
             self.require_current()?;
             if let Some(token) = token {
@@ -202,7 +204,7 @@ impl Desk {
             ledger.begin_bind(&reservation.token);
             let (report, outcome) = watch::channel(None);
             binds.insert(reservation.token.clone(), outcome.clone());
-            let binder = Binder::new(self.clone(), reservation);
+            let binder = Binder::new(self.clone(), cluster, reservation);
             self.host
                 .spawn(async move { drop(report.send_replace(Some(binder.run(timeout).await))) });
             Ok(outcome)

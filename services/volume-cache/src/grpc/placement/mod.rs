@@ -128,7 +128,7 @@ impl PlacementService for Placements {
 
         let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
         let fits = self.for_each(&pods, rules, |scene, pod| {
-            messages::pod_fit(pod, &scene.filter(pod, nodes, &victims), request.omit_refused_nodes)
+            pod_fit(pod, &scene.filter(pod, nodes, &victims), request.omit_refused_nodes)
         });
         Ok(Response::new(api::FilterResponse {
             fits: fits.await,

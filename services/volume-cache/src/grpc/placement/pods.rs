@@ -79,7 +79,8 @@ async fn named(desk: &Desk, field: &str, key: &str) -> Result<Candidate, Status>
     }
     let missing =
         || failure(Code::NotFound, ErrorReason::PodNotFound, format!("there is no pod {key}"));
-    match binder::get(&desk.cluster, Kind::Pod, key).await {
+    let cluster = desk.cluster.as_ref().ok_or_else(missing)?;
+    match binder::get(cluster, Kind::Pod, key).await {
         Ok(pod) => pod.as_ref().map(Candidate::new).ok_or_else(missing),
         Err(error) => Err(aged(error.into(), &desk.live.readiness)),
     }
