@@ -38,11 +38,12 @@ where
 #[derive(Debug, clap::Args)]
 pub struct ServerArgs {
     /// The gateway to ask, such as 127.0.0.1:7470
-    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT")]
+    #[arg(long, env = "MOORAGE_SERVER", value_name = "HOST:PORT", global = true)]
     pub server: Option<String>,
 
     /// Call --server over TLS as the kubeconfig's user, and trust these authorities for it
     #[arg(long, env = "MOORAGE_SERVER_CA", value_name = "FILE", requires = "server")]
+    #[arg(global = true)]
     server_ca: Option<PathBuf>,
 
     #[command(flatten)]

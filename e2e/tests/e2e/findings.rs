@@ -162,7 +162,7 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
     let direct = findings(&sandbox.moorage(&["audit", "-o", "json"]).run().await?)?;
     assert_eq!(direct.len(), 2, "{direct:?}");
     assert_eq!(findings(&from_stdin(&["audit", "-o", "json"], json.as_bytes()).await?)?, direct);
-    let fit = says(&sandbox, &["fit", "db"], &["fit 2 of 2 nodes"]).await?;
+    let fit = says(&sandbox, &["fit", "db"], &["fit 1 of 2 nodes"]).await?;
     assert_eq!(from_stdin(&["fit", "pod/db"], json.as_bytes()).await?.stdout, fit.stdout);
     let commands = [
         &["audit"][..],

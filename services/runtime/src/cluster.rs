@@ -18,11 +18,11 @@ pub const MANAGER: &str = "moorage";
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterArgs {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, env = "MOORAGE_KUBECONFIG", value_name = "FILE")]
+    #[arg(long, env = "MOORAGE_KUBECONFIG", value_name = "FILE", global = true)]
     pub kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig context to use [default: the current one]
-    #[arg(long, env = "MOORAGE_CONTEXT", value_name = "NAME")]
+    #[arg(long, env = "MOORAGE_CONTEXT", value_name = "NAME", global = true)]
     pub context: Option<String>,
 }
 

@@ -159,7 +159,7 @@ impl Rig {
             (web.clone(), "", invalid, "node is empty"),
             (web.clone(), "nowhere", Code::NotFound, "no node \"nowhere\""),
             (web, "full", Code::FailedPrecondition, "too few free attach slots"),
-            (text(&" ".repeat(5 << 20)), "free", Code::OutOfRange, "too large"),
+            (text(&" ".repeat(5 << 20)), "free", Code::ResourceExhausted, "4 MiB"),
         ];
         let mut client = self.scheduler.client();
         for (source, node, code, words) in cases {

@@ -102,6 +102,8 @@ impl Watch {
         let name = format!("{} watch", self.source.kind());
         let guard = self.readiness.guard(name, Condition::Pending(LISTING.into()));
         let unreadable = self.metrics.watch_unreadable.get_or_create(&self.labels).clone();
+        // A series that starts at 1 shows Prometheus no increase.
+        self.metrics.watch_errors.get_or_create(&self.labels).inc_by(0);
         let mut follower = Follower {
             ledger: Ledger::new(self.source.kind(), decode, unreadable),
             watch: self,

@@ -37,7 +37,7 @@ fn kube_scheduler_counts_in_tree_portworx_volumes_only_where_they_are_migrated()
         }));
         others.push(json!({
             "kind": "PersistentVolumeClaim",
-            "metadata": {"namespace": "default", "name": class},
+            "metadata": {"namespace": "ns", "name": class},
             "spec": {"storageClassName": class},
         }));
     }
