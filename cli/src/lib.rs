@@ -2,9 +2,12 @@
 
 mod agent;
 mod client;
+mod completion;
 mod crds;
 mod dump;
 mod input;
+#[cfg(test)]
+mod reference;
 mod roles;
 mod serve;
 
@@ -20,6 +23,9 @@ const ERROR: u8 = 2;
 /// Storage control for Kubernetes
 #[derive(Debug, Parser)]
 #[command(name = "moorage", version, max_term_width = 100)]
+#[command(
+    after_help = "Examples:\n  moorage why pod/db-0 -n shop\n  moorage audit -f dump.yaml\n  moorage serve all"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -47,6 +53,7 @@ enum Command {
     Unfence(client::fence::UnfenceArgs),
     /// Run a service
     #[command(subcommand)]
+    #[command(after_help = "Examples:\n  moorage serve all\n  moorage serve volume-cache")]
     Serve(Box<serve::Service>),
     /// Run csi-updater's agent for one node
     Agent(agent::Args),
@@ -56,6 +63,8 @@ enum Command {
     /// Print the ClusterRoles that give the right to call a secured Moorage
     #[command(after_help = "Example:\n  moorage roles | kubectl apply -f -")]
     Roles,
+    /// Print the script that completes these commands in a shell
+    Completion(completion::Args),
 }
 
 impl Command {
@@ -74,6 +83,7 @@ impl Command {
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),
             Self::Roles => roles::print(),
+            Self::Completion(args) => completion::print(&args),
         };
         done.map(|()| ExitCode::SUCCESS)
     }
@@ -100,27 +110,5 @@ pub fn main() -> ExitCode {
             eprintln!("error: {}", printable(&causes(&*error)));
             ExitCode::from(ERROR)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    fn check(command: &clap::Command) {
-        for flag in command.get_arguments().filter(|flag| !flag.is_positional()) {
-            let long = flag.get_long().unwrap();
-            let variable = format!("MOORAGE_{}", long.to_uppercase().replace('-', "_"));
-            assert_eq!(flag.get_env(), Some(variable.as_ref()), "{} --{long}", command.get_name());
-        }
-        command.get_subcommands().for_each(check);
-    }
-
-    #[test]
-    fn every_flag_has_a_variable_of_its_own_name() {
-        Cli::command().debug_assert();
-        check(&Cli::command());
     }
 }

@@ -44,7 +44,7 @@ fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
-        .args(["build", "--workspace", "--bin", "moorage"])
+        .args(["build", "--workspace", "--bin", "moorage", "--bin", "kubectl-moorage"])
         .args(["--message-format", "json-render-diagnostics", "--profile"])
         .arg(profile_of(&env::current_exe()?))
         .stderr(Stdio::inherit());
@@ -59,6 +59,7 @@ fn build() -> Result<PathBuf> {
     String::from_utf8_lossy(&output.stdout)
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "moorage")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo reported no moorage executable")
 }

@@ -40,6 +40,7 @@ pub struct FenceArgs {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  moorage unfence worker-2")]
 pub struct UnfenceArgs {
     /// The node
     node: String,

@@ -13,6 +13,7 @@ use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_runtime::text::{printable, span};
 
 use super::listing::{self, Page};
+use super::namespace::NamespaceArgs;
 use super::output::{Format, OutputArgs, warn_if_stale};
 use super::server::failed;
 use super::source::SourceArgs;
@@ -43,13 +44,8 @@ pub struct WhyArgs {
     after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get pods,pvc,pv,nodes,volumeattachments,csinodes,csidrivers,sc -A -o json | moorage audit -f -"
 )]
 pub struct AuditArgs {
-    /// Only findings that involve this namespace [default: all]
-    #[arg(short, long, env = "MOORAGE_NAMESPACE")]
-    namespace: Option<String>,
-
-    /// Every namespace, whatever --namespace says
-    #[arg(short = 'A', long, env = "MOORAGE_ALL_NAMESPACES")]
-    all_namespaces: bool,
+    #[command(flatten)]
+    namespace: NamespaceArgs,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -105,7 +101,7 @@ pub async fn why(args: WhyArgs) -> anyhow::Result<()> {
 
 pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let client = VolumeServiceClient::new(args.source.open().await?.channel);
-    let namespace = args.namespace.filter(|_| !args.all_namespaces).unwrap_or_default();
+    let namespace = args.namespace.only().unwrap_or_default().to_owned();
     let answer = listing::gather(async |page_token| {
         let request =
             api::ListFindingsRequest { namespace: namespace.clone(), page_size: 5000, page_token };

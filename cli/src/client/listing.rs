@@ -3,10 +3,11 @@
 use std::io::{BufWriter, Write, stdout};
 
 use anyhow::bail;
+use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_runtime::text::printable;
-use tonic::{Response, Status, Streaming};
+use tonic::{Response, Status};
 
 use super::output::{Format, warn_if_stale};
 use super::server::failed;
@@ -111,13 +112,13 @@ pub fn print_at<P: Page<Item: Item>>(
 /// Prints a watch until it ends, which is always an error.
 pub async fn watch<E: Event>(
     format: Format,
-    opened: Result<Response<Streaming<E>>, Status>,
+    events: impl Stream<Item = Result<E, Status>>,
 ) -> anyhow::Result<()> {
-    let mut events = opened.map_err(failed)?.into_inner();
+    let mut events = std::pin::pin!(events);
     let mut table = Table::new(["EVENT"].into_iter().chain(columns::<E::Item>(format)));
     // The snapshot is printed in one go, so that its columns line up.
     let (mut rows, mut synced, mut out) = (Vec::new(), false, stdout());
-    while let Some(event) = events.message().await.map_err(failed)? {
+    while let Some(event) = events.next().await.transpose().map_err(failed)? {
         let (kind, item, stale) = event.parts();
         match kind {
             EventType::StalenessChanged if stale.is_none() => {

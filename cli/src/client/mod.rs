@@ -5,6 +5,7 @@ pub mod fence;
 pub mod findings;
 pub mod fit;
 pub mod limits;
+mod namespace;
 pub mod nodes;
 pub mod volumes;
 

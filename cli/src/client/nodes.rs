@@ -7,6 +7,7 @@ use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self, Event, Item, Page};
 use super::output::OutputArgs;
+use super::server::failed;
 use super::source::SourceArgs;
 use super::table::{age, word};
 
@@ -45,7 +46,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (missing, format) = (args.missing, args.output.output);
     if args.watch {
         let request = api::WatchNodesRequest { node, driver, missing };
-        return listing::watch(format, client.watch_nodes(request).await).await;
+        let events = client.watch_nodes(request).await.map_err(failed)?.into_inner();
+        return listing::watch(format, events).await;
     }
     let request = api::ListNodesRequest { node, driver, missing, ..Default::default() };
     let whole = listing::gather(async |page_token| {

@@ -1,18 +1,21 @@
 //! `moorage volumes`.
 
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self, Event, Item, Page};
+use super::namespace::{NamespaceArgs, Scope};
 use super::output::OutputArgs;
+use super::server::{Connection, failed};
 use super::source::SourceArgs;
 use super::table::{age, some_of, word};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  moorage volumes --node worker-3\n  moorage volumes --claim shop/data-db-0 -o yaml\n  moorage volumes --failing --watch"
+    after_help = "Examples:\n  moorage volumes --node worker-3\n  moorage volumes -n shop -o wide\n  moorage volumes --claim shop/data-db-0 -o yaml\n  moorage volumes --failing --watch"
 )]
 pub struct Args {
     /// Only the volume of this name
@@ -23,11 +26,11 @@ pub struct Args {
     pv: Option<String>,
 
     /// Only the volume bound to this claim
-    #[arg(long, env = "MOORAGE_CLAIM", value_name = "NAMESPACE/NAME")]
+    #[arg(long, env = "MOORAGE_CLAIM", value_name = "[NAMESPACE/]NAME")]
     claim: Option<String>,
 
     /// Only the volumes of this pod
-    #[arg(long, env = "MOORAGE_POD", value_name = "NAMESPACE/NAME")]
+    #[arg(long, env = "MOORAGE_POD", value_name = "[NAMESPACE/]NAME")]
     pod: Option<String>,
 
     /// Only volumes on this node, or wanted there
@@ -47,6 +50,9 @@ pub struct Args {
     watch: bool,
 
     #[command(flatten)]
+    namespace: NamespaceArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
@@ -57,9 +63,24 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let source = args.source.open_to(args.watch).await?;
     source.warn_of_gaps();
     let mut client = VolumeServiceClient::new(source.channel);
+    let namespace = args.namespace.only();
+    let claim = match &args.claim {
+        Some(claim) => Some(args.source.key(claim, namespace).await),
+        None => None,
+    };
+    let pod = match args.pod {
+        // A declared pod need have no namespace.
+        Some(pod)
+            if namespace.is_none() && !pod.contains('/') && has_pod(&mut client, &pod).await? =>
+        {
+            Some(pod)
+        }
+        Some(pod) => Some(args.source.key(&pod, namespace).await),
+        None => None,
+    };
+    let mut scope = Scope::new(namespace);
     let [volume, persistent_volume, claim, pod, node, driver] =
-        [args.volume, args.pv, args.claim, args.pod, args.node, args.driver]
-            .map(Option::unwrap_or_default);
+        [args.volume, args.pv, claim, pod, args.node, args.driver].map(Option::unwrap_or_default);
     let (failing, format) = (args.failing, args.output.output);
     if args.watch {
         let request = api::WatchVolumesRequest {
@@ -71,7 +92,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             driver,
             failing,
         };
-        return listing::watch(format, client.watch_volumes(request).await).await;
+        let events = client.watch_volumes(request).await.map_err(failed)?.into_inner();
+        let events = events.try_filter_map(|event| std::future::ready(Ok(scope.narrow(event))));
+        return listing::watch(format, events).await;
     }
     let request = api::ListVolumesRequest {
         volume,
@@ -83,11 +106,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         failing,
         ..Default::default()
     };
-    let whole = listing::gather(async |page_token| {
+    let mut whole = listing::gather(async |page_token| {
         client.list_volumes(api::ListVolumesRequest { page_token, ..request.clone() }).await
     })
     .await?;
+    whole.volumes.retain(|volume| scope.holds(volume));
     listing::print_at(format, whole, source.time)
+}
+
+async fn has_pod(client: &mut VolumeServiceClient<Connection>, pod: &str) -> anyhow::Result<bool> {
+    let request = api::ListVolumesRequest { pod: pod.into(), page_size: 1, ..Default::default() };
+    Ok(!client.list_volumes(request).await.map_err(failed)?.get_ref().volumes.is_empty())
 }
 
 impl Item for api::Volume {

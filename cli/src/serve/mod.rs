@@ -1,5 +1,7 @@
 //! `moorage serve`: which parts run in this process, and how they reach each other.
 
+#[cfg(test)]
+mod metrics;
 mod process;
 
 use moorage_csi_updater as csi_updater;
@@ -16,6 +18,9 @@ use self::process::ProcessArgs;
 #[derive(Debug, clap::Subcommand)]
 pub enum Service {
     /// The shared attach/detach state
+    #[command(
+        after_help = "Examples:\n  moorage serve volume-cache\n  moorage serve volume-cache --placement-rules upstream"
+    )]
     VolumeCache {
         #[command(flatten)]
         process: ProcessArgs,
@@ -23,6 +28,9 @@ pub enum Service {
         args: volume_cache::Args,
     },
     /// Declares nodes failed and recovered, and tells their claims and pods
+    #[command(
+        after_help = "Examples:\n  moorage serve node-health --failure-threshold 2m\n  moorage serve node-health --volume-cache 127.0.0.1:7471 --failover"
+    )]
     NodeHealth {
         #[command(flatten)]
         process: ProcessArgs,
@@ -32,6 +40,9 @@ pub enum Service {
         args: node_health::Args,
     },
     /// Keeps attach limits true, through an agent on each node
+    #[command(
+        after_help = "Examples:\n  moorage serve csi-updater --volume-cache 127.0.0.1:7471\n  moorage serve csi-updater --observe-only"
+    )]
     CsiUpdater {
         #[command(flatten)]
         process: ProcessArgs,
@@ -41,6 +52,7 @@ pub enum Service {
         args: csi_updater::Args,
     },
     /// Reserves HwameiStor's disks by rule
+    #[command(after_help = "Example:\n  moorage serve disk-action --volume-cache 127.0.0.1:7471")]
     DiskAction {
         #[command(flatten)]
         process: ProcessArgs,
@@ -50,6 +62,9 @@ pub enum Service {
         args: disk_action::Args,
     },
     /// One address for all the services
+    #[command(
+        after_help = "Example:\n  moorage serve gateway --volume-cache 127.0.0.1:7471 --node-health 127.0.0.1:7472"
+    )]
     Gateway {
         #[command(flatten)]
         process: ProcessArgs,
@@ -59,6 +74,9 @@ pub enum Service {
         args: gateway::ResourceArgs,
     },
     /// Every service in one process, behind the gateway
+    #[command(
+        after_help = "Examples:\n  moorage serve all --context staging\n  moorage serve all --listen 0.0.0.0:7470 --tls-cert tls.crt --tls-key tls.key"
+    )]
     All {
         #[command(flatten)]
         process: ProcessArgs,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorage_runtime::access::{AccessArgs, Guard};
+use moorage_runtime::access::{AccessArgs, AccessError, Guard};
 use moorage_runtime::cluster::{ClusterArgs, ConnectError};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
@@ -42,6 +42,11 @@ impl ProcessArgs {
         Cluster::connect(&self.cluster).await
     }
 
+    /// What protects the port at `listen`, once `host` has all of its parts.
+    pub async fn guard(&self, listen: &str, host: &Host) -> Result<Guard, AccessError> {
+        Guard::new(&self.access, listen, &self.cluster, host).await
+    }
+
     /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the
     /// default ports, so that the services can run side by side on one machine.
     pub async fn run(
@@ -62,7 +67,7 @@ impl ProcessArgs {
 
         let host = Host::new(self.limits.clone());
         let api = start(&host).await?;
-        let guard = Guard::new(&self.access, &listen, &self.cluster, &host).await?;
+        let guard = self.guard(&listen, &host).await?;
         tracing::info!(listen = %calls.local_addr()?, admin_listen = %probes.local_addr()?, "serving {name}");
         api.serve(Listener::Tcp(calls, Arc::new(guard))).await;
         admin::serve(&host, probes);

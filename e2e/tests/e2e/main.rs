@@ -1,6 +1,7 @@
 //! Moorage's end-to-end tests: one binary, so that they share the limit on live sandboxes.
 
 mod access;
+mod command_line;
 mod csi_updater;
 mod demo;
 mod deploy;
@@ -14,6 +15,7 @@ mod node_health;
 mod overload;
 mod placement;
 mod python_scheduler;
+mod released;
 mod resources;
 mod sandbox;
 mod traces;

@@ -23,6 +23,7 @@ pub type Sample = (Vec<(&'static str, String)>, i64);
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<Mutex<Registry>>,
+    names: Arc<Mutex<Vec<(String, MetricType)>>>,
     pub(crate) calls: Family<Labels<4>, Counter>,
     pub(crate) call_seconds: Family<Labels<3>, Histogram, fn() -> Histogram>,
     pub(crate) requests: Family<[(&'static str, String); 3], Counter>,
@@ -37,6 +38,7 @@ impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
             registry: Arc::new(Mutex::new(Registry::with_prefix("moorage"))),
+            names: Arc::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(latencies),
             requests: Family::default(),
@@ -77,6 +79,7 @@ fn latencies() -> Histogram {
 impl Metrics {
     /// Adds a metric that its owner updates.
     pub fn register(&self, name: &str, help: &str, metric: &(impl Metric + Clone)) {
+        self.names.lock().push((name.to_owned(), metric.metric_type()));
         self.registry.lock().register(name, help, metric.clone());
     }
 
@@ -88,7 +91,13 @@ impl Metrics {
         help: &'static str,
         read: impl Fn() -> Vec<Sample> + Send + Sync + 'static,
     ) {
+        self.names.lock().push((name.to_owned(), MetricType::Gauge));
         self.registry.lock().register_collector(Box::new(Sampled { name, help, read }));
+    }
+
+    /// Each metric's name and type, also of those that [`Self::render`] omits until they have a series.
+    pub fn names(&self) -> Vec<(String, MetricType)> {
+        self.names.lock().clone()
     }
 
     /// Everything, in the OpenMetrics text format.

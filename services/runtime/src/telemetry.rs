@@ -64,7 +64,8 @@ impl Telemetry {
     /// Starts logging and tracing for the process, which traces will call `service`.
     pub fn start(args: &TelemetryArgs, service: &str) -> Result<Self, TelemetryError> {
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let colour = std::io::stderr().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let lines = match args.log_format {
             LogFormat::Text => lines.with_ansi(colour).with_target(false).boxed(),
             LogFormat::Json => lines.json().flatten_event(true).boxed(),

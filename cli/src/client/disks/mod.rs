@@ -37,6 +37,7 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// List the cluster's rules, what they match and what is wrong with them
+    #[command(after_help = "Example:\n  moorage disks rules -o yaml")]
     Rules,
     /// Show what rules would reserve, and change nothing
     Preview(preview::Args),

@@ -69,6 +69,25 @@ impl Prometheus {
         }
         Ok(())
     }
+
+    /// Checks that the manual gives each scraped metric with the labels that it has.
+    pub async fn has_only_what_is_documented(&self) -> Result<()> {
+        let manual = include_str!("../../../../docs/metrics.md");
+        for series in self.query(r#"{__name__=~"moorage_.+"}"#).await? {
+            let mut labels = series["metric"].as_object().context("it has no labels")?.clone();
+            let name = labels.remove("__name__").context("it has no name")?;
+            let mut suffixes = ["_bucket", "_sum", "_count"].into_iter();
+            let histogram = suffixes.find_map(|suffix| text(&name).strip_suffix(suffix));
+            labels.retain(|label, _| !["job", "instance", "le"].contains(&&**label));
+            let mut labels: Vec<_> = labels.keys().map(|label| format!(" `{label}`")).collect();
+            labels.sort();
+            let name = histogram.unwrap_or(text(&name));
+            let row = manual.lines().find(|row| row.starts_with(&format!("| `{name}` |")));
+            let cell = row.and_then(|row| row.split('|').nth(3)).map(str::trim_end);
+            ensure!(cell == Some(&labels.join(",")), "{name} has {labels:?}, not {cell:?}");
+        }
+        Ok(())
+    }
 }
 
 fn queries() -> Result<Vec<String>> {

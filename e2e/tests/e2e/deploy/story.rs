@@ -43,6 +43,7 @@ async fn the_releases_pods_play_the_whole_story_with_exactly_their_rights() -> R
         release.fails_over(&workload, &machine).await?;
         eventually("every right is used", || audit.every_right_was_used(&sandbox)).await?;
         release.loses_disk_action().await?;
+        release.prometheus.has_only_what_is_documented().await?;
         release.prometheus.has_all_that_is_asked_for().await
     };
     let outcome = story.await;
@@ -265,7 +266,17 @@ impl<'a> Release<'a> {
         self.sandbox.create_all([hwameistor::disk("a-rbd0", "a", "/dev/rbd0", 20), rule]).await?;
         self.until(&["disks"], "yes").await?;
         assert_eq!(self.sandbox.get("LocalDisk", "a-rbd0").await?["spec"]["reserved"], true);
-        Ok(())
+
+        // As a leader leaves a disk if it dies while the rule is deleted.
+        let annotations = json!({
+            "moorage.io/reserved-by": "deleted",
+            "moorage.io/reserved-at": "2026-01-01T00:00:00Z",
+            "moorage.io/unreported": "its-uid",
+        });
+        let mut left = hwameistor::disk("a-sdb", "a", "/dev/sdb", 20);
+        left["metadata"]["annotations"] = annotations;
+        left["spec"]["reserved"] = json!(true);
+        self.sandbox.create(&left).await.map(drop)
     }
 
     async fn fails_over(&self, workload: &Workload, machine: &Machine) -> Result<()> {

@@ -1,0 +1,51 @@
+//! The habits that people expect of a command.
+
+use anyhow::{Context, Result, ensure};
+use moorage_e2e::{Sandbox, binary, objects};
+
+use crate::volume_cache::attached;
+
+#[tokio::test]
+async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.create(&objects::node("a")).await?;
+    sandbox.create_all([attached("db", "a"), attached("web", "a")].concat()).await?;
+    let moorage = binary::locate().await?;
+    let path = moorage.parent().context("it is in no folder")?;
+    let plugin = async |args: &[&str]| {
+        sandbox.kubectl(&["moorage"]).args(args).env("PATH", path).stdout().await
+    };
+
+    let why = plugin(&["why", "pod", "db", "-n", "default"]).await?;
+    ensure!(why.contains("attached to node a"), "{why}");
+    let help = plugin(&["why", "--help"]).await?;
+    ensure!(help.contains("Usage: kubectl moorage why"), "{help}");
+    assert_eq!(plugin(&["--version"]).await?, format!("moorage {}\n", env!("CARGO_PKG_VERSION")));
+    for (flags, rows) in [
+        (&[][..], 2),
+        (&["-n", "default"], 2),
+        (&["-n", "other"], 0),
+        (&["-n", "other", "-A"], 2),
+        (&["--claim", "data-db"], 1),
+        (&["--pod", "db"], 1),
+        (&["--pod", "db", "-n", "other"], 0),
+    ] {
+        let table = plugin(&[&["volumes"], flags].concat()).await?;
+        assert_eq!(table.lines().skip(1).count(), rows, "{flags:?}: {table}");
+    }
+
+    let bash = async |script: &str| {
+        sandbox.command("bash").args(["-o", "pipefail", "-c", script]).arg(&moorage).run().await
+    };
+    let completed = bash(
+        r#"eval "$("$0" completion bash)"; COMP_WORDS=(moorage unf); COMP_CWORD=1
+           _moorage moorage unf moorage; echo "${COMPREPLY[@]}""#,
+    );
+    assert_eq!(completed.await?.stdout, "unfence\n");
+    for command in ["volumes", "nodes -o json", "why pod/db", "crds", "roles", "completion zsh"] {
+        // The reader has gone before the command starts.
+        let cut = bash(&format!(r#"exec 3> >(true); wait $!; "$0" {command} >&3"#)).await?;
+        ensure!(cut.status.success() && cut.stderr.is_empty(), "{command}: {cut:?}");
+    }
+    Ok(())
+}
