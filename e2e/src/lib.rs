@@ -39,7 +39,7 @@ pub use proxy::{Proxy, Trouble};
 pub use sandbox::{Builder, Sandbox};
 pub use service::Service;
 pub use simulation::{Machine, Simulation};
-pub use tools::{Tools, python};
+pub use tools::{Tools, linters, python};
 pub use wait::{PATIENCE, eventually, eventually_within};
 pub use web::{http_get, http_send};
 pub use workload::Workload;

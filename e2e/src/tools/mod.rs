@@ -4,6 +4,7 @@
 //! cache folder of its own, which counts only once it holds a marker: so a changed list installs
 //! afresh, an interrupted install is redone, and programs in use are never replaced.
 
+mod linters;
 mod micromamba;
 mod python;
 
@@ -16,6 +17,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+pub use self::linters::linters;
 pub use self::python::python;
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_TOOLS";
@@ -27,7 +29,6 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("kubernetes-client=1.34.3", &["kubectl"]),
     ("etcd=3.4.16", &["etcd"]),
     ("grpcurl=1.9.3", &["grpcurl"]),
-    ("buf=1.66.0", &["buf"]),
     ("kubernetes-helm=4.2.0", &["helm"]),
     ("prometheus=2.34.0", &["prometheus"]),
 ];

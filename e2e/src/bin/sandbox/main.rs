@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use moorage_e2e::{Tools, python};
+use moorage_e2e::{Tools, linters, python};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::stage::Stage;
@@ -28,6 +28,10 @@ struct Args {
     #[arg(long)]
     tools: bool,
 
+    /// Only install the linters that CI runs, and print the folder that holds them
+    #[arg(long)]
+    linters: bool,
+
     /// Only set up a Python with these requirements, and print its path
     #[arg(long, value_name = "FILE")]
     python: Option<PathBuf>,
@@ -38,6 +42,10 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     if args.tools {
         println!("{}", Tools::find().await?.folder().display());
+        return Ok(());
+    }
+    if args.linters {
+        println!("{}", linters().await?.display());
         return Ok(());
     }
     if let Some(requirements) = &args.python {
