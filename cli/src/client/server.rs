@@ -1,14 +1,16 @@
 //! The connection to a gateway, or to one service.
 
+use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use moorage_runtime::cluster::ClusterArgs;
 use moorage_runtime::peer::Address;
+use moorage_runtime::text::causes;
 use tonic::body::Body;
 use tonic::transport::Endpoint;
-use tonic::{Code, Status};
+use tonic::{Status, TimeoutExpired};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
@@ -69,14 +71,17 @@ impl ServerArgs {
         let channel = endpoint.connect().await.with_context(|| {
             format!("cannot reach Moorage at {server}; start it, or set --server")
         })?;
-        // What a TLS port answers to plain HTTP/2 means nothing to people.
-        Ok(connection(channel.map_err(|error| {
-            let status = Status::from_error(error.into());
-            if status.code() != Code::Unknown && status.code() != Code::Internal {
-                return status;
+        // A TLS port breaks off plain HTTP/2 in one of several ways, none of which says why.
+        let server = server.to_owned();
+        Ok(connection(channel.map_err(move |error| {
+            if error.source().is_some_and(<dyn Error>::is::<TimeoutExpired>) {
+                return Status::deadline_exceeded(format!("{server} did not answer in time"));
             }
             let hint = "if the server has TLS, pass --server-ca";
-            Status::new(status.code(), format!("{}; {hint}", status.message()))
+            Status::unavailable(format!(
+                "the connection to {server} broke ({}); {hint}",
+                causes(&error)
+            ))
         })))
     }
 }
