@@ -37,6 +37,8 @@ enum Command {
     Why(client::findings::WhyArgs),
     /// List everything that is stuck, worst first
     Audit(client::findings::AuditArgs),
+    /// Serve a map of the cluster for a browser
+    Ui(client::ui::Args),
     /// List volumes and the nodes that they are on
     Volumes(client::volumes::Args),
     /// List nodes and their attach slots
@@ -72,6 +74,7 @@ impl Command {
         let done = match self {
             Self::Why(args) => client::findings::why(args).await,
             Self::Audit(args) => return client::findings::audit(args).await,
+            Self::Ui(args) => client::ui::run(args).await,
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
             Self::Fit(args) => client::fit::run(args).await,

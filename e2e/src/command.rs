@@ -113,7 +113,7 @@ impl<'a> Command<'a> {
         self.host.spawn(name, self.prepare().await?)
     }
 
-    async fn prepare(&self) -> Result<std::process::Command> {
+    pub(crate) async fn prepare(&self) -> Result<std::process::Command> {
         let program = match &self.program {
             Program::Moorage => binary::locate().await?,
             Program::At(path) => path.clone(),

@@ -9,6 +9,7 @@
 //!   then plays the kubelets and the storage hardware.
 
 pub mod binary;
+mod browser;
 mod cluster;
 mod command;
 mod control_plane;
@@ -29,6 +30,7 @@ mod watchdog;
 mod web;
 mod workload;
 
+pub use browser::Browser;
 pub use cluster::Cluster;
 pub use command::{Command, Lines, Output};
 pub use credentials::{Authority, Identity};

@@ -4,6 +4,7 @@
 //! for none of the services, so one that is down fails only its own calls.
 
 mod extender;
+pub mod page;
 mod resources;
 
 use moorage_runtime::cluster::ConnectError;
@@ -17,10 +18,12 @@ pub use self::resources::ResourceArgs;
 /// The part's name.
 pub const PART: &str = "gateway";
 
-/// The part that answers for the extender.
+/// The parts that answer for the extender and the page.
 const VOLUME_CACHE: &str = "volume-cache";
+const NODE_HEALTH: &str = "node-health";
 
-/// Returns the calls to serve: those of every one of `peers`, ResourceService and the extender.
+/// Returns the calls to serve: those of every one of `peers`, ResourceService, the extender and
+/// the page.
 ///
 /// Without a cluster, only the calls that need one fail.
 pub fn start(
@@ -36,9 +39,11 @@ pub fn start(
     }
     let resources = resources::server(part, cluster.clone(), lease, args);
     let api = peers.iter().fold(Api::new(part), Api::forward).any_replica(resources);
-    let cache = peers.iter().find(|peer| peer.part() == VOLUME_CACHE).cloned();
-    let cache = cache.unwrap_or_else(|| Peer::absent(VOLUME_CACHE));
-    extender::mount(api, part, cache, cluster.ok())
+    let [volume_cache, node_health] = [VOLUME_CACHE, NODE_HEALTH].map(|name| {
+        peers.iter().find(|peer| peer.part() == name).cloned().unwrap_or_else(|| Peer::absent(name))
+    });
+    let api = extender::mount(api, part, volume_cache.clone(), cluster.ok());
+    page::mount(api, page::Services { volume_cache, node_health })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Moorage's gRPC API: the code generated from `moorage/`, and its descriptors.
 
 pub mod catalog;
+pub mod json;
 pub mod time;
 
 #[allow(unused_qualifications, clippy::large_enum_variant, reason = "generated")]

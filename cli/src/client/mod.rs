@@ -7,6 +7,7 @@ pub mod fit;
 pub mod limits;
 mod namespace;
 pub mod nodes;
+pub mod ui;
 pub mod volumes;
 
 mod listing;

@@ -2,11 +2,9 @@
 
 use std::io::Write;
 
-use anyhow::Context;
-use moorage_proto::catalog;
+use moorage_proto::json;
 use moorage_proto::meta::v1::Staleness;
 use moorage_runtime::text::printable;
-use prost_reflect::{DynamicMessage, SerializeOptions};
 
 use super::table::age;
 
@@ -36,14 +34,9 @@ impl Format {
         matches!(self, Self::Json | Self::Yaml)
     }
 
-    /// Prints one message as a document. Fields at their default are printed too, so that a script
-    /// finds `false`, `0` and `[]` rather than nothing.
+    /// Prints one message as a document.
     pub fn print<M: prost::Name>(self, out: &mut impl Write, message: &M) -> anyhow::Result<()> {
-        let descriptor =
-            catalog::pool().get_message_by_name(&M::full_name()).context("unknown message")?;
-        let message = DynamicMessage::decode(descriptor, &*message.encode_to_vec())?;
-        let options = SerializeOptions::new().skip_default_fields(false);
-        let value = message.serialize_with_options(serde_json::value::Serializer, &options)?;
+        let value = json::to_value(message)?;
         if self == Self::Yaml {
             write!(out, "---\n{}", serde_saphyr::to_string(&value)?)?;
         } else {

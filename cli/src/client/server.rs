@@ -8,34 +8,16 @@ use anyhow::{Context, anyhow};
 use moorage_runtime::cluster::ClusterArgs;
 use moorage_runtime::peer::Address;
 use moorage_runtime::text::causes;
-use tonic::body::Body;
+pub use moorage_runtime::{Connection, connection};
 use tonic::transport::Endpoint;
 use tonic::{Status, TimeoutExpired};
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Service, ServiceExt};
+use tower::ServiceExt;
 
 use super::secured;
 
 const LOCAL_GATEWAY: &str = "127.0.0.1:7470";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
-
-/// What generated clients call through.
-pub type Connection = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
-
-/// Any gRPC transport, such as a channel or a `Peer`, as a [`Connection`].
-pub fn connection<S>(transport: S) -> Connection
-where
-    S: Service<http::Request<Body>, Response = http::Response<Body>>
-        + Clone
-        + Send
-        + Sync
-        + 'static,
-    S::Error: Into<BoxError>,
-    S::Future: Send,
-{
-    Connection::new(transport.map_err(|error| Status::from_error(error.into())))
-}
 
 #[derive(Debug, clap::Args)]
 pub struct ServerArgs {

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use hyper_util::rt::TokioIo;
 use indicatif::ProgressBar;
 use jiff::Timestamp;
+use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_proto::volumecache::v1::Gap;
 use moorage_runtime::server::Door;
 use moorage_runtime::text::printable;
@@ -42,6 +43,18 @@ pub struct Source {
     pub time: Timestamp,
     /// What the source leaves out.
     pub gaps: Vec<Gap>,
+    pub origin: Origin,
+    /// The server, the cluster or the files, for people.
+    pub name: String,
+    /// What runs in this process to answer.
+    pub host: Host,
+}
+
+/// What is behind a source.
+pub enum Origin {
+    Server,
+    Cluster(Cluster),
+    Dump(Vec<NodeFailure>),
 }
 
 impl SourceArgs {
@@ -50,13 +63,22 @@ impl SourceArgs {
         self.open_to(false).await
     }
 
+    /// Opens the source, which goes on following the cluster unless it is a dump.
+    pub async fn follow(&self) -> anyhow::Result<Source> {
+        self.open_to(self.filename.is_empty()).await
+    }
+
     /// Like [`Self::open`]; if `watch`, the source goes on following the cluster.
     pub async fn open_to(&self, watch: bool) -> anyhow::Result<Source> {
-        if self.filename.is_empty() && self.server.server.is_some() {
+        let host = Host::default();
+        if let Some(server) = self.server.server.as_ref().filter(|_| self.filename.is_empty()) {
             return Ok(Source {
                 channel: self.server.connect().await?,
                 time: Timestamp::now(),
                 gaps: Vec::new(),
+                origin: Origin::Server,
+                name: server.clone(),
+                host,
             });
         }
         ensure!(
@@ -67,24 +89,27 @@ impl SourceArgs {
         let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(120));
 
-        let (snapshot, cluster) = if self.filename.is_empty() {
+        let (snapshot, origin, name) = if self.filename.is_empty() {
             let cluster = Cluster::connect(&self.server.cluster).await?;
             let report =
                 |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
-            (Snapshot::read(&cluster, report).await?, Some(cluster))
+            let name = cluster.address().to_owned();
+            (Snapshot::read(&cluster, report).await?, Origin::Cluster(cluster), name)
         } else {
             let report = |path: &_| {
                 progress.set_message(format!("Reading {}", printable(&input::name(path))))
             };
-            (tokio::task::block_in_place(|| dump::read(&self.filename, report))?, None)
+            let dump = tokio::task::block_in_place(|| dump::read(&self.filename, report))?;
+            let names: Vec<_> = self.filename.iter().map(|path| input::name(path)).collect();
+            (dump.snapshot, Origin::Dump(dump.failures.into_values().collect()), names.join(", "))
         };
         let time = self.at.or(snapshot.latest_time()).unwrap_or_else(Timestamp::now);
         let gaps = snapshot.gaps().describe();
 
-        let part = Host::default().part(volume_cache::PART);
-        let api = match cluster.filter(|_| watch) {
-            Some(cluster) => volume_cache::follow(&part, &cluster, snapshot),
-            None => volume_cache::inspect(&part, snapshot, time),
+        let part = host.part(volume_cache::PART);
+        let api = match &origin {
+            Origin::Cluster(cluster) if watch => volume_cache::follow(&part, cluster, snapshot),
+            _ => volume_cache::inspect(&part, snapshot, time),
         };
         part.readiness().ready().await;
         let (door, listener) = Door::new();
@@ -94,7 +119,7 @@ impl SourceArgs {
         let channel =
             Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
         let channel = connection(channel.context("cannot reach the in-process cache")?);
-        Ok(Source { channel, time, gaps })
+        Ok(Source { channel, time, gaps, origin, name, host })
     }
 
     /// `name` as `NAMESPACE/NAME`, unless it is that already.

@@ -13,9 +13,12 @@ mod segments;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use moorage_node_health::decode_failure;
+use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_runtime::watch::Encoded;
 use moorage_volume_cache::objects::Kind;
 use moorage_volume_cache::snapshot::Snapshot;
@@ -34,20 +37,31 @@ struct Fault {
     cause: String,
 }
 
-/// Reads every one of `paths` into one snapshot, telling `progress` of each file.
-pub fn read(paths: &[PathBuf], progress: impl Fn(&Path)) -> anyhow::Result<Snapshot> {
-    let mut snapshot = Snapshot::default();
+/// What a dump holds.
+#[derive(Default)]
+pub struct Dump {
+    pub snapshot: Snapshot,
+    /// The NodeFailures by name. Of two copies, the one that is read last counts.
+    pub failures: BTreeMap<String, NodeFailure>,
+}
+
+/// Reads every one of `paths` as one dump, telling `progress` of each file.
+pub fn read(paths: &[PathBuf], progress: impl Fn(&Path)) -> anyhow::Result<Dump> {
+    let mut dump = Dump::default();
     for path in paths {
         let in_folder = path.is_dir();
         for file in if in_folder { manifests(path)? } else { vec![path.clone()] } {
             progress(&file);
-            load(&input::read(&file, MOST_MIB)?, in_folder, &mut snapshot).map_err(
+            load(&input::read(&file, MOST_MIB)?, in_folder, &mut dump).map_err(
                 |Fault { line, cause }| anyhow!("{}:{line}: {cause}", input::name(&file)),
             )?;
         }
     }
-    ensure!(!snapshot.is_blank(), "the dump holds no pods, claims, volumes, attachments or nodes");
-    Ok(snapshot)
+    ensure!(
+        !dump.snapshot.is_blank(),
+        "the dump holds no pods, claims, volumes, attachments or nodes"
+    );
+    Ok(dump)
 }
 
 /// The JSON and YAML files under `folder`. The rest are logs and the like.
@@ -66,10 +80,10 @@ fn manifests(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// Adds the objects in `text`. In a folder, documents that are not Kubernetes' are passed over.
-fn load(text: &str, in_folder: bool, snapshot: &mut Snapshot) -> Result<(), Fault> {
+fn load(text: &str, in_folder: bool, dump: &mut Dump) -> Result<(), Fault> {
     for segment in segments::split(text) {
         for document in document::parse(&segment?)? {
-            add(document, None, in_folder, snapshot)?;
+            add(document, None, in_folder, dump)?;
         }
     }
     Ok(())
@@ -80,7 +94,7 @@ fn add(
     document: Document,
     implied: Option<(&str, &str)>,
     lenient: bool,
-    snapshot: &mut Snapshot,
+    dump: &mut Dump,
 ) -> Result<(), Fault> {
     let fault = |cause: String| Fault { line: document.line, cause };
     let (list_version, list_kind) = implied.unzip();
@@ -99,17 +113,21 @@ fn add(
         let implied = api_version.zip(Some(item_kind)).filter(|_| !item_kind.is_empty());
         // Even an empty list shows that the kind was looked for.
         if let Some(kind) = Kind::named(api_version, item_kind) {
-            snapshot.expect(kind);
+            dump.snapshot.expect(kind);
         }
         let mut items = document.items.into_iter().flatten();
-        return items.try_for_each(|item| add(item, implied, false, snapshot));
+        return items.try_for_each(|item| add(item, implied, false, dump));
     }
-    match Kind::named(api_version, kind) {
-        Some(known) => snapshot.add(known, &Encoded::Json(document.json)).map_err(|error| {
-            fault(format!("this {kind} cannot be read: {}", without_position(&error)))
-        }),
+    let object = Encoded::Json(document.json);
+    let added = match Kind::named(api_version, kind) {
+        Some(known) => dump.snapshot.add(known, &object),
+        None if (api_version, kind) == (Some("moorage.io/v1"), "NodeFailure") => {
+            decode_failure(&object).map(|it| drop(dump.failures.insert(it.name.clone(), it)))
+        }
         None => Ok(()),
-    }
+    };
+    added
+        .map_err(|error| fault(format!("this {kind} cannot be read: {}", without_position(&error))))
 }
 
 /// An error's words without serde's position, which counts from the start of a fragment.

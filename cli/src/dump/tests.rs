@@ -49,9 +49,9 @@ fn raw_list(object: &Value) -> Value {
 
 /// All that was read, in a form that can be compared.
 fn reading(text: &str) -> Result<String, Fault> {
-    let mut snapshot = Snapshot::default();
-    load(text, false, &mut snapshot)?;
-    let (time, cache) = (snapshot.latest_time(), snapshot.into_cache());
+    let mut dump = Dump::default();
+    load(text, false, &mut dump)?;
+    let (time, cache) = (dump.snapshot.latest_time(), dump.snapshot.into_cache());
     let class = cache.graph.class("fast");
     Ok(format!(
         "{time:?} {:?} {:?} {class:?}",
@@ -162,7 +162,7 @@ fn a_folder_is_read_to_its_depth_without_its_logs_and_other_files() {
     write("namespaces/default/pods/db/logs.txt", "{broken".into());
     write("etcd/health.json", "[{\"healthy\": true}]".into());
     let read = || read(&[folder.path().into()], |_| {});
-    assert_eq!(read().unwrap().into_cache().volumes().total(), 1);
+    assert_eq!(read().unwrap().snapshot.into_cache().volumes().total(), 1);
 
     write("nodes.json", "{\n\"kind\": nope}".into());
     assert!(read().err().unwrap().to_string().contains("nodes.json:2: "));

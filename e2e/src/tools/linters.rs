@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::{cache_folder, fill_once, install_packages, prefix_for};
 
-/// Each conda-forge package has a program of its own name.
-const PACKAGES: [&str; 4] =
-    ["actionlint=1.7.12", "buf=1.66.0", "cargo-deny=0.19.0", "shellcheck=0.11.0"];
+/// Each conda-forge package has a program of its own name, but for nodejs, which has npm.
+const PACKAGES: [&str; 5] =
+    ["actionlint=1.7.12", "buf=1.66.0", "cargo-deny=0.19.0", "nodejs=24.16.0", "shellcheck=0.11.0"];
 
 /// The folder that holds them, installed on first use.
 pub async fn linters() -> Result<PathBuf> {
@@ -18,6 +18,7 @@ pub async fn linters() -> Result<PathBuf> {
         let inspect = || {
             let folder = prefix.join("bin");
             for (program, _) in PACKAGES.iter().filter_map(|package| package.split_once('=')) {
+                let program = if program == "nodejs" { "npm" } else { program };
                 ensure!(folder.join(program).is_file(), "{} lacks {program}", folder.display());
             }
             Ok(folder)

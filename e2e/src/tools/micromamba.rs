@@ -1,6 +1,6 @@
 //! Finding micromamba, or fetching its own release. A download is kept only if its checksum holds.
 
-use std::env::{self, consts};
+use std::env::consts;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::announce;
+use super::{announce, on_path};
 
 const RELEASES: &str = "https://github.com/mamba-org/micromamba-releases/releases/download";
 const VERSION: &str = "2.9.0-0";
@@ -83,11 +83,6 @@ fn run(mut downloader: Command, url: &str) -> Result<()> {
     let status = downloader.status()?;
     ensure!(status.success(), "could not download {url} ({status})");
     Ok(())
-}
-
-fn on_path(program: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH")?;
-    env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
 #[cfg(test)]

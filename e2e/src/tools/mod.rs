@@ -4,6 +4,7 @@
 //! cache folder of its own, which counts only once it holds a marker: so a changed list installs
 //! afresh, an interrupted install is redone, and programs in use are never replaced.
 
+mod chromium;
 mod linters;
 mod micromamba;
 mod python;
@@ -17,6 +18,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+pub use self::chromium::chromium;
 pub use self::linters::linters;
 pub use self::python::python;
 
@@ -76,6 +78,11 @@ fn packages() -> Vec<&'static str> {
 
 fn path_from(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
 fn cache_folder() -> Result<PathBuf> {

@@ -1,7 +1,7 @@
 //! The README's demo, run as a user runs it.
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::{Sandbox, binary};
+use moorage_e2e::{Sandbox, binary, http_get};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 #[tokio::test]
@@ -49,6 +49,10 @@ async fn the_demo_plays_its_lines_work_when_pasted_and_ctrl_c_leaves_nothing() -
         pasted.contains("default/data-postgres-0") && pasted.contains("VolumeService"),
         "{pasted}"
     );
+
+    let (_, page) = story.split_once("The page is at http://").context("no page")?;
+    let address = page.split('/').next().unwrap_or_default().parse()?;
+    ensure!(http_get(address, "/ui/failures").await?.1.contains("FAILOVER_STEP_FENCED"));
 
     let pid = |number: i32| Pid::from_raw(number).context("not a process id");
     kill_process(pid(demo.pid().context("it has ended")?.cast_signed())?, Signal::INT)?;

@@ -13,6 +13,7 @@ mod findings;
 mod gateway;
 mod node_health;
 mod overload;
+mod page;
 mod placement;
 mod python_scheduler;
 mod released;

@@ -95,7 +95,7 @@ impl Context {
     }
 
     pub fn record_source(&self) -> Source {
-        Source::custom(&self.cluster, "moorage.io/v1", "NodeFailure", "nodefailures")
+        crate::reader::source(&self.cluster)
     }
 
     /// Starts what every replica keeps up, leader or not.

@@ -20,6 +20,7 @@ mod leader;
 mod live;
 mod metrics;
 mod node;
+mod reader;
 mod record;
 mod reply;
 mod roster;
@@ -39,6 +40,7 @@ use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part, Peer};
 
 use self::context::Context;
+pub use self::reader::{decode_failure, list_failures};
 pub use self::record::crd;
 
 /// The part's name.

@@ -8,6 +8,8 @@ use http_body::Frame;
 use http_body_util::{BodyExt, LengthLimitError, Limited, StreamBody};
 use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceExt};
 
 use crate::status::{ErrorReason, failure};
 
@@ -16,6 +18,19 @@ const LARGEST_REQUEST: usize = 4 << 20;
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
+
+/// What generated clients call through.
+pub type Connection = BoxCloneSyncService<Request, Response, Status>;
+
+/// Any gRPC transport, such as a channel or a `Peer`, as a [`Connection`].
+pub fn connection<S>(transport: S) -> Connection
+where
+    S: Service<Request, Response = Response> + Clone + Send + Sync + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+{
+    Connection::new(transport.map_err(|error| Status::from_error(error.into())))
+}
 
 /// Whether `headers` are those of a gRPC request or response.
 pub fn is_grpc(headers: &HeaderMap) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+use crate::Name;
 use crate::text::causes;
 
 /// How long one read or write may take. kube sets no limit of its own.
@@ -62,6 +63,7 @@ pub enum ConnectError {
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    address: Name,
 }
 
 impl Cluster {
@@ -71,7 +73,15 @@ impl Cluster {
         // Callers retry with their own backoff, and say meanwhile what is wrong.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
-        Ok(Self { client: config.try_into()? })
+        let url = &config.cluster_url;
+        let port = url.port().map_or_else(String::new, |port| format!(":{port}"));
+        let address = Name::new(&format!("{}{port}", url.host().unwrap_or_default()));
+        Ok(Self { client: config.try_into()?, address })
+    }
+
+    /// The API server's `HOST[:PORT]`.
+    pub fn address(&self) -> &str {
+        &self.address
     }
 
     /// The kube client. Put each request through [`request`].

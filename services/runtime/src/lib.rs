@@ -29,7 +29,7 @@ pub mod wire;
 
 mod call;
 
-pub use call::time_allowed;
+pub use call::{Connection, connection, time_allowed};
 pub use cluster::Cluster;
 pub use host::{Host, Part};
 pub use name::{Key, Name};

@@ -23,6 +23,7 @@ mod audit;
 mod grpc;
 mod links;
 mod live;
+mod search;
 
 #[cfg(test)]
 mod samples;

@@ -3,6 +3,7 @@
 mod disks;
 mod failover;
 mod faults;
+mod page;
 mod zone;
 
 use anyhow::Result;
@@ -20,6 +21,8 @@ enum Benchmark {
     Zone(zone::Args),
     /// Whether anything is lost under faults, and how long recovery takes
     Faults(faults::Args),
+    /// How long the page takes to load, to update and to answer on a large cluster
+    Page(page::Args),
 }
 
 #[tokio::main]
@@ -36,5 +39,6 @@ async fn main() -> Result<()> {
         Benchmark::Failover(args) => failover::run(args).await,
         Benchmark::Zone(args) => zone::run(args).await,
         Benchmark::Faults(args) => faults::run(args).await,
+        Benchmark::Page(args) => page::run(args).await,
     }
 }

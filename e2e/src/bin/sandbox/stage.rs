@@ -111,6 +111,7 @@ impl Stage {
   grpcurl -plaintext -d '{{"node": "node-1"}}' {gateway} moorage.volumecache.v1.VolumeService/ListVolumes
   grpcurl -plaintext -d '{{"volume": "lun-7"}}' {gateway} moorage.volumecache.v1.AttachDetachCacheService/AddVolume
 
+The page is at http://{gateway}/
 The logs are in {}. Press Ctrl-C to stop."#,
             self.sandbox.folder().display()
         );

@@ -6,6 +6,7 @@ mod agents;
 mod callers;
 mod extender;
 mod loopback;
+mod page;
 mod resources;
 mod rig;
 mod rights;

@@ -88,9 +88,18 @@ impl Guard {
             }
             None => Policy::Loopback(listen.to_owned()),
         };
+        Ok(Self::with(policy, host))
+    }
+
+    /// The guard of the port `listen`, which is on loopback and has no TLS.
+    pub fn loopback(listen: &str, host: &Host) -> Self {
+        Self::with(Policy::Loopback(listen.to_owned()), host)
+    }
+
+    fn with(policy: Policy, host: &Host) -> Self {
         let refusals = Family::default();
         host.metrics().register("access_refusals", "Requests turned away at the port", &refusals);
-        Ok(Self { policy, refusals })
+        Self { policy, refusals }
     }
 
     /// Shakes hands, where the port has TLS.

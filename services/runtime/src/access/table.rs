@@ -189,7 +189,7 @@ const TABLE: &[(&str, &[Row])] = &[
         &[
             (&["GetVolume", "ListVolumes", "WatchVolumes"], READ),
             (&["GetNode", "ListNodes", "WatchNodes"], READ),
-            (&["Explain", "ListFindings"], READ),
+            (&["Explain", "ListFindings", "Search"], READ),
         ],
     ),
     (
@@ -225,13 +225,23 @@ const TABLE: &[(&str, &[Row])] = &[
             (&["bind"], writes(Right::Bind)),
         ],
     ),
+    // The page's files hold nothing of the cluster, and a browser needs them to ask for a token.
+    ("", &[(&[""], OPEN)]),
+    (
+        "ui",
+        &[
+            (&["page.css", "icon.svg", "main.js", "detail.js", "dom.js", "failovers.js"], OPEN),
+            (&["feed.js", "findings.js", "map.js", "search.js", "status.js", "words.js"], OPEN),
+            (&["nodes", "findings", "failures", "search", "why"], READ),
+        ],
+    ),
 ];
 
 /// Every path that has a rule.
 pub fn rules() -> impl Iterator<Item = (String, Rule)> {
     TABLE.iter().flat_map(|(service, rows)| {
         rows.iter().flat_map(move |(calls, rule)| {
-            calls.iter().map(move |call| (format!("/{service}/{call}"), *rule))
+            calls.iter().map(move |call| (format!("/{service}/{call}").replace("//", "/"), *rule))
         })
     })
 }

@@ -6,6 +6,7 @@
 //! object's kind was looked at.
 
 mod attaching;
+mod chain;
 mod claims;
 mod declarations;
 mod facts;
@@ -26,6 +27,7 @@ mod tests;
 use jiff::{SignedDuration, Timestamp};
 pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
 
+pub use self::chain::Chain;
 pub use self::finding::{involves, rank, subject};
 pub use self::gaps::Gaps;
 pub use self::releases::Releases;

@@ -389,3 +389,35 @@ fn a_healthy_dump_that_lacks_any_set_of_kinds_or_a_namespace_invents_nothing() {
         []
     );
 }
+
+#[test]
+fn chains_run_from_pod_to_node_and_show_a_waiting_pod_who_has_its_volume() {
+    use SubjectKind::{Claim, Node, PersistentVolume, Pod};
+    let others =
+        [next("b", 9), pod("unplaced", "", "data"), pod("early", "b", "absent"), claim("idle", "")];
+    let (cache, gaps, releases) = (cluster(&others, &[]), Gaps::default(), Releases::default());
+    let scene = Scene { cache: &cache, gaps: &gaps, releases: &releases, now: NOW };
+    let line = |chain: Chain| {
+        let [pod, claim, pv, node] = [chain.pod, chain.claim, chain.persistent_volume, chain.node]
+            .map(|name| name.map_or("-", |name| name.as_str()));
+        format!("{pod} {claim} {pv} {node} {:?}", chain.on.map(|on| on.state))
+    };
+    let (db, next) = ("ns/db ns/data pv a Some(Attached)", "ns/next ns/data pv b Some(Pending)");
+    let unplaced = "ns/unplaced ns/data pv - None";
+    let cases: [(_, _, &[&str]); 10] = [
+        (Pod, "ns/db", &[db]),
+        (Pod, "ns/next", &[next, db]),
+        (Pod, "ns/unplaced", &[unplaced, db, next]),
+        (Pod, "ns/early", &["ns/early ns/absent - b None"]),
+        (Pod, "ns/nobody", &[]),
+        (Claim, "ns/data", &[db, next, unplaced]),
+        (Claim, "ns/idle", &["- ns/idle - - None"]),
+        (Claim, "ns/nothing", &[]),
+        (PersistentVolume, "pv", &[db, next, unplaced]),
+        (Node, "b", &[next]),
+    ];
+    for (kind, key, expected) in cases {
+        let lines: Vec<_> = scene.chains(kind, key).into_iter().map(line).collect();
+        assert_eq!(lines, expected, "{key}");
+    }
+}

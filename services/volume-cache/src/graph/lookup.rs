@@ -31,6 +31,11 @@ impl Graph {
         self.claims.get(key)
     }
 
+    /// The cache's own copy of a claim's key.
+    pub fn claim_key(&self, key: &str) -> Option<&Key> {
+        self.claims.get_key_value(key).map(|(key, _)| key)
+    }
+
     /// The PersistentVolume of this name.
     pub fn persistent_volume(&self, name: &str) -> Option<&PersistentVolume> {
         self.persistent_volumes.get(name)
@@ -69,6 +74,11 @@ impl Graph {
     /// Every claim.
     pub fn claims(&self) -> impl Iterator<Item = (&Key, &Claim)> {
         self.claims.iter()
+    }
+
+    /// Every PersistentVolume.
+    pub fn persistent_volumes(&self) -> impl Iterator<Item = (&Name, &PersistentVolume)> {
+        self.persistent_volumes.iter()
     }
 
     /// Every Node.

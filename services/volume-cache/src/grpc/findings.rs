@@ -16,6 +16,9 @@ use crate::findings::{self, Severity, SubjectKind};
 use crate::live::Live;
 use crate::objects::Kind;
 
+/// A volume that is shared can have a chain for every pod of the cluster.
+const MOST_CHAINS: usize = 500;
+
 pub async fn explain(
     live: &Arc<Live>,
     request: &api::ExplainRequest,
@@ -44,7 +47,12 @@ pub async fn explain(
         }
     };
     let found = audit::run(live, Some(findings::subject(kind, key))).await;
-    let facts = live.look(|scene| scene.facts(kind, key));
+    let (facts, chain_count, chains) = live.look(|scene| {
+        let mut chains = scene.chains(kind, key);
+        chains.sort_by_key(|chain| chain.on.is_none_or(|on| on.error.is_none()));
+        let listed = chains.iter().take(MOST_CHAINS).map(Into::into).collect();
+        (scene.facts(kind, key), chains.len().try_into().unwrap_or(i32::MAX), listed)
+    });
     if found.is_empty() && facts.is_empty() {
         let noun = stored.spelling().1;
         let message = match stored {
@@ -59,6 +67,8 @@ pub async fn explain(
     Ok(api::ExplainResponse {
         findings: found.into_iter().map(|(_, finding)| finding).collect(),
         facts,
+        chains,
+        chain_count,
         gaps: live.gaps.describe(),
         time: Some(timestamp(live.now())),
         stale: live.readiness.staleness(),

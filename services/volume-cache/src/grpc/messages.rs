@@ -3,10 +3,12 @@
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1 as api;
+use moorage_runtime::Name;
 use moorage_runtime::name::split_key;
 
 use crate::cache::{NodeView, Presence, Slots};
 use crate::declaration::Stamp;
+use crate::findings::Chain;
 use crate::graph::{AttachState, Backing, OnNode, User, Volume};
 use crate::objects::{AttachError, ClaimRef, source};
 
@@ -56,20 +58,41 @@ impl From<&ClaimRef> for ObjectReference {
     }
 }
 
+impl From<AttachState> for api::AttachState {
+    fn from(state: AttachState) -> Self {
+        match state {
+            AttachState::Pending => Self::Pending,
+            AttachState::Attaching => Self::Attaching,
+            AttachState::Attached => Self::Attached,
+            AttachState::Detaching => Self::Detaching,
+            AttachState::Failing => Self::Failing,
+            AttachState::NoAttachNeeded => Self::NoAttachNeeded,
+            AttachState::Unknown => Self::Unknown,
+        }
+    }
+}
+
+impl From<&Chain<'_>> for api::Chain {
+    fn from(chain: &Chain) -> Self {
+        let text = |name: Option<&Name>| name.map(ToString::to_string).unwrap_or_default();
+        Self {
+            pod: text(chain.pod),
+            claim: text(chain.claim),
+            persistent_volume: text(chain.persistent_volume),
+            volume: text(chain.volume),
+            volume_attachment: text(chain.on.and_then(|on| on.attachment.as_ref())),
+            node: text(chain.node),
+            state: chain.on.map(|on| api::AttachState::from(on.state).into()),
+            error: chain.on.and_then(|on| on.error.as_deref()).map(Into::into),
+        }
+    }
+}
+
 impl From<&OnNode> for api::VolumeNode {
     fn from(on: &OnNode) -> Self {
-        let state = match on.state {
-            AttachState::Pending => api::AttachState::Pending,
-            AttachState::Attaching => api::AttachState::Attaching,
-            AttachState::Attached => api::AttachState::Attached,
-            AttachState::Detaching => api::AttachState::Detaching,
-            AttachState::Failing => api::AttachState::Failing,
-            AttachState::NoAttachNeeded => api::AttachState::NoAttachNeeded,
-            AttachState::Unknown => api::AttachState::Unknown,
-        };
         Self {
             node: on.node.to_string(),
-            state: state.into(),
+            state: api::AttachState::from(on.state).into(),
             since: on.since.map(timestamp),
             in_use: on.in_use,
             volume_attachment: on.attachment.as_deref().unwrap_or_default().into(),

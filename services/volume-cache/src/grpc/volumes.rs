@@ -11,10 +11,14 @@ use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use tonic::{Code, Request, Response, Status};
 
-use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, VOLUME};
+use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, TEXT, VOLUME};
 use super::findings;
 use crate::cache::{ALL, Facet, Filter};
 use crate::live::Live;
+use crate::search::search;
+
+const DEFAULT_MATCHES: usize = 20;
+const MOST_MATCHES: usize = 500;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -136,6 +140,19 @@ impl VolumeService for Volumes {
         request: Request<api::ListFindingsRequest>,
     ) -> Reply<api::ListFindingsResponse> {
         findings::list(&self.live, request.get_ref()).await.map(Response::new)
+    }
+
+    async fn search(&self, request: Request<api::SearchRequest>) -> Reply<api::SearchResponse> {
+        let api::SearchRequest { text, limit } = request.get_ref();
+        let limit = match usize::try_from(*limit) {
+            Ok(0) => DEFAULT_MATCHES,
+            Ok(limit) => limit.min(MOST_MATCHES),
+            Err(_) => return Err(invalid("limit", "is negative")),
+        };
+        let (matches, count) = search(&self.live.read(), TEXT.required(text)?, limit);
+        let (match_count, stale) =
+            (count.try_into().unwrap_or(i32::MAX), self.live.readiness.staleness());
+        Ok(Response::new(api::SearchResponse { matches, match_count, stale }))
     }
 
     async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Reply<api::GetNodeResponse> {
