@@ -265,6 +265,12 @@ spec:
                     description: The pods to force-delete, by UID.
                     type: object
                     x-kubernetes-map-type: atomic
+                  podsLeft:
+                    default: []
+                    description: "The pods that keep their volumes, as namespace/name: they tolerate the taint, or are static."
+                    items:
+                      type: string
+                    type: array
                   proof:
                     description: The latest proof that the node is off.
                     nullable: true

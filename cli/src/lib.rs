@@ -14,7 +14,7 @@ mod serve;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use moorage_runtime::text::{causes, printable};
 
 /// The exit status for an error, which is also clap's for a wrong command line.
@@ -99,8 +99,10 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let matches = Cli::command().get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        client::check_target(&matches)?;
         let outcome = runtime.block_on(command.run());
         // A DNS lookup that hangs must not hold up the exit.
         runtime.shutdown_background();

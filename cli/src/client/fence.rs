@@ -63,7 +63,7 @@ pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
         "fencing a node that still writes corrupts its volumes; make sure that {node} is powered \
          off, then pass --powered-off"
     );
-    let mut client = connect(&args.server).await?;
+    let mut client = Client::new(args.server.connect().await?);
     let warning = format!(
         "The volumes of {node} will be attached elsewhere. If it is still running, even cut off \
          from the network, they will be corrupted."
@@ -131,6 +131,11 @@ fn outcome(failover: &api::Failover) -> Option<Result<(), &str>> {
 fn describe(failover: &api::Failover) -> Option<String> {
     let pods = failover.pods.len();
     match failover.step() {
+        Step::Fenced if !failover.pods_left.is_empty() => Some(format!(
+            "fenced, but these pods tolerate the taint or are static, and their volumes stay until \
+             you force-delete them: {}",
+            failover.pods_left.join(", ")
+        )),
         Step::Fenced => Some("fenced; its volumes are free to attach elsewhere".into()),
         _ if !failover.message.is_empty() => Some(failover.message.clone()),
         Step::Tainting => Some("adding the out-of-service taint".into()),
@@ -157,7 +162,7 @@ impl Progress {
 
 pub async fn unfence(args: UnfenceArgs) -> anyhow::Result<()> {
     let (node, format) = (printable(&args.node), args.output.output);
-    let mut client = connect(&args.server).await?;
+    let mut client = Client::new(args.server.connect().await?);
     let warning = format!(
         "Pods will run on {node} again. Unless it has rebooted, it may still have the old volumes \
          mounted."
@@ -175,16 +180,6 @@ pub async fn unfence(args: UnfenceArgs) -> anyhow::Result<()> {
         (false, false) => "the failover is called off",
     };
     Ok(writeln!(std::io::stdout(), "{node}: {result}")?)
-}
-
-/// The default gateway may serve another cluster than the one that the caller names.
-async fn connect(args: &ServerArgs) -> anyhow::Result<Client> {
-    let names_cluster = args.cluster.kubeconfig.is_some() || args.cluster.context.is_some();
-    ensure!(
-        args.server.is_some() || !names_cluster,
-        "this goes through Moorage's gateway, not the kubeconfig; give that cluster's with --server"
-    );
-    Ok(Client::new(args.connect().await?))
 }
 
 /// On a terminal, has the node's name typed, since the likeliest slip is the wrong node.

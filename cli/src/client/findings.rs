@@ -24,7 +24,7 @@ use super::table::{age, word};
     after_help = "Examples:\n  moorage why pod/db-0 -n shop\n  moorage why node/worker-3 --server 127.0.0.1:7470\n  moorage why pvc/data-db-0 -f dump.yaml"
 )]
 pub struct WhyArgs {
-    /// pod/NAME, pvc/NAME, pv/NAME or node/NAME
+    /// One of pod/NAME, pvc/NAME, pv/NAME or node/NAME; a space may stand for the slash
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
     object: Vec<String>,
 
@@ -73,6 +73,10 @@ pub async fn why(args: WhyArgs) -> anyhow::Result<()> {
         Some(namespace) => namespace,
         None => args.source.namespace().await,
     };
+    ensure!(
+        args.object.len() == 1 || !args.object[0].contains('/'),
+        "name one object, as KIND/NAME or KIND NAME"
+    );
     let object = args.object.join("/");
     let request = api::ExplainRequest { subject: Some(subject(&object, &namespace)?) };
     let mut client = VolumeServiceClient::new(args.source.open().await?.channel);

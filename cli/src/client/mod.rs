@@ -16,3 +16,5 @@ mod secured;
 mod server;
 mod source;
 mod table;
+
+pub use self::server::check_target;

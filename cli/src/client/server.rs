@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 use moorage_runtime::cluster::ClusterArgs;
 use moorage_runtime::peer::Address;
 use moorage_runtime::text::causes;
@@ -36,6 +38,12 @@ pub struct ServerArgs {
 
 impl ServerArgs {
     pub async fn connect(&self) -> anyhow::Result<Connection> {
+        // The default gateway may serve another cluster than the one that the caller names.
+        let names_cluster = self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
+        anyhow::ensure!(
+            self.server.is_some() || !names_cluster,
+            "this goes through Moorage's gateway, not the kubeconfig; give that cluster's with --server"
+        );
         self.dial(self.server.as_deref().unwrap_or(LOCAL_GATEWAY)).await
     }
 
@@ -65,6 +73,24 @@ impl ServerArgs {
                 causes(&error)
             ))
         })))
+    }
+}
+
+/// Refuses a cluster that was typed beside a server that is only left in the environment, since
+/// the server would answer, and may be another cluster's.
+pub fn check_target(matches: &ArgMatches) -> anyhow::Result<()> {
+    if let Some((_, inner)) = matches.subcommand() {
+        return check_target(inner);
+    }
+    let source = |id| matches.try_contains_id(id).ok().and_then(|_| matches.value_source(id));
+    let typed = ["context", "kubeconfig"]
+        .into_iter()
+        .find(|id| source(id) == Some(ValueSource::CommandLine));
+    match (typed, source("server"), source("server_ca")) {
+        (Some(flag), Some(ValueSource::EnvVariable), None) => Err(anyhow!(
+            "MOORAGE_SERVER is set, and may not serve the cluster of --{flag}; unset it, or pass --server too"
+        )),
+        _ => Ok(()),
     }
 }
 

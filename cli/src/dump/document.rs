@@ -24,6 +24,8 @@ pub struct Document {
     pub kind: Option<String>,
     /// Set for a list.
     pub items: Option<Vec<Document>>,
+    /// It is a list that goes on in another page.
+    pub continues: bool,
     /// The object as JSON.
     pub json: Bytes,
 }
@@ -76,6 +78,8 @@ fn from_json(text: &str, line: usize) -> Result<Document, Fault> {
         kind: Option<Value>,
         #[serde(borrow)]
         items: Option<&'a RawValue>,
+        #[serde(borrow)]
+        metadata: Option<&'a RawValue>,
     }
     let fault = |error: serde_json::Error| Fault {
         line: line + error.line().saturating_sub(1),
@@ -98,6 +102,8 @@ fn from_json(text: &str, line: usize) -> Result<Document, Fault> {
         document.json = Bytes::copy_from_slice(text.as_bytes());
         return Ok(document);
     }
+    let metadata = head.metadata.and_then(|raw| serde_json::from_str(raw.get()).ok());
+    document.continues = continues(metadata.as_ref());
     let (mut line, mut counted, items) = (line, 0, document.items.insert(Vec::new()));
     for item in serde_json::from_str::<Vec<&RawValue>>(array).map_err(fault)? {
         // Each item is a slice of the text, so its address gives its place.
@@ -107,6 +113,11 @@ fn from_json(text: &str, line: usize) -> Result<Document, Fault> {
         items.push(from_json(item.get(), line)?);
     }
     Ok(document)
+}
+
+fn continues(metadata: Option<&Value>) -> bool {
+    string(metadata.and_then(|metadata| metadata.get("continue")))
+        .is_some_and(|token| !token.is_empty())
 }
 
 fn string(value: Option<&Value>) -> Option<String> {
@@ -180,6 +191,7 @@ impl<'de> Visitor<'de> for Yaml {
         }
         (self.0.api_version, self.0.kind) =
             (string(fields.get("apiVersion")), string(fields.get("kind")));
+        self.0.continues = continues(fields.get("metadata"));
         self.0.json = Value::Object(fields).to_string().into();
         Ok(self)
     }
@@ -193,6 +205,22 @@ impl<'de> Visitor<'de> for Yaml {
     }
 
     fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
         Ok(self)
     }
 

@@ -16,7 +16,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use moorage_node_health::decode_failure;
 use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_runtime::watch::Encoded;
@@ -61,6 +61,10 @@ pub fn read(paths: &[PathBuf], progress: impl Fn(&Path)) -> anyhow::Result<Dump>
         !dump.snapshot.is_blank(),
         "the dump holds no pods, claims, volumes, attachments or nodes"
     );
+    if let Some(kind) = dump.snapshot.unfinished() {
+        let plural = kind.spelling().2;
+        bail!("the dump lacks the last page of {plural}: each list of them has a `continue` token");
+    }
     Ok(dump)
 }
 
@@ -113,7 +117,7 @@ fn add(
         let implied = api_version.zip(Some(item_kind)).filter(|_| !item_kind.is_empty());
         // Even an empty list shows that the kind was looked for.
         if let Some(kind) = Kind::named(api_version, item_kind) {
-            dump.snapshot.expect(kind);
+            dump.snapshot.note_page(kind, !document.continues);
         }
         let mut items = document.items.into_iter().flatten();
         return items.try_for_each(|item| add(item, implied, false, dump));

@@ -73,6 +73,7 @@ fn every_way_of_saving_gives_the_same_reading() {
     let unrelated = [
         json!({"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "a"}, "status": {"conditions": 1}}),
         json!({"apiVersion": "v1", "kind": "Event", "metadata": {"creationTimestamp": "2030-01-01T00:00:00Z"}}),
+        json!({"apiVersion": "example.com/v1", "kind": "AllowList", "items": [1, -2, 0.5, true, "a"]}),
         json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"x": "---\napiVersion: v1\nkind: Pod\n"}}),
     ];
     let logs = "==== START logs for container c of pod a/b ====\n{\"level\": \nkind: Pod==== END logs for container c of pod a/b ====\n";
@@ -148,6 +149,21 @@ fn a_broken_dump_is_refused_with_its_line() {
     }
     let fault = reading(&format!("kind: Pod\nk0: &a0 [x]\n{laughs}")).unwrap_err();
     assert!(fault.cause.contains("budget") || fault.cause.contains("alias"), "{fault:?}");
+}
+
+#[test]
+fn a_paged_list_is_refused_until_its_last_page_is_there() {
+    let (file, last) = (tempfile::NamedTempFile::new().unwrap(), raw_list(&objects()[0]));
+    let mut first = last.clone();
+    first["metadata"] = json!({"continue": "token"});
+    let read = |text: String| {
+        std::fs::write(&file, text).unwrap();
+        read(&[file.path().into()], |_| {}).map(drop).map_err(|error| error.to_string())
+    };
+    for first in [format!("{first}\n"), yaml(&first)] {
+        assert!(read(first.clone()).unwrap_err().contains("lacks the last page of nodes"));
+        assert_eq!(read(first + &last.to_string()), Ok(()));
+    }
 }
 
 #[test]

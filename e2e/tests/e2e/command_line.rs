@@ -34,6 +34,14 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
         assert_eq!(table.lines().skip(1).count(), rows, "{flags:?}: {table}");
     }
 
+    let leftover = sandbox.free_address()?.to_string();
+    for command in [&["audit"][..], &["disks", "rules"], &["fence", "a", "--powered-off"]] {
+        let elsewhere =
+            sandbox.moorage(command).arg("--context=other").env("MOORAGE_SERVER", &leftover);
+        let refused = elsewhere.run().await?;
+        ensure!(refused.stderr.contains("MOORAGE_SERVER is set"), "{refused:?}");
+    }
+
     let bash = async |script: &str| {
         sandbox.command("bash").args(["-o", "pipefail", "-c", script]).arg(&moorage).run().await
     };

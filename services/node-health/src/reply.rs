@@ -82,6 +82,7 @@ fn failover(failover: &Failover) -> api::Failover {
         message: failover.message.clone(),
         proof: failover.proof.as_ref().map(proof),
         pods: pods.collect(),
+        pods_left: failover.pods_left.clone(),
         volume_attachments: failover.attachments.clone(),
         history: history.collect(),
         unfenced_by: failover.unfenced_by.clone().unwrap_or_default(),

@@ -20,6 +20,7 @@ pub mod placement;
 pub mod snapshot;
 
 mod audit;
+mod dump_time;
 mod grpc;
 mod links;
 mod live;

@@ -67,7 +67,7 @@ impl Live {
         let mut unlisted: HashSet<Kind> = kinds.iter().copied().collect();
         let gaps = Gaps {
             kinds: Kind::ALL.into_iter().filter(|kind| !kinds.contains(kind)).collect(),
-            dump: false,
+            ..Gaps::default()
         };
         let live = Arc::new(Self { gaps, ..Self::new(part, Cache::default(), backlog) });
         let mut batches = futures::stream::select_all(kinds.iter().map(|&kind| {

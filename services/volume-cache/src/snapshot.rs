@@ -4,11 +4,11 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::watch::{DecodeError, Encoded};
-use moorage_runtime::{Cluster, Key, name, wire};
-use serde::Deserialize;
+use moorage_runtime::{Cluster, Key, Name, name, wire};
 use serde::de::Error as _;
 
 use crate::cache::Cache;
+use crate::dump_time::DumpTime;
 use crate::findings::Gaps;
 use crate::live;
 use crate::objects::{Kind, Object, Pod};
@@ -19,7 +19,10 @@ pub struct Snapshot {
     gaps: Gaps,
     /// Dumps overlap, and of two copies the later counts.
     versions: HashMap<(Kind, Key), u64>,
-    latest: Option<Timestamp>,
+    /// Of each kind that came in pages, whether the last one did.
+    pages: HashMap<Kind, bool>,
+    times: DumpTime,
+    read_at: Option<Timestamp>,
 }
 
 /// A kind could not be listed.
@@ -34,9 +37,11 @@ impl Default for Snapshot {
     fn default() -> Self {
         Self {
             cache: Cache::default(),
-            gaps: Gaps { kinds: Kind::ALL.into(), dump: true },
+            gaps: Gaps { kinds: Kind::ALL.into(), dump: true, ..Gaps::default() },
             versions: HashMap::default(),
-            latest: None,
+            pages: HashMap::default(),
+            times: DumpTime::default(),
+            read_at: None,
         }
     }
 }
@@ -64,7 +69,7 @@ impl Snapshot {
                 Err(error) => return Err(failed(error)),
             }
         }
-        snapshot.latest = Some(Timestamp::now());
+        snapshot.read_at = Some(Timestamp::now());
         refusal.filter(|_| snapshot.is_blank()).map_or(Ok(snapshot), Err)
     }
 
@@ -94,8 +99,19 @@ impl Snapshot {
     }
 
     /// Notes that `kind` was looked for, so that having none of it means something.
-    pub fn expect(&mut self, kind: Kind) {
+    fn expect(&mut self, kind: Kind) {
         self.gaps.kinds.remove(&kind);
+    }
+
+    /// Notes a list of `kind`, which is its `last` page or one that more follow.
+    pub fn note_page(&mut self, kind: Kind, last: bool) {
+        self.expect(kind);
+        *self.pages.entry(kind).or_default() |= last;
+    }
+
+    /// A kind whose last page has not come.
+    pub fn unfinished(&self) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|kind| self.pages.get(kind) == Some(&false))
     }
 
     /// Adds an object.
@@ -118,7 +134,8 @@ impl Snapshot {
         };
         self.expect(kind);
         if self.gaps.dump {
-            self.latest = self.latest.max(object.json::<Times>().ok().and_then(Times::latest));
+            self.times.note(kind, object);
+            self.gaps.namespaces.insert((kind, Name::new(&identity.namespace)));
             let version = identity.resource_version.parse().unwrap_or(0);
             let newest = self.versions.entry((kind, key.clone())).or_default();
             if version < *newest {
@@ -143,7 +160,7 @@ impl Snapshot {
     /// When the cluster was read. For a dump, the latest time that its objects record, which is a
     /// little before it was taken.
     pub fn latest_time(&self) -> Option<Timestamp> {
-        self.latest
+        self.read_at.or_else(|| self.times.estimate())
     }
 
     /// What it leaves out.
@@ -164,53 +181,5 @@ impl Snapshot {
     pub fn into_cache(mut self) -> Cache {
         self.cache.settle();
         self.cache
-    }
-}
-
-/// The times at which things happened to an object of any kind.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Times {
-    metadata: MetadataTimes,
-    status: StatusTimes,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct MetadataTimes {
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    deletion_grace_period_seconds: Option<i64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct StatusTimes {
-    conditions: Option<Vec<wire::Condition>>,
-    attach_error: Option<wire::VolumeError>,
-    detach_error: Option<wire::VolumeError>,
-}
-
-impl Times {
-    fn latest(self) -> Option<Timestamp> {
-        let Self { metadata, status } = self;
-        // A deletionTimestamp is the end of the grace period, which may be yet to come.
-        let grace =
-            jiff::SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
-        let deleted = metadata.deletion_timestamp.and_then(|due| due.checked_sub(grace).ok());
-        let conditions = status
-            .conditions
-            .into_iter()
-            .flatten()
-            .flat_map(|c| [c.last_heartbeat_time, c.last_transition_time]);
-        let errors = [status.attach_error, status.detach_error]
-            .into_iter()
-            .flatten()
-            .map(|error| error.time);
-        conditions
-            .chain(errors)
-            .map(wire::Time::get)
-            .chain([metadata.creation_timestamp, deleted])
-            .max()?
     }
 }

@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::quantity;
 use moorage_runtime::text::printable;
 
-use super::rule_file::RuleFile;
+use super::rule_file::{self, RuleFile};
 use super::{identify, messages, warn_if_waiting};
 use crate::client::listing::{self, Item, Page};
 use crate::client::output::{Format, warn_if_stale};
@@ -31,25 +30,31 @@ pub struct Args {
     #[arg(value_name = "FILE", conflicts_with_all = ["device_path", "min_capacity", "max_capacity"])]
     files: Vec<PathBuf>,
 
+    /// The same, as kubectl takes them
+    #[arg(short, long, env = "MOORAGE_FILENAME", value_name = "FILE")]
+    #[arg(conflicts_with_all = ["device_path", "min_capacity", "max_capacity"])]
+    filename: Vec<PathBuf>,
+
     /// Reserve disks whose whole device path fits this glob
     #[arg(long, env = "MOORAGE_DEVICE_PATH", value_name = "GLOB")]
     device_path: Option<String>,
 
     /// Reserve disks smaller than this, such as 100Gi
     #[arg(long, env = "MOORAGE_MIN_CAPACITY", value_name = "SIZE")]
-    #[arg(value_parser = quantity::parse, allow_negative_numbers = true)]
+    #[arg(value_parser = rule_file::size, allow_negative_numbers = true)]
     min_capacity: Option<i64>,
 
     /// Reserve disks larger than this, such as 4Ti
     #[arg(long, env = "MOORAGE_MAX_CAPACITY", value_name = "SIZE")]
-    #[arg(value_parser = quantity::parse, allow_negative_numbers = true)]
+    #[arg(value_parser = rule_file::size, allow_negative_numbers = true)]
     max_capacity: Option<i64>,
 }
 
 impl Args {
     /// The rules in the files, or else the one that the flags spell out.
     pub fn rules(self) -> anyhow::Result<Vec<api::Rule>> {
-        if self.files.is_empty() {
+        let files = [self.files, self.filename].concat();
+        if files.is_empty() {
             return Ok(vec![api::Rule {
                 name: String::new(),
                 min_capacity: self.min_capacity.unwrap_or_default(),
@@ -58,7 +63,7 @@ impl Args {
             }]);
         }
         let mut rules = Vec::new();
-        for path in &self.files {
+        for path in &files {
             let (name, text) = (input::name(path), input::read(path, LARGEST_FILE_MIB)?);
             let file = RuleFile::parse(&text).with_context(|| format!("cannot use {name}"))?;
             for note in file.notes {

@@ -76,7 +76,7 @@ impl RuleFile {
             Some(Value::Number(number)) => number.to_string(),
             Some(other) => bail!("spec.rule.{field} is {other}, and must be a size"),
         };
-        let bytes = quantity::parse(&text).with_context(|| format!("spec.rule.{field}"))?;
+        let bytes = size(&text).with_context(|| format!("spec.rule.{field}"))?;
         if conditions[field].as_i64().is_none() {
             self.notes.push(format!(
                 "the cluster takes only whole bytes: before you apply this, write {field}: {bytes} \
@@ -85,6 +85,16 @@ impl RuleFile {
         }
         Ok(bytes)
     }
+}
+
+/// A quantity in bytes. To Kubernetes `100m` is a tenth of a byte, which nobody means.
+pub fn size(text: &str) -> anyhow::Result<i64> {
+    let bytes = quantity::parse(text)?;
+    anyhow::ensure!(
+        !text.ends_with(['m', 'u', 'n']),
+        "{text:?} counts fractions of a byte; write M or Mi"
+    );
+    Ok(bytes)
 }
 
 /// The members of the mapping at `place`, all of which must be `known`.

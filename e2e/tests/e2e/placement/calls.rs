@@ -151,6 +151,14 @@ impl Rig {
                 "1001 volumes",
             ),
             (Some(Source::Protobuf(vec![0xff; 9].into())), "free", invalid, "is not a pod"),
+            (
+                text(
+                    r#"{"metadata": {"name": "p"}, "spec": {"volumes": [{"persistent_volume_claim": {}}]}}"#,
+                ),
+                "free",
+                invalid,
+                "camelCase",
+            ),
             (Some(Source::Name("web".into())), "free", invalid, "must be namespace/name"),
             (named("web/status").source, "free", invalid, "must be namespace/name"),
             (named("nobody").source, "free", Code::NotFound, "no pod default/nobody"),

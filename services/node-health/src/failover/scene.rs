@@ -72,8 +72,16 @@ pub struct Pod {
 impl Pod {
     /// Whether a failover under `taint` has yet to force-delete it.
     pub fn is_to_go(&self, taint: &OutOfService) -> bool {
-        let tolerates = self.tolerations.iter().any(|toleration| taint.is_tolerated_by(toleration));
-        self.holds_volumes && !self.mirror && !tolerates && !self.forced
+        self.holds_volumes && !self.forced && !self.is_exempt(taint)
+    }
+
+    /// Whether a failover under `taint` leaves it with its volumes.
+    pub fn is_left(&self, taint: &OutOfService) -> bool {
+        self.holds_volumes && !self.forced && self.is_exempt(taint)
+    }
+
+    fn is_exempt(&self, taint: &OutOfService) -> bool {
+        self.mirror || self.tolerations.iter().any(|toleration| taint.is_tolerated_by(toleration))
     }
 }
 

@@ -88,6 +88,8 @@ pub struct Failover {
     /// The pods to force-delete, by UID.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub pods: BTreeMap<String, Evictee>,
+    /// The pods that keep their volumes, as namespace/name: they tolerate the taint, or are static.
+    pub pods_left: Vec<String>,
     /// The VolumeAttachments that have to go.
     pub attachments: Vec<String>,
     /// The latest steps, oldest first.

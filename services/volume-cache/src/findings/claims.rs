@@ -4,8 +4,8 @@ use moorage_runtime::Key;
 
 use super::finding::{Draft, kubectl, listed, subject};
 use super::spot::keys;
-use super::{Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, SubjectKind};
-use crate::objects::{Claim, Deletion, Kind, Phase, Pod};
+use super::{Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, Standing, SubjectKind};
+use crate::objects::{Claim, Deletion, Kind, Phase, Pod, SELECTED_NODE};
 
 const PROTECTION: &str = "kubernetes.io/pvc-protection";
 
@@ -33,8 +33,7 @@ impl<'a> Case<'a> {
     /// INFO if `ordinary`; else critical if a pod cannot start.
     fn draft(&self, reason: FindingReason, ordinary: bool, message: String) -> Draft {
         let pods = self.pods();
-        let held_up =
-            pods.iter().any(|(_, pod)| !pod.running && !pod.finished && pod.deletion.is_none());
+        let held_up = pods.iter().any(|(_, pod)| pod.is_starting());
         let severity = match (ordinary, held_up) {
             (true, _) => Severity::Info,
             (false, true) => Severity::Critical,
@@ -161,6 +160,20 @@ impl<'a> Case<'a> {
                 finding(SETTLING, format!("it waits for a scheduler to choose a node, and pod {pod} was put on one directly"))
                     .waiting_will_not_help("no scheduler sees a pod that has nodeName set")
                     .next("Make the pod again with a node selector in place of nodeName.", self.describe())
+            }
+            (Some(_), None)
+                if let Some(node) = &claim.selected_node
+                    && scene.standing(node) == Standing::Gone =>
+            {
+                let step =
+                    "If no volume comes, remove the annotation, so that a node is chosen again.";
+                let command = format!("{} {SELECTED_NODE}-", kubectl("annotate", "pvc", self.key));
+                finding(
+                    ORDINARY,
+                    format!("its volume was to be made for node {node}, which is gone"),
+                )
+                .waiting_may_help("the provisioner notices, and gives that node up")
+                .next(step, command)
             }
             (Some(class), None) if class.provisions() => {
                 finding(ORDINARY, format!("{} has not made its volume yet", class.provisioner))

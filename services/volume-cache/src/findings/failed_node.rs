@@ -2,11 +2,10 @@
 
 use jiff::SignedDuration;
 
-use super::finding::{kubectl, listed, quoted};
+use super::finding::{Draft, kubectl, listed, quoted};
 use super::spot::{Spot, called, claimants, keys};
-use super::{Finding, FindingReason, ORDINARY, Severity, Standing, SubjectKind};
+use super::{Finding, FindingReason, ORDINARY, SETTLING, Severity, Standing, SubjectKind};
 use crate::graph::AttachState;
-use crate::objects::Kind;
 
 /// How long the attach/detach controller waits for an unhealthy node to unmount.
 pub const FORCE_DETACH: SignedDuration = SignedDuration::from_mins(6);
@@ -53,19 +52,22 @@ pub fn judge(spot: &Spot) -> Option<Finding> {
         .since(since);
 
     if let Some(tainted) = scene.cache.graph.node(node).and_then(|node| node.out_of_service) {
-        return Some(if tainted.since.is_none() || scene.within(tainted.since, ORDINARY) {
+        let look = pods
+            .first()
+            .map_or_else(|| spot.describe(), |(key, _)| kubectl("describe", "pod", key));
+        let step = "Look for a toleration of the taint, or a finalizer.";
+        // A pod that does not tolerate the taint is evicted at once.
+        let patience = if terminating { ORDINARY } else { SETTLING };
+        return Some(if tainted.since.is_none() {
+            let why = "the out-of-service taint is new: Kubernetes needs about 20 seconds for it";
+            draft.waiting_may_help(why).next(step, look)
+        } else if scene.within(tainted.since, patience) {
             let why =
                 "the node is marked out of service, so Kubernetes removes its pods and detaches";
             draft.waiting_helps(why, Some(POD_COLLECTION)).next("Follow the volume.", spot.follow())
         } else {
-            let look = pods
-                .first()
-                .map_or_else(|| spot.describe(), |(key, _)| kubectl("describe", "pod", key));
-            draft
-                .waiting_will_not_help(
-                    "the node is marked out of service, and that has not freed it",
-                )
-                .next("Look for a toleration of the taint, or a finalizer.", look)
+            let why = "the node is marked out of service, and that has not freed it";
+            draft.waiting_will_not_help(why).next(step, look)
         });
     }
     if spot.standing == Standing::Gone {
@@ -73,11 +75,9 @@ pub fn judge(spot: &Spot) -> Option<Finding> {
         let step = "Make sure that the machine is off: a deleted Node can still write. Then follow the volume.";
         return Some(draft.waiting_helps(why, None).next(step, spot.follow()));
     }
-    let draft = if !pods.is_empty() && terminating {
-        draft.waiting_will_not_help("only that node's kubelet can confirm that the pod has stopped")
-    } else if !pods.is_empty() {
-        draft.waiting_may_help("the node comes back: an eviction does not free the volume")
-    } else if !scene.gaps.covers(&[Kind::Pod]) {
+    let draft = if !pods.is_empty() {
+        held_by_pods(draft, terminating)
+    } else if !spot.pods_are_in_view() {
         draft.waiting_may_help("the node comes back, or no pod there uses the volume")
     } else if spot.released().is_none() || scene.within(spot.released(), FORCE_DETACH + ORDINARY) {
         let remaining =
@@ -87,6 +87,20 @@ pub fn judge(spot: &Spot) -> Option<Finding> {
     } else {
         draft.waiting_will_not_help("Kubernetes has not forced the detach after its 6 minutes")
     };
+    Some(fence(draft, node))
+}
+
+/// The outlook while pods on a failed node hold a volume.
+pub fn held_by_pods(draft: Draft, terminating: bool) -> Draft {
+    if terminating {
+        draft.waiting_will_not_help("only that node's kubelet can confirm that the pod has stopped")
+    } else {
+        draft.waiting_may_help("the node comes back: an eviction does not free the volume")
+    }
+}
+
+/// Ends `draft` with the way to get volumes off `node`.
+pub fn fence(draft: Draft, node: &str) -> Finding {
     let step = "Power the machine off, and only then fence it. Without Moorage's failover, taint it node.kubernetes.io/out-of-service=nodeshutdown:NoExecute instead.";
-    Some(draft.next(step, format!("moorage fence {} --powered-off", quoted(node))))
+    draft.next(step, format!("moorage fence {} --powered-off", quoted(node)))
 }

@@ -1,4 +1,4 @@
-//! Pods that have no node because of their volumes.
+//! Pods that cannot start because of their volumes.
 
 use std::cmp::Reverse;
 
@@ -7,6 +7,7 @@ use moorage_runtime::Key;
 use moorage_runtime::name::split_key;
 
 use super::finding::{Draft, kubectl, listed, quoted, subject};
+use super::placed;
 use super::{
     Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, Standing, Subject, SubjectKind,
 };
@@ -14,7 +15,7 @@ use crate::objects::{Kind, Phase, Pod};
 use crate::placement::{self, Candidate, Cause, Rules, Victims};
 
 impl Scene<'_> {
-    /// The pods that wait for a node, less those whose wait one of `found` already explains.
+    /// The pods for [`Self::misfit`] to look at, less those whose wait one of `found` explains.
     pub fn unplaced(self, found: &[Finding]) -> Vec<Key> {
         use FindingReason::{ClaimHeld, ClaimLost, ClaimUnbound, PinnedToLostNodes};
         let causes = found.iter().filter(|finding| {
@@ -22,19 +23,22 @@ impl Scene<'_> {
         });
         let explained: HashSet<&Subject> = causes.flat_map(|finding| &finding.related).collect();
         let waiting = self.cache.graph.pods().filter(|(key, pod)| {
-            pod.node.is_none()
-                && !pod.finished
-                && pod.deletion.is_none()
+            (pod.is_starting()
+                || !pod.finished && !self.gaps.covers(&[Kind::Claim, Kind::PersistentVolume]))
                 && !explained.contains(&subject(SubjectKind::Pod, key))
         });
         waiting.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Why the unplaced pod `key` fits nowhere, if it does not. This is apart from
+    /// Why the pod `key` cannot get its volumes, if it cannot. This is apart from
     /// [`Self::survey`] so that a caller need not hold the cache for all pods at once.
     pub fn misfit(self, key: &Key) -> Option<Finding> {
         let pod = self.cache.graph.pod(key)?;
-        self.missing_claim(key, pod).or_else(|| self.no_node(key, pod))
+        let missing = || self.missing_claim(key, pod).filter(|_| pod.is_starting());
+        missing().or_else(|| match &pod.node {
+            Some(node) => placed::judge(self, key, pod, node),
+            None => self.no_node(key, pod).filter(|_| pod.is_starting()),
+        })
     }
 
     fn no_node(self, key: &Key, pod: &Pod) -> Option<Finding> {
@@ -120,7 +124,8 @@ impl Scene<'_> {
         let claim = claim.filter(|_| self.gaps.covers(&[Kind::Claim]))?;
         let severity =
             if self.within(pod.since, SETTLING) { Severity::Info } else { Severity::Critical };
-        let message = format!("Pod {key} needs claim {claim}, which does not exist.");
+        let doubt = self.gaps.doubt(Kind::Claim, claim);
+        let message = format!("Pod {key} needs claim {claim}, which does not exist.{doubt}");
         let draft = Draft::new(
             FindingReason::ClaimMissing,
             severity,

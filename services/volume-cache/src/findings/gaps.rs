@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use moorage_proto::volumecache::v1::Gap;
+use moorage_runtime::Name;
+use moorage_runtime::name::split_key;
 
 use crate::objects::Kind;
 
@@ -13,12 +15,27 @@ pub struct Gaps {
     pub kinds: BTreeSet<Kind>,
     /// The view is a dump, which may hold only some namespaces.
     pub dump: bool,
+    /// The namespaces of which a dump holds at least one object, by kind.
+    pub namespaces: BTreeSet<(Kind, Name)>,
 }
 
 impl Gaps {
     /// Whether all of `kinds` were looked at, so that an absence means something.
     pub fn covers(&self, kinds: &[Kind]) -> bool {
         !kinds.iter().any(|kind| self.kinds.contains(kind))
+    }
+
+    /// A sentence to add where something rests on there being no object of `kind` in the namespace
+    /// of `key`, and a dump may just have left that namespace out. Otherwise nothing.
+    pub fn doubt(&self, kind: Kind, key: &str) -> String {
+        let (namespace, _) = split_key(key);
+        if !self.dump || self.namespaces.contains(&(kind, Name::new(namespace))) {
+            return String::new();
+        }
+        let noun = kind.spelling().1;
+        format!(
+            " The dump has no {noun} in namespace {namespace}: if it left those out, this may be wrong."
+        )
     }
 
     /// Each gap in words.

@@ -17,6 +17,8 @@ mod gaps;
 mod multi_attach;
 mod orphans;
 mod pinned;
+mod placed;
+mod reclaim;
 mod releases;
 mod slots;
 mod spot;
@@ -89,7 +91,8 @@ impl Scene<'_> {
                 continue;
             }
             // Where the data cannot leave the node, that it is held there is beside the point.
-            let held = failed_node::judge(&spot).filter(|_| pinned.is_none() || spot.holds());
+            let can_move = pinned.is_none() || spot.holds() && !pinned::is_on_hosts(self, volume);
+            let held = failed_node::judge(&spot).filter(|_| can_move);
             let other = orphans::dangling(&spot).or_else(|| attaching::failing(&spot));
             if held.is_none() && other.is_none() {
                 let slow = multi_attach::judge(&spot).or_else(|| attaching::slow(&spot));
@@ -98,6 +101,7 @@ impl Scene<'_> {
             findings.extend(held.into_iter().chain(other));
         }
         findings.extend(pinned);
+        findings.extend(volume.backings.iter().filter_map(|backing| reclaim::judge(self, backing)));
     }
 
     fn standing(self, node: &str) -> Standing {

@@ -26,13 +26,13 @@ pub fn judge(spot: &Spot) -> Option<Finding> {
         // A rolling update makes the new pod a moment before it deletes the old one.
         let severity =
             if scene.within(waiting_since, SETTLING) { Severity::Info } else { Severity::Critical };
-        let step = "If the new pod is to replace it, stop the old one. A Deployment with such a volume needs the Recreate strategy.";
+        let step = "See which of the two pods should have it, and stop the other or move it to the same node. A Deployment with such a volume needs the Recreate strategy.";
         let draft =
             spot.draft(FindingReason::MultiAttachStuck, severity, message).since(waiting_since);
         return Some(
             draft
                 .waiting_will_not_help("nothing has asked that pod to stop")
-                .next(step, kubectl("delete", "pod", key)),
+                .next(step, kubectl("describe", "pod", key)),
         );
     }
 

@@ -64,7 +64,7 @@ pub fn dangling(spot: &Spot) -> Option<Finding> {
 /// An attachment that no pod wants, and that nobody has asked to detach.
 pub fn unused(spot: &Spot) -> Option<Finding> {
     let (scene, on) = (spot.scene, spot.on);
-    if !on.pods.is_empty() || on.declared.is_some() || !pods_are_in_view(spot) {
+    if !on.pods.is_empty() || on.declared.is_some() || !spot.pods_are_in_view() {
         return None;
     }
     let name = on.attachment.as_ref()?;
@@ -73,11 +73,10 @@ pub fn unused(spot: &Spot) -> Option<Finding> {
         // Nothing records when the pod went, so look for signs that it only just did.
         None => {
             let mut pods = claimants(scene, spot.volume);
-            let claim_went_too = spot.volume.claims().next().is_none();
+            let claim_just_went = spot.volume.claims().next().is_none() && was_just_released(spot);
             scene.within(on.since, ORDINARY)
-                || on.in_use && claim_went_too
-                || pods
-                    .any(|(_, pod)| scene.within(pod.since, ORDINARY) || on.in_use && pod.finished)
+                || on.in_use && claim_just_went
+                || pods.any(|(_, pod)| scene.within(pod.since, ORDINARY))
         }
     };
     let (volume, node) = (called(spot.volume), &on.node);
@@ -93,8 +92,11 @@ pub fn unused(spot: &Spot) -> Option<Finding> {
                 .next("Follow the volume.", spot.follow()),
         );
     }
-    let message =
-        format!("VolumeAttachment {name} of {volume} is an orphan: no pod on node {node} uses it.");
+    let doubt: String =
+        spot.volume.claims().map(|claim| scene.gaps.doubt(Kind::Pod, &claim.key)).collect();
+    let message = format!(
+        "VolumeAttachment {name} of {volume} is an orphan: no pod on node {node} uses it.{doubt}"
+    );
     let cause = if on.in_use {
         "the kubelet, which still lists it as in use, unmounts it"
     } else {
@@ -106,18 +108,11 @@ pub fn unused(spot: &Spot) -> Option<Finding> {
     Some(draft.waiting_may_help(cause).next(LEAVE_IT, spot.describe()))
 }
 
-/// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
-/// that is not shows that the claim's namespace was left out of a dump.
-fn pods_are_in_view(spot: &Spot) -> bool {
-    let (graph, gaps) = (&spot.scene.cache.graph, spot.scene.gaps);
-    let claim_unseen = spot.volume.backings.iter().any(|backing| {
-        backing.claims.is_empty()
-            && graph
-                .persistent_volume(&backing.name)
-                .is_some_and(|record| record.phase == Phase::Bound)
-    });
-    let inline_unseen = spot.volume.backings.is_empty() && gaps.dump;
-    gaps.covers(&[Kind::Pod, Kind::Claim, Kind::PersistentVolume])
-        && !(claim_unseen && gaps.dump)
-        && !inline_unseen
+/// Whether nothing shows that the volume lost its claim some time ago.
+fn was_just_released(spot: &Spot) -> bool {
+    let (scene, backings) = (spot.scene, spot.volume.backings.iter());
+    let mut records =
+        backings.filter_map(|backing| scene.cache.graph.persistent_volume(&backing.name));
+    records
+        .all(|record| record.phase == Phase::Bound || scene.within(record.phase_changed, ORDINARY))
 }

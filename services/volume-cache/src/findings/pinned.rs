@@ -9,7 +9,8 @@ use crate::graph::Volume;
 use crate::objects::selector::{BETA_ZONE, Test, ZONE, ZONE_SEPARATOR};
 use crate::objects::{Kind, Node, PersistentVolume, Pod};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The label and the field that name one node.
+const HOSTS: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
 
 pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
     let graph = &scene.cache.graph;
@@ -39,7 +40,7 @@ pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
     }
     down.sort_unstable();
 
-    let hosts = values(record, &[HOSTNAME, "metadata.name"]);
+    let hosts = values(record, &HOSTS);
     let on_one_node = record.local.is_some()
         || !hosts.is_empty()
         || down.len() == 1
@@ -91,12 +92,20 @@ pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
     })
 }
 
+/// Whether the volume is tied to certain machines, which no new node can stand in for.
+pub fn is_on_hosts(scene: Scene, volume: &Volume) -> bool {
+    let mut records =
+        volume.backings.iter().filter_map(|it| scene.cache.graph.persistent_volume(&it.name));
+    records.any(|record| record.local.is_some() || !values(record, &HOSTS).is_empty())
+}
+
 /// The zones in the volume's own label.
 fn zones(record: &PersistentVolume) -> Option<&Name> {
     record.labels.get(ZONE).or_else(|| record.labels.get(BETA_ZONE))
 }
 
-fn reaches(record: &PersistentVolume, name: &Name, node: &Node) -> bool {
+/// Whether `node` can get at the volume.
+pub fn reaches(record: &PersistentVolume, name: &Name, node: &Node) -> bool {
     let in_zone = node.zone.is_empty()
         || zones(record)
             .is_none_or(|zones| zones.split(ZONE_SEPARATOR).any(|zone| zone == &*node.zone));

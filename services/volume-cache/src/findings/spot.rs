@@ -6,7 +6,7 @@ use moorage_runtime::Key;
 use super::finding::{Draft, kubectl, listed, quoted, subject};
 use super::{FindingReason, Scene, Severity, Standing, SubjectKind};
 use crate::graph::{AttachState, OnNode, Volume};
-use crate::objects::Pod;
+use crate::objects::{Kind, Phase, Pod};
 
 pub struct Spot<'a> {
     pub scene: Scene<'a>,
@@ -83,6 +83,22 @@ impl<'a> Spot<'a> {
     pub fn holds(&self) -> bool {
         self.on.observed
             && !matches!(self.on.state, AttachState::Pending | AttachState::NoAttachNeeded)
+    }
+
+    /// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
+    /// that is not shows that the claim's namespace was left out of a dump.
+    pub fn pods_are_in_view(&self) -> bool {
+        let (graph, gaps) = (&self.scene.cache.graph, self.scene.gaps);
+        let claim_unseen = self.volume.backings.iter().any(|backing| {
+            backing.claims.is_empty()
+                && graph
+                    .persistent_volume(&backing.name)
+                    .is_some_and(|record| record.phase == Phase::Bound)
+        });
+        let inline_unseen = self.volume.backings.is_empty() && gaps.dump;
+        gaps.covers(&[Kind::Pod, Kind::Claim, Kind::PersistentVolume])
+            && !(claim_unseen && gaps.dump)
+            && !inline_unseen
     }
 
     /// While one node has the volume, no other can.

@@ -150,7 +150,7 @@ fn a_move_that_does_not_happen_is_stuck() {
             "pod ns/db is using it on node a",
             "ns/next on node b waits",
             "will not help",
-            "kubectl delete pod db -n ns",
+            "kubectl describe pod db -n ns",
         ],
     );
     expect(&[next("b", 600), deleted(db(), 500)], &[], &stuck, &["is stuck on node a"]);
@@ -263,7 +263,8 @@ fn data_on_a_lost_node_or_in_a_lost_zone_is_beyond_failover() {
         &[],
     );
     let host = with(down("a"), json!({"metadata": {"labels": {"kubernetes.io/hostname": "a"}}}));
-    expect(&[local, host], &[va()], &pinned, &["has not been Ready for 15m"]);
+    expect(&[local, host.clone()], &[va()], &pinned, &["has not been Ready for 15m"]);
+    expect(&[pinned_to("kubernetes.io/hostname", "a"), listing(host)], &[], &pinned, &[]);
 
     let zonal = pinned_to("topology.kubernetes.io/zone", "east");
     expect(
@@ -288,6 +289,13 @@ fn claims_are_unbound_lost_held_or_missing() {
         &[],
         &[(ClaimUnbound, Critical)],
         &["has not made its volume"],
+    );
+    let selected = json!({"metadata": {"annotations": {crate::objects::SELECTED_NODE: "c"}}});
+    expect(
+        &[with(fresh(600), selected), class("WaitForFirstConsumer")],
+        &[],
+        &[(ClaimUnbound, Warning)],
+        &["for node c, which is gone"],
     );
     expect(&[fresh(600)], &[], &[(ClaimUnbound, Warning)], &["StorageClass fast does not exist"]);
     expect(
@@ -342,6 +350,82 @@ fn a_pod_that_fits_nowhere_says_why() {
 }
 
 #[test]
+fn a_pod_on_a_node_that_cannot_give_it_its_volume_says_why() {
+    let (waiting, unsuitable) = (aged(pod("db", "a", "data"), 600), [(NodeUnsuitable, Critical)]);
+    let once = with(data(), json!({"spec": {"accessModes": ["ReadWriteOncePod"]}}));
+    let bare = with(csi_node("a", 25), json!({"spec": {"drivers": []}}));
+    expect(&[aged(pod("web", "a", "typo"), 600)], &[], &[(ClaimMissing, Critical)], &["ns/typo"]);
+    expect(
+        &[waiting.clone(), node("a")],
+        &[pv(), va()],
+        &unsuitable,
+        &["pv, which does not exist"],
+    );
+    expect(&[waiting.clone(), pinned_to("zone", "east")], &[], &unsuitable, &["cannot reach"]);
+    expect(&[waiting, bare.clone()], &[], &unsuitable, &["is not registered"]);
+    expect(&[aged(pod("db", "a", "data"), 60), bare.clone()], &[], &[(NodeUnsuitable, Info)], &[]);
+    expect(&[bare], &[], &[], &[]);
+    expect(&[next("a", 600), once], &[], &unsuitable, &["pod ns/db has it"]);
+}
+
+#[test]
+fn a_volume_that_has_left_a_dead_node_is_not_on_it_whatever_its_kubelet_last_said() {
+    let dead = with(down("a"), json!({"status": {"volumesInUse": [csi("h")]}}));
+    let cache = cluster(&[dead], &[db(), va()]);
+    assert_eq!(cache.volumes().get(&csi("h")).unwrap().nodes.len(), 0);
+    assert_eq!(found_with(&cache, &Gaps::default(), &Releases::default()), []);
+}
+
+#[test]
+fn waiting_is_promised_to_help_only_for_a_time() {
+    let released = |seconds| {
+        with(
+            pv(),
+            json!({"status": {"phase": "Released", "lastPhaseTransitionTime": ago(seconds)}}),
+        )
+    };
+    let finished = |seconds| {
+        let conditions = json!([{"type": "Ready", "lastTransitionTime": ago(seconds)}]);
+        with(db(), json!({"status": {"phase": "Succeeded", "conditions": conditions}}))
+    };
+    for (seconds, expected) in [(10, (DetachPending, Info)), (600, (OrphanedAttachment, Warning))] {
+        expect(&[released(seconds)], &[db(), data()], &[expected], &[]);
+        expect(&[finished(seconds)], &[], &[expected], &[]);
+    }
+    for (added, words) in [(json!(null), "only if"), (json!(ago(60)), "will not help")] {
+        let taint = json!({"key": "node.kubernetes.io/out-of-service", "timeAdded": added});
+        let tainted = with(listing(down("a")), json!({"spec": {"taints": [taint]}}));
+        expect(&[tainted], &[], &[(HeldOnFailedNode, Critical)], &[words]);
+    }
+}
+
+#[test]
+fn a_persistent_volume_that_failed_or_stays_deleted_is_stuck() {
+    let stuck = [(PersistentVolumeStuck, Warning)];
+    let held = |seconds| with(deleted(pv(), seconds), json!({"metadata": {"finalizers": ["f"]}}));
+    expect(&[held(600)], &[], &stuck, &["finalizer f holds it", "claim ns/data"]);
+    expect(&[held(5)], &[], &[(PersistentVolumeStuck, Info)], &[]);
+    let failed = with(pv(), json!({"status": {"phase": "Failed"}}));
+    expect(&[failed, node("a")], &[db(), data(), va()], &stuck, &["could not be reclaimed"]);
+}
+
+#[test]
+fn what_a_partial_dump_cannot_know_is_not_asserted() {
+    let found = |changed: &[Value], gone: &[Value], kinds: &[Kind]| {
+        let gaps = Gaps { kinds: kinds.iter().copied().collect(), dump: true, ..Gaps::default() };
+        found_with(&cluster(changed, gone), &gaps, &Releases::default())
+    };
+    let storage = [Kind::Claim, Kind::PersistentVolume, Kind::Attachment];
+    let held = found(&[listing(down("a")), deleted(db(), 500)], &[data(), pv(), va()], &storage);
+    assert!(held[0].message.starts_with("Pod ns/db, which has claim ns/data, is terminating"));
+    assert!(held.iter().all(|it| !it.outlook_message.contains("will help")), "{held:#?}");
+
+    assert!(found(&[], &[db()], &[])[0].message.contains("no Pod in namespace ns"));
+    let missing = found(&[pod("web", "", "other")], &[], &[]);
+    assert!(missing[0].message.contains("no PersistentVolumeClaim in namespace ns"));
+}
+
+#[test]
 fn a_node_over_its_limit_and_a_declaration_on_no_node_are_found() {
     expect(&[csi_node("a", 0)], &[], &[(OverLimit, Warning)], &["1 volumes", "it has 0"]);
     let stamp = json!({"user": "backup", "time": ago(5)});
@@ -378,7 +462,11 @@ fn a_healthy_dump_that_lacks_any_set_of_kinds_or_a_namespace_invents_nothing() {
                 .filter(|(index, _)| mask >> index & 1 == 1)
                 .map(|(_, kind)| kind)
         };
-        let gaps = Gaps { kinds: lacking().map(|(kind, _)| *kind).collect(), dump: true };
+        let gaps = Gaps {
+            kinds: lacking().map(|(kind, _)| *kind).collect(),
+            dump: true,
+            ..Gaps::default()
+        };
         let gone: Vec<_> = lacking().flat_map(|(_, objects)| objects.clone()).collect();
         let cache = cluster(&[aged(pod("web", "", "data"), 600)], &gone);
         assert_eq!(found_with(&cache, &gaps, &Releases::default()), [], "{gaps:?}");

@@ -231,8 +231,13 @@ impl Graph {
         for (name, node) in
             self.nodes_by_listed_volume.of(volume).filter_map(|name| self.nodes.get_key_value(name))
         {
+            let listed_attached = node.attached.contains(volume);
+            // A dead kubelet goes on listing a volume as in use after it is detached.
+            if node.unready && !listed_attached && !nodes.contains_key(name) {
+                continue;
+            }
             let evidence = nodes.entry(name).or_default();
-            evidence.listed_attached = node.attached.contains(volume);
+            evidence.listed_attached = listed_attached;
             evidence.in_use = node.in_use.contains(volume);
         }
     }

@@ -41,8 +41,12 @@ impl Node {
     /// The record of `node`.
     pub fn new(node: &wire::Node) -> Self {
         let ready = node.ready_condition();
-        let taint =
-            node.spec.taints.iter().find(|taint| taint.key == "node.kubernetes.io/out-of-service");
+        let taints = node
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| taint.key == "node.kubernetes.io/out-of-service");
+        let taint = taints.max_by_key(|taint| taint.time_added.get());
         let zones = [ZONE, BETA_ZONE];
         let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
         Self {

@@ -19,7 +19,7 @@ pub struct Pod {
     pub running: bool,
     /// Set while it is being deleted.
     pub deletion: Option<Box<Deletion>>,
-    /// When it was bound, or created if that is not recorded.
+    /// When it finished, else when it was bound, else when it was created.
     pub since: Option<Timestamp>,
     /// Its volumes, in the order of its spec.
     pub volumes: Box<[PodVolume]>,
@@ -61,13 +61,16 @@ impl Pod {
         let mut conditions = pod.status.conditions.iter();
         let scheduled = conditions.find(|c| c.r#type == "PodScheduled" && c.status == "True");
         let scheduled = scheduled.and_then(|condition| condition.last_transition_time.get());
+        let finished = matches!(&*pod.status.phase, "Succeeded" | "Failed");
+        let changes = pod.status.conditions.iter().filter_map(|c| c.last_transition_time.get());
+        let ended = if finished { changes.max() } else { None };
         Self {
             uid: Name::new(&metadata.uid),
             node: Name::non_empty(&pod.spec.node_name),
-            finished: matches!(&*pod.status.phase, "Succeeded" | "Failed"),
+            finished,
             running: pod.status.phase == "Running",
             deletion: Deletion::of(metadata),
-            since: scheduled.or(metadata.creation_timestamp.get()),
+            since: ended.or(scheduled).or(metadata.creation_timestamp.get()),
             volumes,
             disks: pod.spec.volumes.iter().flat_map(|volume| Disk::all(&volume.inline)).collect(),
         }
@@ -76,6 +79,11 @@ impl Pod {
     /// The node where the pod wants its volumes, while it does.
     pub fn active_on(&self) -> Option<&Name> {
         self.node.as_ref().filter(|_| !self.finished)
+    }
+
+    /// It has not started yet, and is meant to.
+    pub fn is_starting(&self) -> bool {
+        !self.running && !self.finished && self.deletion.is_none()
     }
 
     /// The claims that it names, some of them perhaps twice.

@@ -67,8 +67,8 @@ pub enum Phase {
 }
 
 impl Phase {
-    fn new(status: &wire::Phase) -> Self {
-        match &*status.phase {
+    fn new(phase: &str) -> Self {
+        match phase {
             "Available" => Self::Available,
             "Bound" => Self::Bound,
             "Released" => Self::Released,
@@ -129,7 +129,7 @@ impl Claim {
             uid: Name::new(&metadata.uid),
             owner: owner.map(|owner| Name::new(&owner.uid)),
             persistent_volume: Name::non_empty(&spec.volume_name),
-            phase: Phase::new(status),
+            phase: Phase::new(&status.phase),
             bind_completed: metadata.annotations.contains_key(BIND_COMPLETED),
             created: metadata.creation_timestamp.get(),
             deletion: Deletion::of(metadata),
@@ -178,8 +178,10 @@ pub struct PersistentVolume {
     pub local: Option<Arc<Local>>,
     /// Its phase.
     pub phase: Phase,
-    /// It is being deleted.
-    pub terminating: bool,
+    /// When it entered that phase.
+    pub phase_changed: Option<Timestamp>,
+    /// Set while it is being deleted.
+    pub deletion: Option<Box<Deletion>>,
     /// What it offers.
     pub shape: Shape,
     /// Its labels.
@@ -212,8 +214,9 @@ impl PersistentVolume {
             local: spec.inline.local.as_ref().map(|local| {
                 Arc::new(Local { path: Name::new(&local.path), hosts: hosts(&spec.node_affinity) })
             }),
-            phase: Phase::new(&volume.status),
-            terminating: volume.metadata.deletion_timestamp.get().is_some(),
+            phase: Phase::new(&volume.status.phase),
+            phase_changed: volume.status.last_phase_transition_time.get(),
+            deletion: Deletion::of(&volume.metadata),
             shape: Shape {
                 bytes: bytes(spec.capacity.get("storage")).unwrap_or(0),
                 modes: AccessModes::new(&spec.access_modes),
@@ -227,7 +230,7 @@ impl PersistentVolume {
 
     /// Whether any claim may take it.
     pub fn is_free(&self) -> bool {
-        self.claim.is_none() && self.phase == Phase::Available && !self.terminating
+        self.claim.is_none() && self.phase == Phase::Available && self.deletion.is_none()
     }
 
     /// Whether a claim that names this volume has it: it does unless the volume names another.

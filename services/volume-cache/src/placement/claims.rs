@@ -137,7 +137,7 @@ pub(super) fn could_serve(volume: &PersistentVolume, claim: &Claim) -> bool {
         && has.block == asks.block
         && has.attributes == asks.attributes
         && volume.class == claim.class
-        && !volume.terminating
+        && volume.deletion.is_none()
 }
 
 /// Whether a free `volume` is one that `claim` may take.

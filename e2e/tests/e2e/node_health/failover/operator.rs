@@ -115,6 +115,10 @@ async fn only_evicted_pods_with_volumes_are_deleted(rig: &Rig, health: &Service)
         .await?;
     rig.delete("VolumeAttachment", &objects::key(&attachment)).await?;
     rig.step("mixed", "Fenced", "pod default/held still exists").await?;
+    let again =
+        rig.list("NodeFailure").await?.into_iter().find(|it| it["spec"]["nodeName"] == "mixed");
+    let left = again.map(|record| record["status"]["failover"]["podsLeft"].clone());
+    assert_eq!(left, Some(json!(["default/static", "default/tolerant"])));
     rig.patch("Pod", "held", json!({"metadata": {"finalizers": null}})).await?;
     rig.step("mixed", "Done", "back in service").await?;
     let node = rig.get("Node", "mixed").await?;

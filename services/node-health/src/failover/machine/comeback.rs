@@ -33,7 +33,16 @@ impl Machine<'_> {
                 Some(reason) => {
                     (Step::Halted, format!("halted, as {reason}; the taint stays: {why}"))
                 }
-                None => (Step::Fenced, format!("the taint stays: {why}")),
+                None if failover.pods_left.is_empty() => {
+                    (Step::Fenced, format!("the taint stays: {why}"))
+                }
+                None => {
+                    let left = failover.pods_left.len();
+                    (
+                        Step::Fenced,
+                        format!("{left} pod(s) were left their volumes; the taint stays: {why}"),
+                    )
+                }
             };
             return self.stay(failover.at(step, message, self.now), until);
         }

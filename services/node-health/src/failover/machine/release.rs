@@ -123,6 +123,8 @@ impl Machine<'_> {
                 was_terminating: pod.terminating,
             });
         }
+        let left = pods.iter().filter(|pod| pod.is_left(&scene.node.out_of_service));
+        failover.pods_left = left.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
         Ok(self.with_attachments(failover))
     }
 

@@ -97,6 +97,15 @@ fn from_json(pod: Value) -> Result<InlinePod, String> {
     if !pod.is_object() {
         return Err("it is not a JSON object".into());
     }
+    // A client library's own spelling would decode as volumes without a source, which fit anywhere.
+    let volumes =
+        pod["spec"]["volumes"].as_array().into_iter().flatten().filter_map(Value::as_object);
+    if let Some(field) = volumes.flat_map(|volume| volume.keys()).find(|field| field.contains('_'))
+    {
+        return Err(format!(
+            "its volumes have {field:?}, and Kubernetes spells fields in camelCase"
+        ));
+    }
     serde_json::from_value(pod).map_err(|error| error.to_string())
 }
 

@@ -1,0 +1,90 @@
+//! A pod that has a node, and cannot get its volumes there or let them go.
+
+use moorage_runtime::{Key, Name};
+
+use super::finding::{Draft, kubectl, listed, subject};
+use super::{
+    Finding, FindingReason, ORDINARY, Scene, Severity, Standing, SubjectKind, failed_node, pinned,
+};
+use crate::objects::{AccessModes, Kind, Pod, source};
+
+/// Why a pod cannot have one of its claims.
+struct Obstacle {
+    cause: String,
+    /// What would have to happen for it to pass, if anything can.
+    hope: Option<&'static str>,
+    step: &'static str,
+}
+
+pub fn judge(scene: Scene, key: &Key, pod: &Pod, node: &Name) -> Option<Finding> {
+    let about = |reason, severity, message| {
+        Draft::new(reason, severity, subject(SubjectKind::Pod, key), message)
+            .involving(SubjectKind::Node, [node.as_str()])
+            .involving(SubjectKind::Claim, pod.claims().map(Key::as_str))
+    };
+    match scene.standing(node) {
+        Standing::Up if pod.is_starting() => {
+            let Obstacle { cause, hope, step } =
+                pod.claims().find_map(|claim| obstacle(scene, claim, node))?;
+            let ordinary = scene.within(pod.since, ORDINARY);
+            let severity = if ordinary { Severity::Info } else { Severity::Critical };
+            let message = format!("Pod {key} cannot start on node {node}: {cause}.");
+            let draft = about(FindingReason::NodeUnsuitable, severity, message).since(pod.since);
+            let draft = match hope {
+                Some(hope) => draft.waiting_may_help(hope),
+                None => draft.waiting_will_not_help("a pod never changes its node"),
+            };
+            Some(draft.next(step, kubectl("describe", "pod", key)))
+        }
+        // Where its volumes are known, the findings about them say more.
+        Standing::Down(since) if !scene.gaps.covers(&[Kind::Claim, Kind::PersistentVolume]) => {
+            let claims =
+                Some(listed(pod.claims().map(Key::as_str))).filter(|claims| !claims.is_empty())?;
+            let state = if pod.deletion.is_some() { "terminating " } else { "" };
+            let message = format!(
+                "Pod {key}, which has claim {claims}, is {state}on node {node}, which has not been Ready{}.",
+                scene.lasting(since)
+            );
+            let draft = about(FindingReason::HeldOnFailedNode, Severity::Critical, message);
+            Some(failed_node::fence(
+                failed_node::held_by_pods(draft.since(since), pod.deletion.is_some()),
+                node,
+            ))
+        }
+        _ => None,
+    }
+}
+
+fn obstacle(scene: Scene, key: &Key, node: &Name) -> Option<Obstacle> {
+    let graph = &scene.cache.graph;
+    let claim = graph.claim(key)?;
+    let name = claim.bound_to()?;
+    let Some(volume) = graph.persistent_volume(name) else {
+        return scene.gaps.covers(&[Kind::PersistentVolume]).then(|| Obstacle {
+            cause: format!("claim {key} is bound to PersistentVolume {name}, which does not exist"),
+            hope: Some("that volume is created again"),
+            step: "If the disk still exists, create the PersistentVolume again under the same name.",
+        });
+    };
+    if graph.node(node).is_some_and(|record| !pinned::reaches(volume, node, record)) {
+        return Some(Obstacle {
+            cause: format!("the node cannot reach PersistentVolume {name} of claim {key}"),
+            hope: None,
+            step: "Make the pod again, and leave its node to the scheduler.",
+        });
+    }
+    let single = claim.shape.modes.contains(AccessModes::READ_WRITE_ONCE_POD);
+    if let Some((holder, _)) = graph.pods_naming(key).find(|(_, other)| single && other.running) {
+        return Some(Obstacle {
+            cause: format!("claim {key} is ReadWriteOncePod, and pod {holder} has it"),
+            hope: Some("that pod ends"),
+            step: "See which of the two pods should have it, and stop the other.",
+        });
+    }
+    let driver = source::csi_driver(&volume.source.volume)?;
+    graph.csi_node(node)?.drivers.iter().all(|it| *it.driver != *driver).then(|| Obstacle {
+        cause: format!("driver {driver} of claim {key} is not registered there"),
+        hope: Some("the driver's node plugin starts"),
+        step: "Check that the driver's DaemonSet runs on that node.",
+    })
+}
