@@ -4,7 +4,7 @@
 //! allocation, found through a process-wide table. Entries that only the table holds are dropped
 //! whenever it has grown by half, so it stays proportional to the names in use.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::ops::Deref;
 use std::sync::LazyLock;
@@ -98,7 +98,12 @@ pub type Key = Name;
 
 /// The key of the object `name` in `namespace`, which is empty for a cluster-scoped kind.
 pub fn key(namespace: &str, name: &str) -> Key {
-    if namespace.is_empty() { Name::new(name) } else { Name::new(&[namespace, name].join("/")) }
+    Name::new(&key_text(namespace, name))
+}
+
+/// The text of that key, which is enough to look it up and leaves nothing in the table.
+pub(crate) fn key_text<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
+    if namespace.is_empty() { name.into() } else { [namespace, name].join("/").into() }
 }
 
 /// The namespace and the name in a key.

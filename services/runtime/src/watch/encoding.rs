@@ -1,4 +1,4 @@
-//! How the API server frames objects, lists and watch events, in protobuf and in JSON.
+//! How the API server frames objects and watch events, in protobuf and in JSON.
 //!
 //! Objects are cut out but not decoded here, so one that is odd spoils nothing around it.
 
@@ -12,7 +12,7 @@ use crate::cluster::ApiError;
 use crate::wire;
 
 /// What Kubernetes puts in front of a protobuf envelope.
-const MAGIC: &[u8] = b"k8s\0";
+pub(super) const MAGIC: &[u8] = b"k8s\0";
 
 /// Why bytes did not decode.
 #[derive(Debug, thiserror::Error)]
@@ -61,16 +61,6 @@ impl Encoded {
     }
 }
 
-/// One page of a list.
-pub struct Page {
-    /// The objects.
-    pub objects: Vec<Encoded>,
-    /// The version that the whole list is at.
-    pub version: String,
-    /// Fetches the next page; empty on the last.
-    pub token: String,
-}
-
 pub(super) enum Event {
     Apply(Encoded),
     Delete(Encoded),
@@ -81,14 +71,6 @@ pub(super) enum Event {
 struct Envelope {
     #[prost(bytes = "bytes", tag = "2")]
     raw: Bytes,
-}
-
-#[derive(Message)]
-struct ProtobufList {
-    #[prost(message, required, tag = "1")]
-    metadata: wire::ListMeta,
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    items: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -103,13 +85,6 @@ struct ProtobufEvent {
 struct RawExtension {
     #[prost(bytes = "bytes", tag = "1")]
     raw: Bytes,
-}
-
-#[derive(Deserialize)]
-struct JsonList<'a> {
-    metadata: wire::ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -137,21 +112,6 @@ impl Encoding {
             }
             Self::Protobuf => Err(DecodeError::Encoding("Kubernetes' protobuf envelope")),
         }
-    }
-
-    pub fn page(self, body: Bytes) -> Result<Page, DecodeError> {
-        let (metadata, objects) = match self.object(body)? {
-            Encoded::Protobuf(bytes) => {
-                let list = ProtobufList::decode(bytes)?;
-                (list.metadata, list.items.into_iter().map(Encoded::Protobuf).collect())
-            }
-            Encoded::Json(bytes) => {
-                let list: JsonList = serde_json::from_slice(&bytes)?;
-                let cut = |item: &RawValue| Encoded::Json(bytes.slice_ref(item.get().as_bytes()));
-                (list.metadata, list.items.into_iter().flatten().map(cut).collect())
-            }
-        };
-        Ok(Page { objects, version: metadata.resource_version, token: metadata.r#continue })
     }
 
     /// Cuts the first frame off a watch's `buffer`, if all of it has arrived.

@@ -48,7 +48,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
             Event::Bookmark(object) => Some(self.identify(object)?.resource_version),
             Event::Delete(object) => {
                 let identity = self.identify(object)?;
-                self.forget(&name::key(&identity.namespace, &identity.name), changes);
+                self.forget(&name::key_text(&identity.namespace, &identity.name), changes);
                 Some(identity.resource_version)
             }
         }
@@ -57,10 +57,10 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
     /// Takes in an object that exists, and returns its version.
     pub fn apply(&mut self, object: &Encoded, changes: &mut Vec<Change<T>>) -> Option<String> {
         let identity = self.identify(object)?;
-        let key = name::key(&identity.namespace, &identity.name);
+        let key = name::key_text(&identity.namespace, &identity.name);
         let [uid, version] = [&identity.uid, &identity.resource_version]
             .map(|text| FixedState::default().hash_one(text));
-        match self.delivered.get_mut(&key) {
+        match self.delivered.get_mut(&*key) {
             Some(known) if known.uid != uid => self.forget(&key, changes),
             Some(known) => {
                 known.list = self.list;
@@ -72,6 +72,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
         }
         match (self.decode)(object) {
             Ok(Some(record)) => {
+                let key = Key::new(&key);
                 self.delivered.insert(key.clone(), Delivered { uid, version, list: self.list });
                 changes.push(Change::Apply(key, record));
             }
@@ -81,9 +82,9 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
         Some(identity.resource_version)
     }
 
-    fn forget(&mut self, key: &Key, changes: &mut Vec<Change<T>>) {
-        if self.delivered.remove(key).is_some() {
-            changes.push(Change::Delete(key.clone()));
+    fn forget(&mut self, key: &str, changes: &mut Vec<Change<T>>) {
+        if let Some((key, _)) = self.delivered.remove_entry(key) {
+            changes.push(Change::Delete(key));
         }
     }
 

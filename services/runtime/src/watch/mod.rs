@@ -12,6 +12,7 @@
 
 mod encoding;
 mod ledger;
+mod list;
 mod source;
 
 use std::time::Duration;
@@ -22,6 +23,7 @@ use tokio::time::Instant;
 
 pub use self::encoding::{DecodeError, Encoded};
 use self::ledger::Ledger;
+use self::source::SMALL_PAGE;
 pub use self::source::Source;
 use crate::backoff::Backoff;
 use crate::cluster::ApiError;
@@ -108,7 +110,7 @@ impl Watch {
             ledger: Ledger::new(self.source.kind(), decode, unreadable),
             watch: self,
             guard,
-            state: State::Listing { token: String::new() },
+            state: State::NEW_LIST,
             current_at: None,
             on_trial: false,
             backoff: Backoff::default(),
@@ -127,7 +129,9 @@ impl Watch {
 enum State {
     Listing {
         token: String,
+        size: u32,
     },
+    Paging(Box<source::Arriving>),
     /// A whole list has been handed over.
     Listed {
         version: String,
@@ -142,6 +146,10 @@ enum State {
     },
     /// The CRD is missing, and the empty list that stands for it has been handed over.
     Undefined,
+}
+
+impl State {
+    const NEW_LIST: Self = Self::Listing { token: String::new(), size: SMALL_PAGE };
 }
 
 struct Follower<D> {
@@ -160,8 +168,9 @@ struct Follower<D> {
 impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
     async fn step(&mut self) -> Option<Batch<T>> {
         // Every path that sets no other state starts a new list.
-        match std::mem::replace(&mut self.state, State::Listing { token: String::new() }) {
-            State::Listing { token } => return self.list(&token).await,
+        match std::mem::replace(&mut self.state, State::NEW_LIST) {
+            State::Listing { token, size } => return self.list(&token, size).await,
+            State::Paging(page) => return self.take(page).await,
             State::Watching { version, events, opened } => {
                 return self.read(version, events, opened).await;
             }
@@ -189,12 +198,12 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         None
     }
 
-    async fn list(&mut self, token: &str) -> Option<Batch<T>> {
+    async fn list(&mut self, token: &str, size: u32) -> Option<Batch<T>> {
         if token.is_empty() {
             self.ledger.begin_list();
         }
-        let page = match self.watch.source.list(token).await {
-            Ok(page) => page,
+        match self.watch.source.open(token, size).await {
+            Ok(page) => self.state = State::Paging(page.into()),
             Err(error) if error.is_not_found() && self.watch.may_be_undefined => {
                 self.state = State::Undefined;
                 self.ledger.begin_list();
@@ -203,22 +212,35 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
             Err(error) => {
                 self.failed(&error);
                 self.backoff.wait().await;
+            }
+        }
+        None
+    }
+
+    async fn take(&mut self, mut page: Box<source::Arriving>) -> Option<Batch<T>> {
+        let (objects, end) = match page.next().await {
+            Ok(arrived) => arrived,
+            Err(error) => {
+                self.failed(&error);
+                self.backoff.wait().await;
                 return None;
             }
         };
         let mut changes = Vec::new();
-        for object in &page.objects {
+        for object in &objects {
             self.ledger.apply(object, &mut changes);
         }
-        let listed = page.token.is_empty();
-        if listed {
-            changes.extend(self.ledger.sweep());
-            self.watch.metrics.watch_lists.get_or_create(&self.watch.labels).inc();
-            self.state = State::Listed { version: page.version };
-        } else {
-            self.state = State::Listing { token: page.token };
-        }
-        Some(Batch { changes, listed })
+        let listed = end.as_ref().is_some_and(|end| end.r#continue.is_empty());
+        self.state = match end {
+            None => State::Paging(page),
+            Some(end) if listed => {
+                changes.extend(self.ledger.sweep());
+                self.watch.metrics.watch_lists.get_or_create(&self.watch.labels).inc();
+                State::Listed { version: end.resource_version }
+            }
+            Some(end) => State::Listing { token: end.r#continue, size: page.next_size },
+        };
+        (listed || !changes.is_empty()).then_some(Batch { changes, listed })
     }
 
     async fn read(

@@ -8,13 +8,20 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::encoding::{Encoding, Event, Page};
+use super::encoding::{Encoded, Encoding, Event};
+use super::list::Cutter;
 use crate::cluster::{ApiError, request};
 use crate::text::clip;
 use crate::{Cluster, wire};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-const PAGE_SIZE: &str = "500";
+/// The size of a page that is held whole, and of any list's first.
+pub(super) const SMALL_PAGE: u32 = 500;
+/// What pages grow to where they are cut as they arrive. For each page the API server's cache goes through
+/// all that is left of the list, so small pages cost it many times more.
+const LARGE_PAGE: u32 = 10_000;
+/// How many bytes of a page are gathered before they are cut.
+const PIECE: usize = 128 << 10;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// How long a watch may stay silent after it should have ended.
 const WATCH_GRACE: Duration = Duration::from_secs(5);
@@ -81,11 +88,28 @@ impl Source {
     /// One page of a consistent list: the first if `token` is empty.
     pub async fn list(&self, token: &str) -> Result<Page, ApiError> {
         let page = async {
-            let query = [("limit", PAGE_SIZE), ("continue", token)];
-            let (encoding, body) = self.get(&query, PAGE_DEADLINE).await?;
-            Ok(encoding.page(body.collect_bytes().await?)?)
+            let (mut arriving, mut objects) = (self.open(token, SMALL_PAGE).await?, Vec::new());
+            loop {
+                let (more, end) = arriving.next().await?;
+                objects.extend(more);
+                if let Some(wire::ListMeta { resource_version, r#continue }) = end {
+                    return Ok(Page { objects, version: resource_version, token: r#continue });
+                }
+            }
         };
         timeout(PAGE_DEADLINE, page).await.map_err(|_| ApiError::TimedOut)?
+    }
+
+    /// Like [`Self::list`], but the page has `size` objects, to be taken as they arrive.
+    pub(super) async fn open(&self, token: &str, size: u32) -> Result<Arriving, ApiError> {
+        let due = Instant::now() + PAGE_DEADLINE;
+        let query = [("limit", &*size.to_string()), ("continue", token)];
+        let (encoding, body) = self.get(&query, PAGE_DEADLINE).await?;
+        let next_size = match encoding {
+            Encoding::Protobuf => LARGE_PAGE.min(size * 4),
+            Encoding::Json => SMALL_PAGE,
+        };
+        Ok(Arriving { cutter: Cutter::new(encoding), body, due, next_size })
     }
 
     /// A watch that the API server is asked to end after `length`. A quiet watch and a dead
@@ -142,6 +166,43 @@ fn refusal(encoding: Encoding, body: Bytes) -> String {
     match encoding.object(body.clone()).and_then(|object| object.slim::<wire::Status>()) {
         Ok(status) => status.message,
         Err(_) => clip(String::from_utf8_lossy(&body).trim(), 200).into_owned(),
+    }
+}
+
+/// One page of a list.
+pub struct Page {
+    /// The objects.
+    pub objects: Vec<Encoded>,
+    /// The version that the whole list is at.
+    pub version: String,
+    /// Fetches the next page; empty on the last.
+    pub token: String,
+}
+
+/// A page that is on its way.
+pub(super) struct Arriving {
+    cutter: Cutter,
+    body: Body,
+    due: Instant,
+    /// What to ask for as the size of the page after it.
+    pub next_size: u32,
+}
+
+impl Arriving {
+    /// The next objects, and with the last of them the page's metadata.
+    pub async fn next(&mut self) -> Result<(Vec<Encoded>, Option<wire::ListMeta>), ApiError> {
+        let piece = async {
+            let enough = self.cutter.buffer.len() + PIECE;
+            while self.cutter.buffer.len() < enough {
+                let Some(frame) = self.body.frame().await else {
+                    let (objects, metadata) = self.cutter.finish()?;
+                    return Ok((objects, Some(metadata)));
+                };
+                self.cutter.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            }
+            Ok((self.cutter.cut()?, None))
+        };
+        timeout_at(self.due, piece).await.map_err(|_| ApiError::TimedOut)?
     }
 }
 
