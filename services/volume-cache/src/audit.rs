@@ -10,7 +10,7 @@ use moorage_runtime::name::key;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::findings::{self, Finding, FindingReason, Severity, Subject, SubjectKind};
+use crate::findings::{self, Finding, FindingReason, Severity, Subject, SubjectKind, Survey};
 use crate::live::Live;
 
 /// How often the metric is brought up to date.
@@ -29,11 +29,10 @@ pub async fn run(live: &Arc<Live>, focus: Option<Subject>) -> Vec<(String, Findi
 }
 
 fn collect(live: &Live, focus: Option<&Subject>) -> Vec<(String, Finding)> {
-    let (mut found, mut unplaced) = live.look(|scene| {
-        let found = scene.survey();
-        let unplaced = scene.unplaced(&found);
-        (found, unplaced)
-    });
+    let mut survey = Survey::default();
+    while live.look(|scene| survey.advance(scene)) {}
+    let mut found = survey.found;
+    let mut unplaced = live.look(|scene| scene.unplaced(&found));
     let only = focus
         .filter(|focus| focus.kind() == SubjectKind::Pod)
         .map(|pod| key(&pod.namespace, &pod.name));

@@ -53,7 +53,10 @@ impl Cache {
         }
 
         let mut changes = Changes::default();
-        for name in std::mem::take(&mut outdated.volumes) {
+        // Built in order, views lie in memory as lists and audits read them.
+        let mut names = Vec::from_iter(std::mem::take(&mut outdated.volumes));
+        names.sort_unstable();
+        for name in names {
             let Some(change) = self.volumes.store(&name, self.graph.volume(&name, &[])) else {
                 continue;
             };

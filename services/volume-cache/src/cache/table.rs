@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use moorage_runtime::Name;
 
 use crate::links::{Edit, Links, Span};
@@ -69,13 +70,15 @@ pub struct Change<V> {
 /// The views of one kind.
 #[derive(Debug)]
 pub struct Table<V> {
-    views: BTreeMap<Name, Arc<V>>,
+    views: HashMap<Name, Arc<V>>,
+    /// The same views, for lists. Names share long prefixes, which makes a search of this slow.
+    in_order: BTreeMap<Name, Arc<V>>,
     indexes: [Links; FACETS],
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { views: BTreeMap::new(), indexes: Default::default() }
+        Self { views: HashMap::default(), in_order: BTreeMap::new(), indexes: Default::default() }
     }
 }
 
@@ -87,8 +90,14 @@ impl<V: View> Table<V> {
         }
         let new = view.map(Arc::new);
         let old = match &new {
-            Some(new) => self.views.insert(name.clone(), new.clone()),
-            None => self.views.remove(name),
+            Some(new) => {
+                self.in_order.insert(name.clone(), new.clone());
+                self.views.insert(name.clone(), new.clone())
+            }
+            None => {
+                self.in_order.remove(name);
+                self.views.remove(name)
+            }
         };
         for (edit, view) in [(Edit::Unlink, &old), (Edit::Link, &new)] {
             for (facet, term) in view.iter().flat_map(|view| view.terms()) {
@@ -119,7 +128,7 @@ impl<V: View> Table<V> {
             (None, Some((facet, term))) => Box::new(
                 self.indexes[*facet as usize].within(term, span).filter_map(|name| self.get(name)),
             ),
-            (None, None) => Box::new(self.views.range::<str, _>(span).map(|(_, view)| view)),
+            (None, None) => Box::new(self.in_order.range::<str, _>(span).map(|(_, view)| view)),
         };
         candidates.filter(|view| filter.accepts(&***view))
     }

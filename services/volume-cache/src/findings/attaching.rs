@@ -45,7 +45,6 @@ pub fn failing(spot: &Spot) -> Option<Finding> {
 
 pub fn slow(spot: &Spot) -> Option<Finding> {
     let (scene, on, driver) = (spot.scene, spot.on, &spot.volume.driver);
-    let pods = spot.pods();
     let attacher = || format!("the attacher of {driver} is running");
     let (reason, what, cause) = match on.state {
         AttachState::Attaching => (FindingReason::AttachPending, "attaching to", attacher()),
@@ -75,7 +74,7 @@ pub fn slow(spot: &Spot) -> Option<Finding> {
             .waiting_helps("this usually takes seconds", None)
             .next("Follow the volume.", spot.follow())
     } else {
-        let look = match (&on.attachment, pods.first()) {
+        let look = match (&on.attachment, spot.pods().first()) {
             (None, Some((key, _))) => kubectl("describe", "pod", key),
             _ => spot.describe(),
         };
@@ -94,6 +93,10 @@ fn is_next_to_attach(spot: &Spot) -> bool {
 
 /// A pod that should have stopped long ago, on a node that is Ready.
 fn overdue_pod(spot: &Spot) -> Option<Finding> {
+    // Every sound volume comes this way, and the view says enough to spare it the pods' records.
+    if !spot.on.pods.iter().any(|user| user.terminating) {
+        return None;
+    }
     let (key, deletion) = spot.pods().into_iter().find_map(|(key, pod)| {
         Some((
             key,

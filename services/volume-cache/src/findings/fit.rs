@@ -31,7 +31,7 @@ impl Scene<'_> {
     }
 
     /// Why the pod `key` cannot get its volumes, if it cannot. This is apart from
-    /// [`Self::survey`] so that a caller need not hold the cache for all pods at once.
+    /// a [`Survey`](super::Survey) so that a caller need not hold the cache for all pods at once.
     pub fn misfit(self, key: &Key) -> Option<Finding> {
         let pod = self.cache.graph.pod(key)?;
         let missing = || self.missing_claim(key, pod).filter(|_| pod.is_starting());

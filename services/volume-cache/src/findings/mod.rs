@@ -26,8 +26,11 @@ mod spot;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Bound;
+
 use jiff::{SignedDuration, Timestamp};
 pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
+use moorage_runtime::Name;
 
 pub use self::chain::Chain;
 pub use self::finding::{involves, rank, subject};
@@ -42,6 +45,8 @@ use crate::objects::Kind;
 const ORDINARY: SignedDuration = SignedDuration::from_mins(2);
 /// How long objects that are made together may be seen one without the other.
 const SETTLING: SignedDuration = SignedDuration::from_secs(30);
+/// A change waits for the step under way, and every call waits behind the change.
+const VOLUMES_PER_STEP: usize = 128;
 
 /// A cluster at one instant.
 #[derive(Clone, Copy)]
@@ -66,22 +71,34 @@ enum Standing {
     Gone,
 }
 
-impl Scene<'_> {
-    /// Every finding but those of [`Self::misfit`], in no order.
-    pub fn survey(self) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        for volume in self.cache.volumes().find(&Filter::default(), ALL) {
-            self.survey_volume(volume, &mut findings);
-        }
-        findings.extend(
-            self.cache.graph.claims().filter_map(|(key, claim)| claims::judge(self, key, claim)),
-        );
-        for node in self.cache.nodes().find(&Filter::default(), ALL) {
-            findings.extend(slots::over_limit(self, node));
-        }
-        findings
-    }
+/// A pass over the cluster, made in steps so that the cache can change between them.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// Every finding so far, in no order. Those of [`Scene::misfit`] are not among them.
+    pub found: Vec<Finding>,
+    /// The last volume that was looked at.
+    reached: Option<Name>,
+}
 
+impl Survey {
+    /// Takes the next step, and says whether another is left.
+    pub fn advance(&mut self, scene: Scene) -> bool {
+        let (reached, any) = (self.reached.take(), Filter::default());
+        let rest = (reached.as_deref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        for volume in scene.cache.volumes().find(&any, rest).take(VOLUMES_PER_STEP) {
+            scene.survey_volume(volume, &mut self.found);
+            self.reached = Some(volume.name.clone());
+        }
+        if self.reached.is_none() {
+            let (claims, nodes) = (scene.cache.graph.claims(), scene.cache.nodes().find(&any, ALL));
+            self.found.extend(claims.filter_map(|(key, claim)| claims::judge(scene, key, claim)));
+            self.found.extend(nodes.flat_map(|node| slots::over_limit(scene, node)));
+        }
+        self.reached.is_some()
+    }
+}
+
+impl Scene<'_> {
     fn survey_volume(self, volume: &Volume, findings: &mut Vec<Finding>) {
         let pinned = pinned::judge(self, volume);
         for on in &volume.nodes {

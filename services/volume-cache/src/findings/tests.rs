@@ -83,7 +83,9 @@ fn cluster(changed: &[Value], gone: &[Value]) -> Cache {
 
 fn found_with(cache: &Cache, gaps: &Gaps, releases: &Releases) -> Vec<Finding> {
     let scene = Scene { cache, gaps, releases, now: NOW };
-    let mut found = scene.survey();
+    let mut survey = Survey::default();
+    while survey.advance(scene) {}
+    let mut found = survey.found;
     found.extend(scene.unplaced(&found).iter().filter_map(|pod| scene.misfit(pod)));
     found.sort_by_key(rank);
     for finding in &found {
@@ -507,5 +509,17 @@ fn chains_run_from_pod_to_node_and_show_a_waiting_pod_who_has_its_volume() {
     for (kind, key, expected) in cases {
         let lines: Vec<_> = scene.chains(kind, key).into_iter().map(line).collect();
         assert_eq!(lines, expected, "{key}");
+    }
+}
+
+#[test]
+fn a_survey_of_many_steps_finds_each_thing_once() {
+    for count in [VOLUMES_PER_STEP, 2 * VOLUMES_PER_STEP + 1] {
+        let orphan = |n| aged(attachment(&format!("pv-{n}"), &format!("h-{n}"), "a"), 9000);
+        let lost = with(data(), json!({"status": {"phase": "Lost"}}));
+        let cache = Cache::of((0..count).map(orphan).chain([node("a"), lost]));
+        let found = found_with(&cache, &Gaps::default(), &Releases::default());
+        let lost = found.iter().filter(|finding| finding.reason() == ClaimLost).count();
+        assert_eq!((lost, found.len()), (1, count + 1), "{:?}", found[0]);
     }
 }

@@ -77,6 +77,9 @@ pub struct Graph {
 
     identities: Identities,
     outdated: Outdated,
+    /// Until views are first built, each is outdated by the record that it stands on, and the
+    /// search for those that a record bears on from afar can be skipped.
+    has_views: bool,
 }
 
 impl Graph {
@@ -128,6 +131,7 @@ impl Graph {
     /// The views to rebuild since the last call. Build none before calling this.
     pub fn take_outdated(&mut self) -> Outdated {
         self.identify_attachments();
+        self.has_views = true;
         std::mem::take(&mut self.outdated)
     }
 

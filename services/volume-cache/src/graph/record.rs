@@ -20,6 +20,9 @@ pub(super) trait Record: PartialEq + Sized {
 impl Graph {
     /// Outdates what a claim that names `persistent_volume` leads to.
     fn outdate_behind(&mut self, persistent_volume: &Name) {
+        if !self.has_views {
+            return;
+        }
         match self.persistent_volumes.get(persistent_volume) {
             Some(record) => drop(self.outdated.volumes.insert(record.source.volume.clone())),
             None => {
@@ -30,6 +33,9 @@ impl Graph {
 
     /// Outdates the nodes where `claim` can take a slot, which it does even without a volume.
     fn outdate_users(&mut self, claim: &Key) {
+        if !self.has_views {
+            return;
+        }
         let pods = self.pods_by_claim.of(claim).filter_map(|pod| self.pods.get(pod));
         let selected = self.claims.get(claim).and_then(Claim::provisioning_for);
         self.outdated.nodes.extend(pods.filter_map(Pod::active_on).chain(selected).cloned());
@@ -52,7 +58,7 @@ impl Record for Pod {
             match volume {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
                     graph.pods_by_claim.edit(edit, claim, key);
-                    let record = graph.claims.get(claim);
+                    let record = graph.has_views.then(|| graph.claims.get(claim)).flatten();
                     graph.outdated.nodes.extend(record.and_then(Claim::provisioning_for).cloned());
                     let named = record.and_then(|claim| claim.persistent_volume.clone());
                     if let Some(persistent_volume) = named {
@@ -96,13 +102,16 @@ impl Record for PersistentVolume {
         graph.persistent_volumes_by_volume.edit(edit, volume, key);
         graph.outdated.volumes.insert(volume.clone());
         graph.identities.note_persistent_volume(edit, key, volume);
-        graph.identities.review(graph.attachments_by_persistent_volume.of(key));
         if let Some(claim) = &self.claim {
             graph.persistent_volumes_by_claim.edit(edit, &claim.key, key);
         }
         if self.is_free() {
             graph.outdated.free_volumes.insert(key.clone());
         }
+        if !graph.has_views {
+            return;
+        }
+        graph.identities.review(graph.attachments_by_persistent_volume.of(key));
         for claim in graph.claims_by_persistent_volume.of(key).cloned().collect::<Vec<_>>() {
             graph.outdate_users(&claim);
         }

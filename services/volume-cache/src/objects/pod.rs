@@ -50,7 +50,10 @@ pub enum PodVolume {
 impl Pod {
     /// The record of `pod`, unless it has no volumes.
     pub fn new(pod: &wire::Pod) -> Option<Self> {
-        Some(Self::of_any(pod)).filter(|pod| !pod.volumes.is_empty())
+        let mut volumes = pod.spec.volumes.iter();
+        volumes
+            .any(|volume| PodVolume::new(&pod.metadata, volume).is_some())
+            .then(|| Self::of_any(pod))
     }
 
     /// The record of `pod`, even if it has no volumes.
