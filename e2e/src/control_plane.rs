@@ -124,6 +124,7 @@ fn etcd(host: &Host, tools: &Tools, options: &Builder, address: SocketAddr) -> R
     ]);
     // A lone member still sits out an election before it serves.
     command.args(["--unsafe-no-fsync", "--heartbeat-interval=50", "--election-timeout=250"]);
+    command.args(&options.etcd_flags);
     if cfg!(target_arch = "aarch64") {
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }

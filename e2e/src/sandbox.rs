@@ -26,6 +26,7 @@ pub struct Builder {
     scheduler: bool,
     pub(crate) feature_gates: Vec<String>,
     pub(crate) api_server_flags: Vec<String>,
+    pub(crate) etcd_flags: Vec<String>,
     pub(crate) controller_manager_flags: Vec<String>,
     pub(crate) node_grace: Duration,
     pub(crate) gogc: u32,
@@ -46,6 +47,12 @@ impl Builder {
     /// Sets a feature gate on every Kubernetes program.
     pub fn feature_gate(mut self, name: &str, enabled: bool) -> Self {
         self.feature_gates.push(format!("{name}={enabled}"));
+        self
+    }
+
+    /// Adds a `--flag=value` to etcd.
+    pub fn etcd_flag(mut self, flag: &str) -> Self {
+        self.etcd_flags.push(flag.to_owned());
         self
     }
 
@@ -120,6 +127,7 @@ impl Sandbox {
             scheduler: false,
             feature_gates: Vec::new(),
             api_server_flags: Vec::new(),
+            etcd_flags: Vec::new(),
             controller_manager_flags: Vec::new(),
             node_grace: Duration::from_secs(8),
             gogc: 400,

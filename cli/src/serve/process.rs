@@ -57,6 +57,7 @@ impl ProcessArgs {
     ) -> anyhow::Result<()> {
         let signals = Signals::catch()?;
         let telemetry = Telemetry::start(&self.telemetry, &format!("moorage-{name}"))?;
+        server::raise_file_limit();
         let address = |given: &Option<String>, base: u16| {
             given.clone().unwrap_or_else(|| format!("127.0.0.1:{}", base + slot))
         };

@@ -1,33 +1,57 @@
 //! Benchmarks of the `moorage` binary against a real control plane on loopback.
 
+mod churn;
 mod disks;
+mod empty_handler;
 mod failover;
 mod faults;
+mod fleet;
+mod gauges;
 mod page;
-mod zone;
+mod paths;
+mod scale;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+
+/// As in `moorage`, so that the empty handler is a fair peer.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// How long a wait on a whole fleet may take.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Measures Moorage against a real control plane on loopback
 #[derive(Parser)]
 #[command(name = "bench")]
 enum Benchmark {
+    /// Memory, CPU and latency on a large fleet, beside Kubernetes' own programs
+    Scale(scale::Args),
+    /// Whether memory stays flat while everything in a fleet is replaced
+    Churn(churn::Args),
+    /// The cache's hot paths, each alone in this process, on a fleet's real objects
+    Paths(fleet::Args),
+    /// Fills a sandbox with a fleet and keeps it up until Ctrl-C, to profile against
+    Fleet(fleet::Args),
     /// How long one rule takes to reserve many disks
     Disks(disks::Args),
     /// How long a volume takes to leave a node that is fenced, and one that is only tainted
     Failover(failover::Args),
-    /// How long it takes to tell every claim in a zone that has failed
-    Zone(zone::Args),
     /// Whether anything is lost under faults, and how long recovery takes
     Faults(faults::Args),
     /// How long the page takes to load, to update and to answer on a large cluster
     Page(page::Args),
+    #[command(hide = true)]
+    EmptyHandler(empty_handler::Args),
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let benchmark = Benchmark::parse();
+    // There is a connection for every node's agent.
+    moorage_runtime::server::raise_file_limit();
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     let cores = std::thread::available_parallelism()?;
     // Only Linux has this file.
@@ -37,7 +61,11 @@ async fn main() -> Result<()> {
     match benchmark {
         Benchmark::Disks(args) => disks::run(args).await,
         Benchmark::Failover(args) => failover::run(args).await,
-        Benchmark::Zone(args) => zone::run(args).await,
+        Benchmark::Scale(args) => scale::run(args).await,
+        Benchmark::Churn(args) => churn::run(args).await,
+        Benchmark::Paths(args) => paths::run(args).await,
+        Benchmark::Fleet(args) => fleet::run(args).await,
+        Benchmark::EmptyHandler(args) => empty_handler::run(args).await,
         Benchmark::Faults(args) => faults::run(args).await,
         Benchmark::Page(args) => page::run(args).await,
     }

@@ -148,7 +148,7 @@ impl Guard {
             };
             let need = rule.ok_or(Refusal::NoRule)?.need;
             if let Need::Right(right) = need {
-                pass.obtain(right.permission()).await?;
+                Box::pin(pass.obtain(right.permission())).await?;
             }
             request.extensions_mut().insert(pass.clone());
             let response = handle(request).await;
@@ -230,7 +230,7 @@ impl Guard {
                 ));
             }
         };
-        Pass::issue(reviewer, credential, names).await
+        Box::pin(Pass::issue(reviewer, credential, names)).await
     }
 }
 

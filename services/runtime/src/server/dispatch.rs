@@ -63,10 +63,11 @@ impl Dispatcher {
         let method = catalog::method(request.uri().path());
         let Some((method, route)) = method.and_then(|m| Some((m, self.routes.get(&m.service)?)))
         else {
+            // Boxed, so that they add nothing to the size of every call's future.
             if call::is_grpc(request.headers()) {
-                return self.answer_standard(request).await;
+                return Box::pin(self.answer_standard(request)).await;
             }
-            return self.web.answer(request).await;
+            return Box::pin(self.web.answer(request)).await;
         };
         let span = tracing::debug_span!(
             "call",

@@ -9,6 +9,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -46,6 +47,15 @@ pub async fn bind(address: &str, open_to_all: bool) -> Result<TcpListener, Liste
     match candidates.iter().find(|candidate| !candidate.ip().to_canonical().is_loopback()) {
         Some(&exposed) if !open_to_all => Err(ListenError::Exposed(exposed)),
         _ => TcpListener::bind(&*candidates).await.map_err(failed),
+    }
+}
+
+/// Lets the process have as many connections as its hard limit allows. The soft limit is often
+/// 1,024, and every node's agent has a connection.
+pub fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, limit = limit.current, "cannot raise the limit on open files");
     }
 }
 
@@ -147,7 +157,8 @@ async fn converse(
     let most_streams = limits.per_connection();
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
         let (dispatcher, guarded, limits) = (dispatcher.clone(), guarded.clone(), limits.clone());
-        async move {
+        // Boxed, or hyper would copy all of it several times on the way to its task.
+        Box::pin(async move {
             let (request, handle) =
                 (request.map(Body::new), |request| dispatcher.dispatch(request));
             Ok::<_, Infallible>(match guarded.as_deref() {
@@ -156,7 +167,7 @@ async fn converse(
                 }
                 None => handle(Guard::trust(request)).await,
             })
-        }
+        })
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new());
@@ -184,6 +195,15 @@ async fn converse(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn the_soft_limit_on_files_is_raised_to_the_hard_one() {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: Some(1_000), maximum }).unwrap();
+        raise_file_limit();
+        assert_eq!(getrlimit(Resource::Nofile).current, maximum);
+    }
 
     #[tokio::test]
     async fn only_loopback_is_open_without_insecure() {

@@ -30,7 +30,7 @@ use self::dispatch::{Dispatcher, Route};
 use self::gate::Gate;
 pub use self::limits::LimitArgs;
 pub(crate) use self::limits::Limits;
-pub use self::listener::{Door, ListenError, Listener, bind};
+pub use self::listener::{Door, ListenError, Listener, bind, raise_file_limit};
 use self::web::Web;
 use crate::access::Pass;
 use crate::call::{Request, Response};

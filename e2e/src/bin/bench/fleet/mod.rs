@@ -1,0 +1,209 @@
+//! A sandbox that is filled with a realistic fleet.
+//!
+//! Each node has ten attached zonal volumes, each with its claim and its running pod, and one free
+//! local volume. Through the API that would take eight writes a volume, so the objects are
+//! [cast](mould) straight into etcd.
+
+mod etcd;
+mod mould;
+mod names;
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::ops::{Deref, Range};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::builder::RangedI64ValueParser;
+use moorage_e2e::{Sandbox, With, objects};
+use serde_json::{Value, json};
+
+use self::etcd::Etcd;
+use self::mould::{Mould, Shape};
+pub use self::names::{Berth, DRIVER, ZONES, node_number};
+
+pub const VOLUMES_PER_NODE: u32 = 10;
+/// The attach limit in `csi-node.yaml`.
+pub const ATTACH_LIMIT: i64 = 25;
+/// The numbers of bound volumes that no pod uses.
+pub const SPARES: Range<u32> = 9_000_000..9_000_100;
+/// An unbound claim whose volume would be provisioned.
+pub const DYNAMIC_CLAIM: &str = "dynamic";
+/// An unbound claim that any node's free local volume suits.
+pub const LOCAL_CLAIM: &str = "local";
+
+/// The API server lists from its cache only once it knows that to be current. A newer etcd tells it
+/// when asked; the sandbox's has to volunteer it.
+const PROGRESS: &str = "--experimental-watch-progress-notify-interval=250ms";
+const FIRST_PLAIN_POD: u32 = 8_000_000;
+/// Replacing a volume is nine changes, so this makes 200 a second.
+const CHURN_PERIOD: Duration = Duration::from_millis(45);
+
+const NODE: Shape = Shape {
+    yaml: include_str!("shapes/node.yaml"),
+    folder: "minions",
+    collection: "/api/v1/nodes",
+};
+const CSI_NODE: Shape = Shape {
+    yaml: include_str!("shapes/csi-node.yaml"),
+    folder: "csinodes",
+    collection: "/apis/storage.k8s.io/v1/csinodes",
+};
+const VOLUME: Shape = Shape {
+    yaml: include_str!("shapes/volume.yaml"),
+    folder: "persistentvolumes",
+    collection: "/api/v1/persistentvolumes",
+};
+const LOCAL_VOLUME: Shape = Shape { yaml: include_str!("shapes/local-volume.yaml"), ..VOLUME };
+const CLAIM: Shape = Shape {
+    yaml: include_str!("shapes/claim.yaml"),
+    folder: "persistentvolumeclaims/default",
+    collection: "/api/v1/namespaces/default/persistentvolumeclaims",
+};
+const POD: Shape = Shape {
+    yaml: include_str!("shapes/pod.yaml"),
+    folder: "pods/default",
+    collection: "/api/v1/namespaces/default/pods",
+};
+const ATTACHMENT: Shape = Shape {
+    yaml: include_str!("shapes/attachment.yaml"),
+    folder: "volumeattachments",
+    collection: "/apis/storage.k8s.io/v1/volumeattachments",
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The size of the fleet, in nodes with ten attached volumes each
+    #[arg(long, default_value_t = 5_000, value_parser = size())]
+    pub nodes: u32,
+}
+
+/// The sizes that a fleet can have.
+pub fn size() -> RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(50..=10_000)
+}
+
+pub async fn run(Args { nodes }: Args) -> Result<()> {
+    let fleet = Fleet::start(nodes).await?;
+    println!("export KUBECONFIG={}", fleet.kubeconfig());
+    Ok(tokio::signal::ctrl_c().await?)
+}
+
+pub struct Fleet {
+    sandbox: Sandbox,
+    etcd: Etcd,
+    pub nodes: u32,
+    /// The number of the oldest attached volume. The others follow it.
+    oldest: Cell<u32>,
+    node: Mould,
+    /// Those of the objects that each attached volume has.
+    of_volume: [Mould; 4],
+}
+
+impl Fleet {
+    pub async fn start(nodes: u32) -> Result<Self> {
+        let sandbox = Sandbox::builder().gogc(100).etcd_flag(PROGRESS).quiet().start().await?;
+        let (began, etcd) = (Instant::now(), Etcd::connect(&sandbox).await?);
+        sandbox.install_crds().await?;
+        let classes = [
+            objects::csi_driver(DRIVER),
+            objects::storage_class("block", DRIVER),
+            objects::storage_class("local", "kubernetes.io/no-provisioner"),
+            objects::claim(DYNAMIC_CLAIM, "block"),
+            objects::claim(LOCAL_CLAIM, "local"),
+        ];
+        sandbox.create_all(classes).await?;
+
+        let cast = async |shape, numbers: &[Range<u32>]| {
+            let numbers = numbers.iter().cloned().flatten();
+            let berths: Vec<_> = numbers.map(|number| Berth { number, nodes }).collect();
+            let mould = Mould::take(&sandbox, &etcd, shape, berths[0], json!({})).await?;
+            mould.cast(&sandbox, &etcd, &berths).await?;
+            anyhow::Ok(mould)
+        };
+        let (each_node, bound) = (0..nodes, [0..nodes * VOLUMES_PER_NODE, SPARES]);
+        let (each_node, attached) = (std::slice::from_ref(&each_node), &bound[..1]);
+        let node = cast(NODE, each_node).await?;
+        cast(CSI_NODE, each_node).await?;
+        cast(LOCAL_VOLUME, each_node).await?;
+        let of_volume = [
+            cast(VOLUME, &bound).await?,
+            cast(CLAIM, &bound).await?,
+            cast(POD, attached).await?,
+            cast(ATTACHMENT, attached).await?,
+        ];
+        let (volumes, took) = (nodes * VOLUMES_PER_NODE, began.elapsed());
+        println!("\n{nodes} nodes and {volumes} attached volumes, filled in {took:.0?}");
+        Ok(Self { sandbox, etcd, nodes, oldest: Cell::new(0), node, of_volume })
+    }
+
+    pub fn berth(&self, number: u32) -> Berth {
+        Berth { number, nodes: self.nodes }
+    }
+
+    /// The volumes that are attached, oldest first.
+    pub fn attached(&self) -> impl ExactSizeIterator<Item = Berth> + use<> {
+        let (oldest, nodes) = (self.oldest.get(), self.nodes);
+        (oldest..oldest + nodes * VOLUMES_PER_NODE).map(move |number| Berth { number, nodes })
+    }
+
+    /// How many volumes there are, attached or not.
+    pub fn volumes(&self) -> usize {
+        self.attached().len() + SPARES.len() + self.nodes as usize
+    }
+
+    /// A pod like the fleet's that is not scheduled yet, and uses `claim`.
+    pub fn pending_pod(&self, name: &str, claim: &str) -> Result<Value> {
+        let mut pod = POD.object(self.berth(0))?;
+        pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] = claim.into();
+        Ok(pod
+            .with(json!({"metadata": {"name": name}, "spec": {"nodeName": null}, "status": null})))
+    }
+
+    /// Adds running pods that have no persistent volume.
+    pub async fn add_plain_pods(&self, count: u32) -> Result<()> {
+        let berths: Vec<_> = (0..count).map(|index| self.berth(FIRST_PLAIN_POD + index)).collect();
+        let mut volumes = POD.object(berths[0])?["spec"]["volumes"].take();
+        volumes[0] = json!({"name": "data", "emptyDir": {}});
+        let patch = json!({"spec": {"volumes": volumes}});
+        let mould = Mould::take(self, &self.etcd, POD, berths[0], patch).await?;
+        mould.cast(self, &self.etcd, &berths).await
+    }
+
+    /// Runs `work` while the oldest volume, with its claim, pod and attachment, is again and again
+    /// replaced by one whose names have never been seen: 200 changes a second.
+    pub async fn churning<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (stop, mut stopped) = tokio::sync::oneshot::channel::<Infallible>();
+        let churn = async {
+            let mut ticks = tokio::time::interval(CHURN_PERIOD);
+            loop {
+                tokio::select! {
+                    _ = ticks.tick() => self.replace_oldest().await?,
+                    _ = &mut stopped => return Ok(()),
+                }
+            }
+        };
+        let work = async {
+            let _stops_the_churn = stop;
+            work.await
+        };
+        Ok(tokio::try_join!(work, churn)?.0)
+    }
+
+    async fn replace_oldest(&self) -> Result<()> {
+        let old = self.berth(self.oldest.replace(self.oldest.get() + 1));
+        let mut writes = vec![self.node.put(old.later(1))?];
+        for mould in &self.of_volume {
+            writes.extend([mould.delete(old), mould.put(old.later(VOLUMES_PER_NODE))?]);
+        }
+        self.etcd.commit(writes).await.map(drop)
+    }
+}
+
+impl Deref for Fleet {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}

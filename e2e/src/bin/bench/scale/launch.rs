@@ -1,0 +1,79 @@
+//! Starting Moorage on the fleet: as one process, or a process for each part.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use moorage_e2e::{Service, eventually_within};
+use moorage_proto::volumecache::v1::placement_service_server;
+
+use crate::PATIENCE;
+use crate::fleet::Fleet;
+use crate::gauges::{cpu, metric};
+
+/// A process that has just synced.
+pub struct Started {
+    pub service: Service,
+    pub seconds: f64,
+    pub cpu: f64,
+}
+
+/// `moorage serve all ARGS`, once it leads.
+pub async fn whole(fleet: &Fleet, args: &[&str]) -> Result<Started> {
+    let started = cache(fleet, "all", args).await?;
+    started.service.serving(placement_service_server::SERVICE_NAME).await?;
+    Ok(started)
+}
+
+/// A `part` that has a cache, once that holds the whole fleet.
+async fn cache(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Started> {
+    let began = Instant::now();
+    let service = ready(fleet, part, args).await?;
+    let (seconds, cpu) = (began.elapsed().as_secs_f64(), cpu(&service)?);
+    holds_the_fleet(fleet, &service).await?;
+    Ok(Started { service, seconds, cpu })
+}
+
+async fn ready(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
+    let service = fleet.serve(part, args).await?;
+    service.ready().await?;
+    Ok(service)
+}
+
+/// Waits until the cache in `service` has as many volumes and nodes as the fleet.
+pub async fn holds_the_fleet(fleet: &Fleet, service: &Service) -> Result<()> {
+    eventually_within(PATIENCE, "the cache holds the fleet", || async {
+        let volumes = metric(service, "moorage_volumes", "").await? as usize;
+        let nodes = metric(service, "moorage_nodes", "").await? as u32;
+        ensure!((volumes, nodes) == (fleet.volumes(), fleet.nodes), "{volumes} on {nodes} nodes");
+        Ok(())
+    })
+    .await
+}
+
+/// The parts as the chart runs them, though without TLS.
+pub struct Parts {
+    /// The leader, and a standby.
+    pub caches: [Service; 2],
+    pub node_health: Service,
+    pub csi_updater: Service,
+    pub disk_action: Service,
+    pub gateway: Service,
+}
+
+impl Parts {
+    pub async fn start(fleet: &Fleet) -> Result<Self> {
+        let leader = cache(fleet, "volume-cache", &[]).await?.service;
+        leader.serving(placement_service_server::SERVICE_NAME).await?;
+        let standby = cache(fleet, "volume-cache", &[]).await?.service;
+        let caches = format!("--volume-cache={},{}", leader.address(), standby.address());
+        let parts = Self {
+            caches: [leader, standby],
+            node_health: ready(fleet, "node-health", &[&caches]).await?,
+            csi_updater: ready(fleet, "csi-updater", &[&caches]).await?,
+            disk_action: ready(fleet, "disk-action", &[&caches]).await?,
+            gateway: ready(fleet, "gateway", &[&caches]).await?,
+        };
+        parts.gateway.serving(placement_service_server::SERVICE_NAME).await?;
+        Ok(parts)
+    }
+}

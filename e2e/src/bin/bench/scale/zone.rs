@@ -1,0 +1,46 @@
+//! A zone's nodes pass the failure threshold together: how long until every claim is told.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use moorage_e2e::eventually;
+use moorage_e2e::objects::{self, text};
+
+use super::launch;
+use crate::fleet::{Fleet, ZONES};
+use crate::gauges::metric;
+
+const THRESHOLD: Duration = Duration::from_secs(10);
+
+/// The seconds past the threshold at which the last Event is stored. The zone stays failed.
+pub async fn fail(fleet: &Fleet) -> Result<f64> {
+    let threshold = format!("--failure-threshold={}s", THRESHOLD.as_secs());
+    let moorage = launch::whole(fleet, &[&threshold]).await?.service;
+
+    let zone: Vec<_> = (0..fleet.nodes).step_by(ZONES as usize).map(|n| fleet.berth(n)).collect();
+    let since = Timestamp::from_second(Timestamp::now().as_second())?;
+    let fail = async |node: String| {
+        fleet.patch_status("Node", &node, objects::ready("Unknown", since)).await.map(drop)
+    };
+    let failing = stream::iter(&zone).map(|berth| fail(berth.node()));
+    failing.buffer_unordered(16).try_collect::<()>().await?;
+
+    let berths = fleet.attached().filter(|berth| berth.zone() == 0);
+    let mut expected: Vec<_> = berths.flat_map(|berth| [berth.claim(), berth.pod()]).collect();
+    eventually("every claim and pod is told", || async {
+        let told = metric(&moorage, "moorage_node_events_total", "\"NodeFailed\"").await?;
+        ensure!(told as usize >= expected.len(), "{told} are");
+        Ok(())
+    })
+    .await?;
+    let late = Timestamp::now().duration_since(since + THRESHOLD).as_secs_f64();
+
+    let events = fleet.events("NodeFailed").await?;
+    let mut told: Vec<_> = events.iter().map(|it| text(&it["involvedObject"]["name"])).collect();
+    told.sort_unstable();
+    expected.sort_unstable();
+    ensure!(told == expected, "the {} Events are not one for each claim and pod", told.len());
+    Ok(late)
+}
