@@ -15,7 +15,7 @@ async fn failures(cache: &Service) -> Result<u32> {
     let series = r#"moorage_watch_errors_total{part="volume-cache",kind="PersistentVolume"} "#;
     let (_, metrics) = cache.admin("/metrics").await?;
     let count = metrics.lines().find_map(|line| line.strip_prefix(series));
-    Ok(count.context("it has not failed")?.parse()?)
+    Ok(count.context("there is no such series")?.parse()?)
 }
 
 #[tokio::test]
@@ -28,7 +28,11 @@ async fn a_watch_that_is_accepted_and_never_delivers_stays_stale() -> Result<()>
 
     proxy.cause(Trouble::StallWatches);
     sandbox.create(&objects::pv("unseen", "disk.example.com", "unseen")).await?;
-    eventually("the stall is noticed", || failures(&cache)).await?;
+    eventually("the stall is noticed", || async {
+        ensure!(failures(&cache).await? > 0, "no watch has failed");
+        Ok(())
+    })
+    .await?;
     let unmarked = eventually("the next watch has stalled too", || async {
         let page = list(&cache).await?;
         ensure!(page.stale.is_none() || failures(&cache).await? > 1, "it is still open");
