@@ -60,8 +60,12 @@ impl Index {
             self.free_by_upstream.relocate(&self.topology);
             self.pools.relocate(&self.topology);
         }
-        for name in &outdated.free_volumes {
-            self.restock_volume(name, graph.persistent_volume(name).filter(|it| it.is_free()));
+        // In order of host, local volumes lie in memory as a filter reads them.
+        let free = |name: &Name| graph.persistent_volume(name).filter(|it| it.is_free());
+        let mut free: Vec<_> = outdated.free_volumes.iter().map(|it| (it, free(it))).collect();
+        free.sort_by_cached_key(|(_, volume)| (*volume)?.local.as_ref()?.hosts.first());
+        for (name, volume) in free {
+            self.restock_volume(name, volume);
         }
         for key in &outdated.capacities {
             self.restock_pool(key, graph.capacity(key));

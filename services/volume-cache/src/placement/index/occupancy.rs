@@ -60,8 +60,10 @@ impl<'a> Slot<'a> {
 
     /// The slot of a volume, if it takes one.
     pub fn of_source(source: &'a Source) -> Option<Self> {
-        let driver =
-            source::csi_driver(&source.volume).filter(|_| source.attacher == Attacher::Csi)?;
+        if source.attacher != Attacher::Csi {
+            return None;
+        }
+        let driver = source::csi_driver(&source.volume)?;
         let upstream = match source.migration {
             None => Counted::Everywhere,
             Some(it) if it.translatable => Counted::of(it.plugin),
