@@ -4,7 +4,8 @@ use std::io::Write;
 
 use moorage_proto::json;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::text::printable;
+use moorage_runtime::text::{printable, steers};
+use serde_json::Value;
 
 use super::table::age;
 
@@ -12,7 +13,7 @@ use super::table::age;
 pub enum Format {
     /// Columns, for people
     Table,
-    /// More columns
+    /// More columns, where there are any
     Wide,
     /// The API's messages as JSON
     Json,
@@ -36,14 +37,34 @@ impl Format {
 
     /// Prints one message as a document.
     pub fn print<M: prost::Name>(self, out: &mut impl Write, message: &M) -> anyhow::Result<()> {
-        let value = json::to_value(message)?;
-        if self == Self::Yaml {
-            write!(out, "---\n{}", serde_saphyr::to_string(&value)?)?;
-        } else {
-            writeln!(out, "{value:#}")?;
-        }
-        Ok(())
+        Ok(out.write_all(self.document(&json::to_value(message)?)?.as_bytes())?)
     }
+
+    fn document(self, value: &Value) -> anyhow::Result<String> {
+        if self != Self::Yaml {
+            return Ok(escaped_json(value));
+        }
+        let yaml = serde_saphyr::to_string(value)?;
+        // The YAML writer cannot be told to escape more, but JSON is YAML too.
+        Ok(format!("---\n{}", if yaml.contains(needs_escape) { escaped_json(value) } else { yaml }))
+    }
+}
+
+fn needs_escape(c: char) -> bool {
+    c != '\n' && steers(c)
+}
+
+/// JSON itself escapes only the first 32 control characters.
+fn escaped_json(value: &Value) -> String {
+    let mut text = String::new();
+    for c in format!("{value:#}\n").chars() {
+        if needs_escape(c) {
+            text += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
+        }
+    }
+    text
 }
 
 /// Says on standard error that what is printed may be out of date.
@@ -54,5 +75,22 @@ pub fn warn_if_stale(stale: Option<&Staleness>) {
             "warning: stale: the cluster was last seen {age} ago ({})",
             printable(&stale.cause)
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_cannot_steer_the_terminal_and_reads_back_unchanged() {
+        for c in ['\u{1b}', '\r', '\u{7f}', '\u{85}', '\u{9b}', '\u{2028}', '\u{202e}', '\u{2066}']
+        {
+            let value = serde_json::json!({"message": format!("é{c}2J")});
+            let [json, yaml] = [Format::Json, Format::Yaml].map(|it| it.document(&value).unwrap());
+            assert!(!json.contains(c) && !yaml.contains(c), "{json:?} {yaml:?}");
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value);
+        }
     }
 }

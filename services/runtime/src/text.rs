@@ -13,10 +13,13 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     [&text[..end], ELLIPSIS].concat().into()
 }
 
+/// Whether `c` could steer a terminal, break a line or reorder one.
+pub fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` with whatever could steer a terminal or break a line written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let steers = |c: char| c.is_control() || reorders(c);
     if !text.contains(steers) {
         return text.into();
     }
