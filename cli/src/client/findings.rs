@@ -41,7 +41,7 @@ pub struct WhyArgs {
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get pods,pvc,pv,nodes,volumeattachments,csinodes,csidrivers,sc -A -o json | moorage audit -f -"
+    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get pods,pvc,pv,nodes,volumeattachments,csinodes,csidrivers,sc \\\n    -A -o json | moorage audit -f -"
 )]
 pub struct AuditArgs {
     #[command(flatten)]
@@ -114,7 +114,7 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     .await?;
     warn_if_stale(answer.stale.as_ref());
 
-    let printed = print_audit(args.output.output, &answer);
+    let printed = print_audit(args.output.output, &answer, &namespace);
     // A reader that has seen enough does not turn findings into none.
     if !printed.as_ref().is_err_and(crate::is_closed_pipe) {
         printed?;
@@ -122,12 +122,19 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(!answer.findings.is_empty())))
 }
 
-fn print_audit(format: Format, answer: &api::ListFindingsResponse) -> anyhow::Result<()> {
+fn print_audit(
+    format: Format,
+    answer: &api::ListFindingsResponse,
+    namespace: &str,
+) -> anyhow::Result<()> {
     let mut out = BufWriter::new(stdout());
     if format.is_data() {
         format.print(&mut out, answer)?;
     } else {
-        if answer.findings.is_empty() {
+        if answer.namespace_unseen {
+            let namespace = printable(namespace);
+            writeln!(out, "No claim and no pod with volumes was seen in namespace {namespace}.")?;
+        } else if answer.findings.is_empty() {
             writeln!(
                 out,
                 "No findings{}.",

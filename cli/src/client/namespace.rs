@@ -21,6 +21,11 @@ impl NamespaceArgs {
     pub fn only(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|name| !self.all_namespaces && !name.is_empty())
     }
+
+    /// Whether `-A` was given.
+    pub fn is_all(&self) -> bool {
+        self.all_namespaces
+    }
 }
 
 /// The volumes of one namespace, or of all.

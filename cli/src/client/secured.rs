@@ -40,7 +40,11 @@ pub async fn connect(
         user.rustls_client_config().context(unusable)?.client_auth_cert_resolver;
     let tokens = user.auth_layer().context(unusable)?;
 
-    let unreachable = format!("cannot reach Moorage at {} over TLS", address.socket);
+    let unreachable = format!(
+        "cannot reach Moorage at {} over TLS; check that it serves TLS there, with a certificate \
+         from an authority in --server-ca",
+        address.socket
+    );
     let connector = TlsConnector::from(Arc::new(client));
     let connector = tower::service_fn(move |_| {
         let (connector, address) = (connector.clone(), address.clone());

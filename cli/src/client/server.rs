@@ -12,7 +12,7 @@ use moorage_runtime::peer::Address;
 use moorage_runtime::text::causes;
 pub use moorage_runtime::{Connection, connection};
 use tonic::transport::Endpoint;
-use tonic::{Status, TimeoutExpired};
+use tonic::{Code, Status, TimeoutExpired};
 use tower::ServiceExt;
 
 use super::secured;
@@ -96,5 +96,9 @@ pub fn check_target(matches: &ArgMatches) -> anyhow::Result<()> {
 
 /// A failed call, in the server's words.
 pub fn failed(status: Status) -> anyhow::Error {
-    anyhow!("{} ({:?})", status.message(), status.code())
+    let hint = match status.code() {
+        Code::Unimplemented => "; check that --server names the gRPC port of a gateway",
+        _ => "",
+    };
+    anyhow!("{} ({:?}){hint}", status.message(), status.code())
 }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_proto::volumecache::v1::Gap;
 use moorage_runtime::server::Door;
-use moorage_runtime::text::printable;
+use moorage_runtime::text::{causes, printable};
 use moorage_runtime::{Cluster, Host};
 use moorage_volume_cache as volume_cache;
 use tonic::transport::Endpoint;
@@ -94,7 +94,13 @@ impl SourceArgs {
             let report =
                 |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
             let name = cluster.address().to_owned();
-            (Snapshot::read(&cluster, report).await?, Origin::Cluster(cluster), name)
+            let snapshot = Snapshot::read(&cluster, report).await;
+            let snapshot =
+                snapshot.with_context(|| format!("cannot read the cluster at {name}"))?;
+            for refusal in snapshot.refusals() {
+                progress.suspend(|| eprintln!("warning: {}", printable(&causes(refusal))));
+            }
+            (snapshot, Origin::Cluster(cluster), name)
         } else {
             let report = |path: &_| {
                 progress.set_message(format!("Reading {}", printable(&input::name(path))))

@@ -1,10 +1,12 @@
 //! `moorage volumes`.
 
+use anyhow::ensure;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
+use moorage_runtime::text::printable;
 
 use super::listing::{self, Event, Item, Page};
 use super::namespace::{NamespaceArgs, Scope};
@@ -59,23 +61,34 @@ pub struct Args {
     source: SourceArgs,
 }
 
+impl Args {
+    /// The value `name` of `--flag` as `NAMESPACE/NAME`.
+    async fn key(&self, flag: &str, name: &str) -> anyhow::Result<String> {
+        ensure!(
+            name.contains('/') || !self.namespace.is_all(),
+            "a {flag} cannot be looked up by name in every namespace; give --{flag} NAMESPACE/NAME"
+        );
+        Ok(self.source.key(name, self.namespace.only()).await)
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let source = args.source.open_to(args.watch).await?;
     source.warn_of_gaps();
     let mut client = VolumeServiceClient::new(source.channel);
     let namespace = args.namespace.only();
     let claim = match &args.claim {
-        Some(claim) => Some(args.source.key(claim, namespace).await),
+        Some(claim) => Some(args.key("claim", claim).await?),
         None => None,
     };
-    let pod = match args.pod {
+    let pod = match &args.pod {
         // A declared pod need have no namespace.
         Some(pod)
-            if namespace.is_none() && !pod.contains('/') && has_pod(&mut client, &pod).await? =>
+            if namespace.is_none() && !pod.contains('/') && has_pod(&mut client, pod).await? =>
         {
-            Some(pod)
+            Some(pod.clone())
         }
-        Some(pod) => Some(args.source.key(&pod, namespace).await),
+        Some(pod) => Some(args.key("pod", pod).await?),
         None => None,
     };
     let mut scope = Scope::new(namespace);
@@ -111,6 +124,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     })
     .await?;
     whole.volumes.retain(|volume| scope.holds(volume));
+    if whole.volumes.is_empty() && namespace.is_none() {
+        // The namespace may have come from the kubeconfig.
+        for key in [&request.claim, &request.pod].into_iter().filter(|key| !key.is_empty()) {
+            eprintln!("Looked for {}.", printable(key));
+        }
+    }
     listing::print_at(format, whole, source.time)
 }
 

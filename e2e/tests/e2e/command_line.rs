@@ -34,6 +34,16 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
         assert_eq!(table.lines().skip(1).count(), rows, "{flags:?}: {table}");
     }
 
+    for (command, words) in [
+        (&["volumes", "--pod", "db", "-A"][..], "give --pod NAMESPACE/NAME"),
+        (&["volumes", "--claim", "data-db", "-A"], "give --claim NAMESPACE/NAME"),
+        (&["volumes", "--pod", "absent"], "Looked for default/absent."),
+        (&["audit", "--context", "absent"], "kubectl config get-contexts"),
+    ] {
+        let output = sandbox.moorage(command).run().await?;
+        ensure!(output.stdout.is_empty() && output.stderr.contains(words), "{output:?}");
+    }
+
     let leftover = sandbox.free_address()?.to_string();
     for command in [&["audit"][..], &["disks", "rules"], &["fence", "a", "--powered-off"]] {
         let elsewhere =

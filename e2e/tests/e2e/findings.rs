@@ -67,7 +67,10 @@ async fn a_rollout_raises_nothing_and_a_stopped_kubelet_is_named_as_what_holds_t
     says(&sandbox, &["why", "node/a", &server], &["No volume trouble"]).await?;
     assert_eq!(says(&sandbox, &["audit"], &words).await?.status.code(), Some(1));
     assert_eq!(
-        says(&sandbox, &["audit", "-n", "other"], &["No findings."]).await?.status.code(),
+        says(&sandbox, &["audit", "-n", "other"], &["was seen in namespace other"])
+            .await?
+            .status
+            .code(),
         Some(0)
     );
     let unknown = sandbox.moorage(&["why", "pod/db-0", "-n", "other", &server]).run().await?;
@@ -182,6 +185,13 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
             );
         }
     }
+    let left_out = from_stdin(&["audit", "-n", "blog"], json.as_bytes()).await?;
+    assert_eq!(left_out.stdout, "No claim and no pod with volumes was seen in namespace blog.\n");
+    let left_out = from_stdin(&["why", "pod/web", "-n", "blog"], json.as_bytes()).await?;
+    ensure!(left_out.stderr.contains("The dump has no Pod in namespace blog"), "{left_out:?}");
+    let covered = from_stdin(&["audit", "-n", "default", "-o", "json"], json.as_bytes()).await?;
+    assert_eq!(findings(&covered)?, direct);
+    ensure!(!covered.stdout.contains(r#""namespaceUnseen": true"#), "{covered:?}");
     let later =
         from_stdin(&["why", "pod/db", "--at", "2026-01-01T03:00:00Z"], json.as_bytes()).await?;
     ensure!(later.stdout.contains("has not been Ready for 3h"), "{later:?}");
@@ -220,12 +230,14 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
     let rules = json!([{"apiGroups": [""], "resources": ["*"], "verbs": ["list"]}]);
     sandbox.grant("viewer", rules).await?;
     let kubeconfig = sandbox.kubeconfig_for_user("viewer")?;
-    says(
+    let viewer = says(
         &sandbox,
         &["audit", "--kubeconfig", &kubeconfig],
         &["held by pod default/db", "No VolumeAttachment was seen"],
     )
     .await?;
+    let cause = r#"User "viewer" cannot list resource "volumeattachments""#;
+    ensure!(viewer.stderr.contains(cause) && !viewer.stderr.contains("declarations"), "{viewer:?}");
     let nobody = sandbox
         .moorage(&["audit", "--kubeconfig", &sandbox.kubeconfig_for_user("nobody")?])
         .run()

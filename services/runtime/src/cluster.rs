@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use crate::Name;
 use crate::text::causes;
@@ -50,13 +50,27 @@ impl ClusterArgs {
 pub enum ConnectError {
     /// The kubeconfig is unreadable or incomplete.
     #[error("cannot use the kubeconfig")]
-    Kubeconfig(#[from] kube::config::KubeconfigError),
+    Kubeconfig(#[source] KubeconfigError),
+    /// The kubeconfig lacks the context that was asked for.
+    #[error(
+        "the kubeconfig has no context {0:?}; `kubectl config get-contexts` lists those it has"
+    )]
+    Context(String),
     /// No kubeconfig was named, and none was found.
     #[error("found no cluster: pass --kubeconfig or set KUBECONFIG")]
     NotFound(#[from] kube::config::InferConfigError),
     /// The certificates or credentials are unusable.
     #[error("cannot set up a client for the cluster")]
     Client(#[from] kube::Error),
+}
+
+impl From<KubeconfigError> for ConnectError {
+    fn from(error: KubeconfigError) -> Self {
+        match error {
+            KubeconfigError::LoadContext(name) => Self::Context(name),
+            other => Self::Kubeconfig(other),
+        }
+    }
 }
 
 /// A client for one cluster.

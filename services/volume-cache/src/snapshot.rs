@@ -23,13 +23,14 @@ pub struct Snapshot {
     pages: HashMap<Kind, bool>,
     times: DumpTime,
     read_at: Option<Timestamp>,
+    refusals: Vec<ReadError>,
 }
 
 /// A kind could not be listed.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot list {plural}")]
+#[error("cannot list {}", kind.spelling().2)]
 pub struct ReadError {
-    plural: &'static str,
+    kind: Kind,
     source: ApiError,
 }
 
@@ -42,6 +43,7 @@ impl Default for Snapshot {
             pages: HashMap::default(),
             times: DumpTime::default(),
             read_at: None,
+            refusals: Vec::new(),
         }
     }
 }
@@ -58,19 +60,21 @@ impl Snapshot {
     ) -> Result<Self, ReadError> {
         let mut snapshot = Self::default();
         snapshot.gaps.dump = false;
-        let mut refusal = None;
         for kind in Kind::ALL {
-            let failed = |source| ReadError { plural: kind.spelling().2, source };
+            let failed = |source| ReadError { kind, source };
             match snapshot.list(cluster, kind, &progress).await {
                 Ok(()) => snapshot.expect(kind),
                 Err(error) if matches!(error.code(), Some(403 | 404)) => {
-                    refusal = refusal.or(Some(failed(error)));
+                    snapshot.refusals.push(failed(error));
                 }
                 Err(error) => return Err(failed(error)),
             }
         }
         snapshot.read_at = Some(Timestamp::now());
-        refusal.filter(|_| snapshot.is_blank()).map_or(Ok(snapshot), Err)
+        if snapshot.is_blank() && !snapshot.refusals.is_empty() {
+            return Err(snapshot.refusals.swap_remove(0));
+        }
+        Ok(snapshot)
     }
 
     async fn list(
@@ -170,6 +174,13 @@ impl Snapshot {
             gaps.kinds.remove(&Kind::Capacity);
         }
         gaps
+    }
+
+    /// Why the cluster did not list the kinds that are gaps.
+    pub fn refusals(&self) -> impl Iterator<Item = &ReadError> {
+        let gaps = self.gaps();
+        let matters = move |kind| kind != Kind::Declaration && !gaps.covers(&[kind]);
+        self.refusals.iter().filter(move |refusal| matters(refusal.kind))
     }
 
     /// The kinds that it has.

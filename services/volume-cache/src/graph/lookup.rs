@@ -1,6 +1,7 @@
 //! Reading the records, by name and along the links.
 
 use foldhash::HashMap;
+use moorage_runtime::name::split_key;
 use moorage_runtime::{Key, Name};
 
 use super::Graph;
@@ -139,6 +140,12 @@ impl Graph {
     /// Every claim whose volume is being made for some node.
     pub fn provisioning(&self) -> impl Iterator<Item = (&Key, &Claim)> {
         self.claims_by_selected_node.sources().flat_map(|node| self.provisioning_for(node))
+    }
+
+    /// Whether `namespace` has a claim, or a pod with volumes.
+    pub fn has_storage_in(&self, namespace: &str) -> bool {
+        let pods = self.pods().filter(|(_, pod)| !pod.volumes.is_empty()).map(|(key, _)| key);
+        self.claims().map(|(key, _)| key).chain(pods).any(|key| split_key(key).0 == namespace)
     }
 
     /// Whether any node has a CSINode.

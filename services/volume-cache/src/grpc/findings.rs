@@ -55,13 +55,17 @@ pub async fn explain(
     });
     if found.is_empty() && facts.is_empty() {
         let noun = stored.spelling().1;
-        let message = match stored {
+        let mut message = match stored {
             _ if !live.gaps.covers(&[stored]) => {
                 format!("{noun} {key:?} cannot be judged: no {noun} was looked at")
             }
             Kind::Pod => format!("there is no Pod {key:?}, or it has no volumes"),
             _ => format!("there is no {noun} {key:?}"),
         };
+        let doubt = live.gaps.doubt(stored, key);
+        if stored.is_namespaced() && live.gaps.covers(&[stored]) && !doubt.is_empty() {
+            message = format!("{message}.{doubt}");
+        }
         return Err(status::aged(failure(Code::NotFound, reason, message), &live.readiness));
     }
     Ok(api::ExplainResponse {
@@ -91,6 +95,8 @@ pub async fn list(
     Ok(api::ListFindingsResponse {
         findings,
         next_page_token,
+        namespace_unseen: !namespace.is_empty()
+            && !live.look(|scene| scene.cache.graph.has_storage_in(namespace)),
         gaps: live.gaps.describe(),
         time: Some(timestamp(live.now())),
         stale: live.readiness.staleness(),
