@@ -6,7 +6,7 @@ use clap::CommandFactory;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  moorage completion bash > ~/.local/share/bash-completion/completions/moorage\n  moorage completion fish > ~/.config/fish/completions/moorage.fish"
+    after_help = "Examples:\n  moorage completion bash > ~/.moorage.bash    # source it in ~/.bashrc\n  moorage completion fish | source"
 )]
 pub struct Args {
     /// The shell

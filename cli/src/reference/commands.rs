@@ -93,6 +93,9 @@ fn every_flag_has_a_variable_of_its_own_name() {
 fn every_command_has_examples_of_itself_that_parse() {
     for (words, command) in commands() {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        // clap would wrap a longer line, and the example could then not be pasted.
+        assert!(help.lines().all(|line| line.len() <= 80), "{words} has a long line:\n{help}");
+        let help = help.replace("\\\n", "");
         let pieces = help.split(['\n', '|', '>']).map(str::trim);
         let examples: Vec<_> = pieces.filter(|piece| piece.starts_with(&words)).collect();
         assert!(!examples.is_empty(), "{words} has no example");

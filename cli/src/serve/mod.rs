@@ -63,7 +63,7 @@ pub enum Service {
     },
     /// One address for all the services
     #[command(
-        after_help = "Example:\n  moorage serve gateway --volume-cache 127.0.0.1:7471 --node-health 127.0.0.1:7472"
+        after_help = "Example:\n  moorage serve gateway --volume-cache 127.0.0.1:7471 \\\n    --node-health 127.0.0.1:7472"
     )]
     Gateway {
         #[command(flatten)]
