@@ -19,6 +19,7 @@ pub mod paging;
 pub mod peer;
 pub mod quantity;
 pub mod readiness;
+pub mod room;
 pub mod server;
 pub mod status;
 pub mod telemetry;

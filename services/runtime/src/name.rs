@@ -10,9 +10,13 @@ use std::ops::Deref;
 use std::sync::LazyLock;
 
 use arcstr::ArcStr;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+
+use crate::room::make_room;
+
+static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 
 /// A string that is one word wide and cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,23 +24,32 @@ pub struct Name(ArcStr);
 
 #[derive(Default)]
 struct Table {
-    names: HashSet<ArcStr>,
+    names: HashMap<ArcStr, ()>,
     sweep_at: usize,
 }
 
 impl Table {
     fn intern(&mut self, text: &str) -> ArcStr {
-        if let Some(name) = self.names.get(text) {
+        if let Some((name, ())) = self.names.get_key_value(text) {
             return name.clone();
         }
         if self.names.len() >= self.sweep_at {
-            self.names.retain(|name| ArcStr::strong_count(name) != Some(1));
-            self.sweep_at = self.names.len() + self.names.len() / 2 + 1024;
+            self.sweep();
         }
         let name = ArcStr::from(text);
-        self.names.insert(name.clone());
+        make_room(&mut self.names).insert(name.clone(), ());
         name
     }
+
+    fn sweep(&mut self) {
+        self.names.retain(|name, ()| ArcStr::strong_count(name) != Some(1));
+        self.sweep_at = self.names.len() + self.names.len() / 2 + 1024;
+    }
+}
+
+/// Frees the names that are out of use now, without waiting for the table to grow.
+pub fn sweep() {
+    TABLE.lock().sweep();
 }
 
 impl Name {
@@ -45,7 +58,6 @@ impl Name {
 
     /// The shared copy of `text`.
     pub fn new(text: &str) -> Self {
-        static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
         if text.is_empty() { Self::default() } else { Self(TABLE.lock().intern(text)) }
     }
 

@@ -5,6 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use foldhash::HashMap;
 use moorage_runtime::Name;
+use moorage_runtime::room::make_room;
 
 /// A range of names.
 pub type Span<'a> = (Bound<&'a str>, Bound<&'a str>);
@@ -33,11 +34,13 @@ pub struct Links(HashMap<Name, Members>);
 impl Links {
     pub fn edit(&mut self, edit: Edit, from: &Name, to: &Name) {
         match (edit, self.0.get_mut(from)) {
-            (Edit::Link, None) => drop(self.0.insert(from.clone(), Members::One(to.clone()))),
+            (Edit::Link, None) => {
+                make_room(&mut self.0).insert(from.clone(), Members::One(to.clone()));
+            }
             (Edit::Link, Some(Members::Many(set))) => drop(set.insert(to.clone())),
             (Edit::Link, Some(Members::One(only))) if only != to => {
                 let both = BTreeSet::from([only.clone(), to.clone()]);
-                self.0.insert(from.clone(), Members::Many(both.into()));
+                make_room(&mut self.0).insert(from.clone(), Members::Many(both.into()));
             }
             (Edit::Unlink, Some(Members::One(only))) if only == to => drop(self.0.remove(from)),
             (Edit::Unlink, Some(Members::Many(set))) => {

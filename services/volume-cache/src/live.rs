@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
 use moorage_runtime::watch::{Batch, Change, Source, Watch};
-use moorage_runtime::{Cluster, Part};
+use moorage_runtime::{Cluster, Part, name};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
@@ -19,7 +19,8 @@ use crate::graph::Volume;
 use crate::objects::{Kind, Object};
 use crate::snapshot::Snapshot;
 
-/// How often deleted PersistentVolumes are forgotten. Each is kept for at least one period.
+/// How often deleted PersistentVolumes are forgotten, and unused names freed. Each volume is kept
+/// for at least one period.
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
 
 pub struct Live {
@@ -90,6 +91,7 @@ impl Live {
                     }
                     _ = sweeps.tick(), if fed.readiness.stale().is_none() => {
                         fed.cache.write().graph.sweep_departed();
+                        name::sweep();
                     }
                 }
             }

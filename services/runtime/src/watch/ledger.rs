@@ -8,6 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::Change;
 use super::encoding::{DecodeError, Encoded, Event};
+use crate::room::make_room;
 use crate::{Key, name, wire};
 
 /// UID and version are only ever compared, so their hashes do.
@@ -73,7 +74,8 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
         match (self.decode)(object) {
             Ok(Some(record)) => {
                 let key = Key::new(&key);
-                self.delivered.insert(key.clone(), Delivered { uid, version, list: self.list });
+                make_room(&mut self.delivered)
+                    .insert(key.clone(), Delivered { uid, version, list: self.list });
                 changes.push(Change::Apply(key, record));
             }
             Ok(None) => self.forget(&key, changes),

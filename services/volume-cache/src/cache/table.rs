@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use moorage_runtime::Name;
+use moorage_runtime::room::make_room;
 
 use crate::links::{Edit, Links, Span};
 
@@ -92,7 +93,7 @@ impl<V: View> Table<V> {
         let old = match &new {
             Some(new) => {
                 self.in_order.insert(name.clone(), new.clone());
-                self.views.insert(name.clone(), new.clone())
+                make_room(&mut self.views).insert(name.clone(), new.clone())
             }
             None => {
                 self.in_order.remove(name);

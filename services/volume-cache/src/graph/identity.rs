@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use moorage_runtime::Name;
+use moorage_runtime::room::make_room;
 
 use super::Graph;
 use crate::links::{Edit, Links};
@@ -75,7 +76,7 @@ impl Graph {
                 if source::is_stand_in(&new) {
                     identities.unidentified.insert(name.clone());
                 }
-                identities.volume_of.insert(name, new.clone());
+                make_room(&mut identities.volume_of).insert(name, new.clone());
                 self.outdated.volumes.insert(new);
             }
         }

@@ -17,6 +17,7 @@ mod record;
 mod volume;
 
 use foldhash::{HashMap, HashSet};
+use moorage_runtime::room::make_room;
 use moorage_runtime::{Key, Name};
 
 use self::identity::Identities;
@@ -124,7 +125,7 @@ impl Graph {
         }
         if let Some(new) = new {
             new.relate(Edit::Link, &key, self);
-            R::shelf(self).insert(key, new);
+            make_room(R::shelf(self)).insert(key, new);
         }
     }
 

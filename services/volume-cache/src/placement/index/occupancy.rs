@@ -3,6 +3,7 @@
 //! A node is counted afresh whenever anything on it changes, so the counts cannot drift.
 
 use foldhash::HashMap;
+use moorage_runtime::room::make_room;
 use moorage_runtime::{Key, Name};
 
 use super::topology::{NodeId, NodeSet};
@@ -196,7 +197,9 @@ impl Occupancy {
             self.rooms.resize_with(node + 1, Room::default);
         }
         self.rooms[node] = room;
-        self.seats.extend(census.into_iter().map(|(id, (_, seat))| ((id, node), seat)));
+        for (id, (_, seat)) in census {
+            make_room(&mut self.seats).insert((id, node), seat);
+        }
         for plugin in graph.csi_node(&view.name).iter().flat_map(|node| &node.migrated) {
             self.migrated.entry(*plugin).or_default().grow_and_insert(node);
         }

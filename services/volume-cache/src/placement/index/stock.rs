@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use moorage_runtime::Name;
+use moorage_runtime::room::make_room;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -57,7 +58,7 @@ impl<R> Stock<R> {
     pub fn insert(&mut self, class: &Name, place: Place, item: Arc<Item<R>>, topology: &Topology) {
         let regions = self.by_class.entry(class.clone()).or_insert_with(Regions::new);
         let id = regions.open(place, topology);
-        self.shelved.insert(item.name.clone(), (class.clone(), id, item.bytes));
+        make_room(&mut self.shelved).insert(item.name.clone(), (class.clone(), id, item.bytes));
         let region = &mut regions.regions[id];
         region.items.insert(region.position(item.bytes, &item.name), item);
     }
