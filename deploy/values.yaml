@@ -13,6 +13,7 @@ defaults:
   # Callers find replicas through DNS, which CoreDNS caches for up to 30 s. A rollout must not stop
   # an old replica before they know of the new one.
   minReadySeconds: 35
+  # All requests here are sized for 5,000 nodes and 50,000 volumes: see docs/performance.md.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
   priorityClassName: ""
@@ -53,6 +54,9 @@ csiUpdater:
   enabled: true
   # Report only. The right to write CSINodes is not granted.
   observeOnly: false
+  # The leader has a connection from every node's agent.
+  resources:
+    requests: {cpu: 100m, memory: 320Mi}
 
 diskAction:
   enabled: true
