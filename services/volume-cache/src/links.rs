@@ -38,9 +38,12 @@ impl Links {
                 make_room(&mut self.0).insert(from.clone(), Members::One(to.clone()));
             }
             (Edit::Link, Some(Members::Many(set))) => drop(set.insert(to.clone())),
-            (Edit::Link, Some(Members::One(only))) if only != to => {
-                let both = BTreeSet::from([only.clone(), to.clone()]);
-                make_room(&mut self.0).insert(from.clone(), Members::Many(both.into()));
+            (Edit::Link, Some(members)) => {
+                if let Members::One(only) = members
+                    && only != to
+                {
+                    *members = Members::Many(BTreeSet::from([only.clone(), to.clone()]).into());
+                }
             }
             (Edit::Unlink, Some(Members::One(only))) if only == to => drop(self.0.remove(from)),
             (Edit::Unlink, Some(Members::Many(set))) => {
