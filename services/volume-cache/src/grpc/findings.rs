@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use super::fields::{CLAIM, NODE, OBSERVED_POD, PERSISTENT_VOLUME};
 use crate::audit;
-use crate::findings::{self, Severity, SubjectKind};
+use crate::findings::{self, Gaps, Severity, SubjectKind};
 use crate::live::Live;
 use crate::objects::Kind;
 
@@ -54,18 +54,7 @@ pub async fn explain(
         (scene.facts(kind, key), chains.len().try_into().unwrap_or(i32::MAX), listed)
     });
     if found.is_empty() && facts.is_empty() {
-        let noun = stored.spelling().1;
-        let mut message = match stored {
-            _ if !live.gaps.covers(&[stored]) => {
-                format!("{noun} {key:?} cannot be judged: no {noun} was looked at")
-            }
-            Kind::Pod => format!("there is no Pod {key:?}, or it has no volumes"),
-            _ => format!("there is no {noun} {key:?}"),
-        };
-        let doubt = live.gaps.doubt(stored, key);
-        if stored.is_namespaced() && live.gaps.covers(&[stored]) && !doubt.is_empty() {
-            message = format!("{message}.{doubt}");
-        }
+        let message = absence(&live.gaps, stored, key);
         return Err(status::aged(failure(Code::NotFound, reason, message), &live.readiness));
     }
     Ok(api::ExplainResponse {
@@ -77,6 +66,20 @@ pub async fn explain(
         time: Some(timestamp(live.now())),
         stale: live.readiness.staleness(),
     })
+}
+
+/// What can be said of an object that was not found.
+fn absence(gaps: &Gaps, kind: Kind, key: &str) -> String {
+    let noun = kind.spelling().1;
+    if !gaps.covers(&[kind]) {
+        return format!("{noun} {key:?} cannot be judged: no {noun} was looked at");
+    }
+    let absent = match kind {
+        Kind::Pod => format!("there is no Pod {key:?}, or it has no volumes"),
+        _ => format!("there is no {noun} {key:?}"),
+    };
+    let doubt = gaps.doubt(kind, key);
+    if kind.is_namespaced() && !doubt.is_empty() { format!("{absent}.{doubt}") } else { absent }
 }
 
 pub async fn list(
