@@ -18,7 +18,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut config = prost_build::Config::new();
     config.enable_type_names().bytes(["."]).include_file("packages.rs");
+    let stubs = env::var_os("CARGO_FEATURE_GRPC").is_some();
     tonic_prost_build::configure()
+        .build_client(stubs)
+        .build_server(stubs)
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }

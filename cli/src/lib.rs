@@ -15,7 +15,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use moorage_runtime::text::{causes, printable};
+use moorage_model::text::{causes, printable};
 
 /// The exit status for an error, which is also clap's for a wrong command line.
 const ERROR: u8 = 2;

@@ -7,10 +7,10 @@ mod extender;
 pub mod page;
 mod resources;
 
+use moorage_model::text::causes;
 use moorage_runtime::cluster::ConnectError;
 use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::Api;
-use moorage_runtime::text::causes;
 use moorage_runtime::{Cluster, Part, Peer};
 
 pub use self::resources::ResourceArgs;

@@ -4,9 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use moorage_model::text::printable;
 use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
 use moorage_proto::nodehealth::v1::{self as api, FailoverStep as Step};
-use moorage_runtime::text::printable;
 
 use super::output::OutputArgs;
 use super::server::{Connection, ServerArgs, failed};

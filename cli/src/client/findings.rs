@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
+use moorage_model::text::{printable, span};
 use moorage_proto::meta::v1::Staleness;
 use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
-use moorage_runtime::text::{printable, span};
 
 use super::listing::{self, Page};
 use super::namespace::NamespaceArgs;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anyhow::ensure;
+use moorage_model::text::printable;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
-use moorage_runtime::text::printable;
 use moorage_volume_cache::placement::Rules;
 
 use super::findings::tell_gaps;

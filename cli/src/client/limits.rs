@@ -2,10 +2,10 @@
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use moorage_model::attach_limit::count_for;
 use moorage_proto::csiupdater::v1 as api;
 use moorage_proto::csiupdater::v1::attach_limit_service_client::AttachLimitServiceClient;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::attach_limit::count_for;
 
 use super::listing::{self, Item, Page};
 use super::output::OutputArgs;

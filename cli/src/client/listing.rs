@@ -5,8 +5,8 @@ use std::io::{BufWriter, Write, stdout};
 use anyhow::bail;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
+use moorage_model::text::printable;
 use moorage_proto::meta::v1::{EventType, Staleness};
-use moorage_runtime::text::printable;
 use tonic::{Response, Status};
 
 use super::output::{Format, warn_if_stale};

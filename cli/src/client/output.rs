@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
+use moorage_model::text::{printable, steers};
 use moorage_proto::json;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::text::{printable, steers};
 use serde_json::Value;
 
 use super::table::age;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use jiff::Timestamp;
+use moorage_model::text::{printable, span};
 use moorage_proto::time::from_timestamp;
-use moorage_runtime::text::{printable, span};
 
 const GAP: usize = 3;
 

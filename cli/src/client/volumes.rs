@@ -3,10 +3,10 @@
 use anyhow::ensure;
 use futures::TryStreamExt;
 use jiff::Timestamp;
+use moorage_model::text::printable;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
-use moorage_runtime::text::printable;
 
 use super::listing::{self, Event, Item, Page};
 use super::namespace::{NamespaceArgs, Scope};

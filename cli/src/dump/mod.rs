@@ -17,9 +17,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use moorage_model::object::Encoded;
 use moorage_node_health::decode_failure;
 use moorage_proto::nodehealth::v1::NodeFailure;
-use moorage_runtime::watch::Encoded;
 use moorage_volume_cache::objects::Kind;
 use moorage_volume_cache::snapshot::Snapshot;
 use walkdir::WalkDir;

@@ -1,8 +1,7 @@
 //! The gateway and the client commands, with the real grpcurl.
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::objects;
-use moorage_e2e::{Sandbox, Service, eventually};
+use moorage_e2e::{Sandbox, Service, eventually, objects};
 use moorage_proto::meta::v1::EventType;
 use moorage_proto::volumecache::v1 as api;
 use serde_json::Value;

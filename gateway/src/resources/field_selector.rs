@@ -3,8 +3,9 @@
 //! A selector is terms joined by commas, all of which must hold: `PATH=VALUE`, `PATH==VALUE` or
 //! `PATH!=VALUE`. In a value, `\`, `,` and `=` take a backslash, and white space counts.
 
+use moorage_model::text::quoted;
+
 use super::kind::Kind;
-use super::label_selector::quoted;
 use super::object::Object;
 
 const NAME: &str = "metadata.name";
@@ -114,7 +115,7 @@ fn unescape(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use moorage_runtime::watch::Encoded;
+    use moorage_model::object::Encoded;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use serde_json::json;

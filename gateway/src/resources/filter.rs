@@ -3,12 +3,13 @@
 //! A filter that could never match because of what the gateway serves is refused, so an empty
 //! answer always means that there are no such objects.
 
+use moorage_model::selector::{Selector, is_dns_label};
+use moorage_model::text::quoted;
 use moorage_runtime::status::invalid;
 use tonic::Status;
 
 use super::field_selector::FieldSelector;
 use super::kind::{KINDS, Kind};
-use super::label_selector::{LabelSelector, is_dns_label, quoted};
 use super::object::Object;
 
 /// Selectors are tried on every change while other subscribers wait, so their size is bounded.
@@ -25,7 +26,7 @@ pub struct Query<'a> {
 pub struct Filter {
     pub kind: &'static Kind,
     namespace: Option<String>,
-    labels: LabelSelector,
+    labels: Selector,
     fields: FieldSelector,
 }
 
@@ -67,7 +68,7 @@ impl Filter {
     pub fn matches(&self, object: &Object) -> bool {
         self.namespace.as_ref().is_none_or(|namespace| *object.namespace == *namespace)
             && self.fields.matches(object)
-            && self.labels.matches(|key| object.label(key))
+            && self.labels.matches_by(|key| object.label(key))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The sixteen kinds, and the fields that each can be selected by.
 
-use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{
     ConfigMap, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod,
@@ -10,10 +9,12 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{
     CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment,
 };
-use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, Resource};
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::wire;
+use moorage_runtime::Cluster;
 use moorage_runtime::access::Permission;
-use moorage_runtime::watch::{DecodeError, Encoded, Source};
-use moorage_runtime::{Cluster, wire};
+use moorage_runtime::watch::Source;
 
 /// One kind of object.
 pub struct Kind {

@@ -10,20 +10,19 @@ mod field_selector;
 mod filter;
 mod hub;
 mod kind;
-mod label_selector;
 mod object;
 mod service;
 mod store;
 
 use std::time::Duration;
 
+use moorage_model::selector::is_dns_label;
 use moorage_proto::gateway::v1::resource_service_server::ResourceServiceServer;
 use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::GrpcServer;
 use moorage_runtime::{Cluster, Part};
 
 use self::hub::Hub;
-use self::label_selector::is_dns_label;
 use self::service::Service;
 
 /// ResourceService's flags.

@@ -1,9 +1,9 @@
 //! An object as it is kept: its bytes, and the little that filters look at.
 
 use bytes::Bytes;
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::{Name, wire};
 use moorage_proto::gateway::v1::{Resource, resource};
-use moorage_runtime::watch::{DecodeError, Encoded};
-use moorage_runtime::{Name, wire};
 
 use super::kind::Kind;
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorage_model::text::clip;
 use moorage_proto::gateway::v1 as api;
 use moorage_proto::gateway::v1::resource_service_server::ResourceService;
 use moorage_runtime::access::{Pass, Permission};
@@ -13,7 +14,6 @@ use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::readiness::Condition;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
-use moorage_runtime::text::clip;
 use moorage_runtime::watch::LISTING;
 use moorage_runtime::{Part, time_allowed};
 use tokio::time::{sleep, timeout};

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use moorage_model::Key;
+use moorage_model::object::Change;
 use moorage_proto::gateway::v1::Resource;
-use moorage_runtime::Key;
 use moorage_runtime::feed::{Feed, Subscription};
 use moorage_runtime::paging::Page;
-use moorage_runtime::watch::Change;
 use parking_lot::Mutex;
 
 use super::filter::Filter;

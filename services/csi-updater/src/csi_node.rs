@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moorage_runtime::attach_limit::{LIVE_LIMIT_PREFIX, LiveLimit, count_for};
-use moorage_runtime::{Name, wire};
+use moorage_model::attach_limit::{LIVE_LIMIT_PREFIX, LiveLimit, count_for};
+use moorage_model::{Name, wire};
 use serde_json::{Map, Value, json};
 
 /// What a CSINode says of one driver.

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use moorage_model::Name;
+use moorage_model::text::clip;
 use moorage_proto::csiupdater::v1::agent_service_server::AgentService;
 use moorage_proto::csiupdater::v1::reading::Outcome;
 use moorage_proto::csiupdater::v1::report_request::Kind;
 use moorage_proto::csiupdater::v1::{
     self as api, Plugins, Reading, ReportRequest, ReportResponse, report_response,
 };
-use moorage_runtime::Name;
 use moorage_runtime::access::Pass;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::status::invalid;
-use moorage_runtime::text::clip;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 

@@ -8,12 +8,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorage_model::Name;
 use moorage_proto::meta::v1::EventType;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{AttachError, WatchNodesRequest, WatchVolumesRequest};
+use moorage_runtime::Peer;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::readiness::{Condition, Guard};
-use moorage_runtime::{Name, Peer};
 use tonic::{Code, Status};
 
 use crate::fleet::Usage;

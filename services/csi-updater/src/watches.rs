@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode};
-use moorage_runtime::attach_limit::Period;
-use moorage_runtime::watch::{Change, DecodeError, Encoded, Source, Watch};
-use moorage_runtime::{Name, wire};
+use moorage_model::attach_limit::Period;
+use moorage_model::object::{Change, DecodeError, Encoded};
+use moorage_model::{Name, wire};
+use moorage_runtime::watch::{Source, Watch};
 
 use crate::csi_node::CsiNode;
 use crate::fleet::{Fleet, Now};

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use moorage_model::Name;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_server::DiskActionService;
 use moorage_proto::time;
+use moorage_runtime::Peer;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::invalid;
-use moorage_runtime::{Name, Peer};
 use tonic::{Request, Response, Status};
 
 use crate::advice;

@@ -1,7 +1,7 @@
 //! A disk, cut down from HwameiStor's LocalDisk.
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 /// One LocalDisk.
 #[derive(Clone, Debug, Default)]

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use moorage_runtime::watch::{DecodeError, Encoded, Source};
-use moorage_runtime::{Cluster, Name};
+use moorage_model::Name;
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_runtime::Cluster;
+use moorage_runtime::watch::Source;
 use serde::Deserialize;
 
 use crate::disk::{Credit, Disk, Identity, Partition};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::disk::{Credit, Disk};
 use crate::rule::Action;

@@ -3,8 +3,8 @@
 //! The conditions that are set must all hold. The capacities name what is acceptable for use, so a
 //! rule matches the disks *outside* them: `minCapacity` those below, `maxCapacity` those above.
 
-use moorage_runtime::text::clip;
-use moorage_runtime::{Name, quantity};
+use moorage_model::text::clip;
+use moorage_model::{Name, quantity};
 
 use crate::disk::{Disk, Identity};
 use crate::glob::{Glob, GlobError};

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use futures::StreamExt;
+use moorage_model::Name;
+use moorage_model::object::{Change, DecodeError, Encoded};
 use moorage_runtime::readiness::{Condition, Readiness};
-use moorage_runtime::watch::{Change, DecodeError, Encoded, Watch};
-use moorage_runtime::{Cluster, Name, Part};
+use moorage_runtime::watch::Watch;
+use moorage_runtime::{Cluster, Part};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 

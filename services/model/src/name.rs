@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use crate::room::make_room;
+use crate::hash_table::make_room;
 
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 
@@ -114,7 +114,8 @@ pub fn key(namespace: &str, name: &str) -> Key {
 }
 
 /// The text of that key, which is enough to look it up and leaves nothing in the table.
-pub(crate) fn key_text<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
+#[doc(hidden)]
+pub fn key_text<'a>(namespace: &str, name: &'a str) -> Cow<'a, str> {
     if namespace.is_empty() { name.into() } else { [namespace, name].join("/").into() }
 }
 

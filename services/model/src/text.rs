@@ -13,6 +13,12 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     [&text[..end], ELLIPSIS].concat().into()
 }
 
+/// Part of a request, fit to be shown in a message.
+#[doc(hidden)]
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", clip(text, 80))
+}
+
 /// Whether `c` could steer a terminal, break a line or reorder one.
 pub fn steers(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

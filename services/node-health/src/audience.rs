@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use moorage_model::name::split_key;
 use moorage_runtime::events::{Notice, Severity};
-use moorage_runtime::name::split_key;
 
 use crate::record::{Cause, Kind, Phase, Recipient, Record, Status};
 use crate::survey::Contents;

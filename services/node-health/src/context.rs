@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
+use moorage_model::object::Change;
+use moorage_model::{Name, wire};
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::volume_service_server::SERVICE_NAME as VOLUME_SERVICE;
 use moorage_runtime::events::Recorder;
 use moorage_runtime::readiness::{Condition, Guard, Readiness};
-use moorage_runtime::watch::{Change, Source, Watch};
-use moorage_runtime::{Cluster, Name, Part, Peer, wire};
+use moorage_runtime::watch::{Source, Watch};
+use moorage_runtime::{Cluster, Part, Peer};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore};
 

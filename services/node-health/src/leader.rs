@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::lease::Term;

@@ -3,8 +3,9 @@
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{GetParams, ListParams};
 use kube::core::Request;
+use moorage_model::wire;
+use moorage_runtime::Cluster;
 use moorage_runtime::cluster::{ApiError, request};
-use moorage_runtime::{Cluster, wire};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

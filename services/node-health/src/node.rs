@@ -1,7 +1,7 @@
 //! A Node, cut down to what node-health reads.
 
 use jiff::Timestamp;
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,10 @@
 //! NodeFailures for those who read them without a running node-health.
 
+use moorage_model::object::{DecodeError, Encoded};
 use moorage_proto::nodehealth::v1 as api;
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
-use moorage_runtime::watch::{DecodeError, Encoded, Source};
+use moorage_runtime::watch::Source;
 
 use crate::record::NodeFailure;
 use crate::reply;

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::node::{Node, Reading};
 

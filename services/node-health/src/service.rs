@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorage_model::Name;
 use moorage_proto::meta::v1::Staleness;
 use moorage_proto::nodehealth::v1 as api;
 use moorage_proto::nodehealth::v1::get_node_failure_request::Key;
 use moorage_proto::nodehealth::v1::node_health_service_server::NodeHealthService;
 use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
-use moorage_runtime::Name;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::server::Caller;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::book::Book;
 use crate::episode::Case;

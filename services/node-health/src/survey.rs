@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use moorage_model::Name;
 use moorage_proto::meta::v1::{EventType, ObjectReference};
 use moorage_proto::volumecache::v1::{Volume, WatchNodesRequest, WatchVolumesRequest};
-use moorage_runtime::Name;
 use moorage_runtime::backoff::Backoff;
 use tokio::sync::watch;
 use tonic::Status;

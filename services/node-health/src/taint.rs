@@ -5,7 +5,7 @@
 //! someone has removed and added again has another time, or none, and is theirs.
 
 use jiff::Timestamp;
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 use serde_json::{Value, json};
 
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";

@@ -8,11 +8,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use moorage_model::text::printable;
 use tokio::net::TcpListener;
 
 use crate::Host;
 use crate::readiness::Condition;
-use crate::text::printable;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

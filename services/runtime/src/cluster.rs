@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-
-use crate::Name;
-use crate::text::causes;
+use moorage_model::Name;
+use moorage_model::text::causes;
 
 /// How long one read or write may take. kube sets no limit of its own.
 const DEADLINE: Duration = Duration::from_secs(10);

@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Api;
 use kube::api::PostParams;
+use moorage_model::name::digest;
+use moorage_model::text::clip;
 
 use crate::Cluster;
 use crate::cluster::{ApiError, MANAGER, request};
-use crate::name::digest;
-use crate::text::clip;
 
 /// The most that the events API accepts as a note.
 const LONGEST_MESSAGE: usize = 1024;

@@ -6,7 +6,6 @@
 
 pub mod access;
 pub mod admin;
-pub mod attach_limit;
 pub mod backoff;
 pub mod cluster;
 pub mod events;
@@ -14,24 +13,20 @@ pub mod feed;
 pub mod host;
 pub mod lease;
 pub mod metrics;
-pub mod name;
 pub mod paging;
 pub mod peer;
-pub mod quantity;
 pub mod readiness;
-pub mod room;
 pub mod server;
 pub mod status;
 pub mod telemetry;
-pub mod text;
 pub mod tls;
 pub mod watch;
-pub mod wire;
 
 mod call;
+mod released;
 
 pub use call::{Connection, connection, time_allowed};
 pub use cluster::Cluster;
 pub use host::{Host, Part};
-pub use name::{Key, Name};
 pub use peer::Peer;
+pub use released::*;

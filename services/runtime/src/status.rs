@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
+use moorage_model::text::clip;
 pub use moorage_proto::meta::v1::ErrorReason;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::cluster::ApiError;
 use crate::readiness::{Readiness, Stale};
-use crate::text::clip;
 
 const DOMAIN: &str = "moorage.io";
 const REASON_PREFIX: &str = "ERROR_REASON_";

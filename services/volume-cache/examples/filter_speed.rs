@@ -7,8 +7,8 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use moorage_runtime::name;
-use moorage_runtime::watch::Encoded;
+use moorage_model::name;
+use moorage_model::object::Encoded;
 use moorage_volume_cache::cache::Cache;
 use moorage_volume_cache::objects::{Kind, source};
 use moorage_volume_cache::placement::{Candidate, Rules, Scene, Victims};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorage_model::name::key;
 use moorage_runtime::Part;
 use moorage_runtime::metrics::Sample;
-use moorage_runtime::name::key;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 

@@ -4,8 +4,8 @@
 //! clocks, and one that runs ahead would make all that is under way look long overdue.
 
 use jiff::{SignedDuration, Timestamp};
-use moorage_runtime::watch::Encoded;
-use moorage_runtime::wire;
+use moorage_model::object::Encoded;
+use moorage_model::wire;
 use serde::Deserialize;
 
 use crate::objects::Kind;

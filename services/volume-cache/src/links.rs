@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::{Bound, RangeBounds};
 
 use foldhash::HashMap;
-use moorage_runtime::Name;
-use moorage_runtime::room::make_room;
+use moorage_model::Name;
+use moorage_model::hash_table::make_room;
 
 /// A range of names.
 pub type Span<'a> = (Bound<&'a str>, Bound<&'a str>);

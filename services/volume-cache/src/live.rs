@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
+use moorage_model::name;
+use moorage_model::object::Change;
 use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
-use moorage_runtime::watch::{Batch, Change, Source, Watch};
-use moorage_runtime::{Cluster, Part, name};
+use moorage_runtime::watch::{Batch, Source, Watch};
+use moorage_runtime::{Cluster, Part};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 

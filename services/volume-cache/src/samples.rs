@@ -1,8 +1,8 @@
 //! Small Kubernetes objects for the cores' tests, and a way to feed them to a cache.
 
-use moorage_runtime::attach_limit::{LiveLimit, PERIOD_ANNOTATION};
-use moorage_runtime::watch::Encoded;
-use moorage_runtime::{Key, name};
+use moorage_model::attach_limit::{LiveLimit, PERIOD_ANNOTATION};
+use moorage_model::object::Encoded;
+use moorage_model::{Key, name};
 use serde_json::{Value, json};
 
 use crate::cache::Cache;

@@ -1,6 +1,6 @@
 //! Finding pods, claims, PersistentVolumes and nodes by a part of their name.
 
-use moorage_runtime::name::split_key;
+use moorage_model::name::split_key;
 
 use crate::cache::{ALL, Cache, Filter};
 use crate::findings::{Subject, SubjectKind, subject};

@@ -2,9 +2,10 @@
 
 use foldhash::HashMap;
 use jiff::Timestamp;
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::{Key, Name, name, wire};
+use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
-use moorage_runtime::watch::{DecodeError, Encoded};
-use moorage_runtime::{Cluster, Key, Name, name, wire};
 use serde::de::Error as _;
 
 use crate::cache::Cache;

@@ -4,11 +4,11 @@ mod preview;
 mod rule_file;
 
 use jiff::Timestamp;
+use moorage_model::quantity;
+use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::quantity;
-use moorage_runtime::text::printable;
 
 use super::listing::{self, Item, Page};
 use super::output::OutputArgs;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
+use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
 use moorage_proto::meta::v1::Staleness;
-use moorage_runtime::text::printable;
 
 use super::rule_file::{self, RuleFile};
 use super::{identify, messages, warn_if_waiting};

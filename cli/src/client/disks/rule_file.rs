@@ -4,8 +4,8 @@
 //! is misspelt, misplaced, repeated or left without a value is therefore an error.
 
 use anyhow::{Context, anyhow, bail, ensure};
+use moorage_model::quantity;
 use moorage_proto::diskaction::v1::Rule;
-use moorage_runtime::quantity;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 

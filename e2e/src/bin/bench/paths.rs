@@ -4,9 +4,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use moorage_model::object::Encoded;
+use moorage_model::{name, wire};
+use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ClusterArgs;
-use moorage_runtime::watch::{Encoded, Source};
-use moorage_runtime::{Cluster, name, wire};
+use moorage_runtime::watch::Source;
 use moorage_volume_cache::cache::Cache;
 use moorage_volume_cache::findings::{Gaps, Releases, Scene, Survey};
 use moorage_volume_cache::objects::Kind;

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use moorage_model::text::printable;
 use moorage_proto::csiupdater::v1 as api;
 use moorage_runtime::backoff::Backoff;
-use moorage_runtime::text::printable;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 use tokio_stream::StreamMap;

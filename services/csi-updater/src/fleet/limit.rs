@@ -8,8 +8,8 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use moorage_model::attach_limit::{LiveLimit, Period, count_for};
 use moorage_proto::csiupdater::v1::Publication;
-use moorage_runtime::attach_limit::{LiveLimit, Period, count_for};
 
 use super::Now;
 use super::schedule::Schedule;

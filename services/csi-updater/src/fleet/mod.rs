@@ -20,8 +20,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
-use moorage_runtime::attach_limit::Period;
+use moorage_model::Name;
+use moorage_model::attach_limit::Period;
 use moorage_runtime::events::Notice;
 
 use self::limit::Setting;

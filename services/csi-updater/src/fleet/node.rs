@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use moorage_runtime::Name;
+use moorage_model::Name;
+use moorage_model::text::printable;
 use moorage_runtime::backoff::Backoff;
-use moorage_runtime::text::printable;
 
 use super::limit::{Failure, Limit, Setting};
 use super::schedule::{Schedule, Terms};

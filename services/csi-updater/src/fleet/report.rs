@@ -2,12 +2,12 @@
 
 use std::ops::Bound;
 
+use moorage_model::Name;
+use moorage_model::attach_limit::{PERIOD_ANNOTATION, Period, count_for};
 use moorage_proto::csiupdater::v1::{
     AttachLimit, Publication, RefreshAttachLimitsResponse, RefreshState,
 };
 use moorage_proto::time;
-use moorage_runtime::Name;
-use moorage_runtime::attach_limit::{PERIOD_ANNOTATION, Period, count_for};
 
 use super::limit::{Failure, Limit};
 use super::node::Node;

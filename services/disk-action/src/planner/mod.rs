@@ -18,7 +18,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use jiff::{SignedDuration, Timestamp};
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::advice;
 use crate::agenda::Agenda;

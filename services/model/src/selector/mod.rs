@@ -3,10 +3,15 @@
 //! A fleet's 50,000 volumes have only a handful of distinct affinities, so each distinct value is
 //! stored once and freed with its last user. Two are equal exactly if they are the same pointer.
 
+mod syntax;
+
 use std::collections::BTreeMap;
 
 use internment::ArcIntern;
-use moorage_runtime::{Name, wire};
+
+#[doc(hidden)]
+pub use self::syntax::{LabelError, is_dns_label};
+use crate::{Name, wire};
 
 /// The label that gives a node's or a volume's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -73,29 +78,34 @@ impl Test {
             ("NotIn", [_, ..]) => Self::NotIn(names()),
             ("Exists", []) => Self::Exists,
             ("DoesNotExist", []) => Self::DoesNotExist,
-            ("Gt", [bound]) => number(bound).map_or(Self::Malformed, Self::Above),
-            ("Lt", [bound]) => number(bound).map_or(Self::Malformed, Self::Below),
+            ("Gt", [text]) => bound(text).map_or(Self::Malformed, Self::Above),
+            ("Lt", [text]) => bound(text).map_or(Self::Malformed, Self::Below),
             _ => Self::Malformed,
         }
     }
 
     /// Whether a label with this value, or an absent one, passes.
     pub fn passes(&self, value: Option<&Name>) -> bool {
-        let numeric = || value.and_then(|value| number(value));
+        self.accepts(value.map(Name::as_str))
+    }
+
+    fn accepts(&self, value: Option<&str>) -> bool {
+        let among = |values: &[Name]| values.iter().any(|one| Some(one.as_str()) == value);
+        let number = || value?.parse::<i64>().ok();
         match self {
-            Self::In(values) => value.is_some_and(|value| values.contains(value)),
-            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::In(values) => among(values),
+            Self::NotIn(values) => !among(values),
             Self::Exists => value.is_some(),
             Self::DoesNotExist => value.is_none(),
-            Self::Above(bound) => numeric().is_some_and(|value| value > *bound),
-            Self::Below(bound) => numeric().is_some_and(|value| value < *bound),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
             Self::Malformed => false,
         }
     }
 }
 
-/// A sign is not allowed at the start of a label's value, so Kubernetes has no signed bounds.
-fn number(text: &str) -> Option<i64> {
+/// A bound must be a valid label value, which has no sign. The label that is compared may have one.
+fn bound(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| !text.starts_with(['+', '-']))
 }
 
@@ -166,7 +176,12 @@ impl Selector {
 
     /// Whether an object with these labels matches. Requirements on fields are not looked at.
     pub fn matches(&self, labels: &Labels) -> bool {
-        let met = |rule: &Requirement| rule.test.passes(labels.get(&rule.key));
+        self.matches_by(|key| labels.get(key).map(Name::as_str))
+    }
+
+    /// The same, given the way to an object's labels.
+    pub fn matches_by<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let met = |rule: &Requirement| rule.test.accepts(label(&rule.key));
         self.terms().iter().any(|term| term.labels.iter().all(met))
     }
 }
@@ -180,6 +195,12 @@ impl FromIterator<Term> for Selector {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_label_with_a_sign_is_compared_as_a_number_as_in_kubernetes() {
+        let below = Test::new("Lt", &["1".into()]);
+        assert!(below.passes(Some(&"-3".into())) && !below.passes(Some(&"+3".into())));
+    }
 
     #[test]
     fn a_malformed_requirement_passes_nothing() {

@@ -11,7 +11,9 @@
 use std::iter::Peekable;
 use std::str::FromStr;
 
-use moorage_runtime::text::clip;
+use super::{Requirement, Selector, Term, Test};
+use crate::Name;
+use crate::text::quoted;
 
 const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '<', '>'];
 const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
@@ -29,40 +31,8 @@ pub enum LabelError {
     Number(String),
 }
 
-#[derive(Debug)]
-enum Test {
-    Exists,
-    Absent,
-    In(Vec<String>),
-    NotIn(Vec<String>),
-    Above(i64),
-    Below(i64),
-}
-
-/// A parsed selector. The empty one matches everything.
-#[derive(Debug)]
-pub struct LabelSelector(Vec<(String, Test)>);
-
-impl LabelSelector {
-    /// Whether an object matches, given the way to its labels.
-    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|(key, test)| {
-            let value = label(key);
-            let among = |values: &[String]| values.iter().any(|one| Some(one.as_str()) == value);
-            let number = || value?.parse::<i64>().ok();
-            match test {
-                Test::Exists => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::In(values) => among(values),
-                Test::NotIn(values) => !among(values),
-                Test::Above(bound) => number().is_some_and(|number| number > *bound),
-                Test::Below(bound) => number().is_some_and(|number| number < *bound),
-            }
-        })
-    }
-}
-
-impl FromStr for LabelSelector {
+/// The empty selector matches everything.
+impl FromStr for Selector {
     type Err = LabelError;
 
     fn from_str(text: &str) -> Result<Self, LabelError> {
@@ -74,7 +44,7 @@ impl FromStr for LabelSelector {
             }
             requirements.push(parser.requirement()?);
         }
-        Ok(Self(requirements))
+        Ok(Self::from_iter([Term { labels: requirements, fields: Vec::new() }]))
     }
 }
 
@@ -100,20 +70,20 @@ impl<'a> Iterator for Tokens<'a> {
 struct Parser<'a>(Peekable<Tokens<'a>>);
 
 impl<'a> Parser<'a> {
-    fn requirement(&mut self) -> Result<(String, Test), LabelError> {
+    fn requirement(&mut self) -> Result<Requirement, LabelError> {
         let negated = self.take("!");
         let key = self.word().ok_or_else(|| self.unexpected("a key"))?;
         if !is_key(key) {
             return Err(LabelError::Key(quoted(key)));
         }
         let test = if negated {
-            Test::Absent
+            Test::DoesNotExist
         } else if self.0.peek().is_none_or(|next| *next == ",") {
             Test::Exists
         } else if self.take("=") || self.take("==") {
-            Test::In(vec![self.value()?])
+            Test::In([self.value()?].into())
         } else if self.take("!=") {
-            Test::NotIn(vec![self.value()?])
+            Test::NotIn([self.value()?].into())
         } else if self.take("in") {
             Test::In(self.values()?)
         } else if self.take("notin") {
@@ -125,24 +95,24 @@ impl<'a> Parser<'a> {
         } else {
             return Err(self.unexpected("an operator (=, ==, !=, in, notin, <, >)"));
         };
-        Ok((key.to_owned(), test))
+        Ok(Requirement { key: Name::new(key), test })
     }
 
-    fn value(&mut self) -> Result<String, LabelError> {
+    fn value(&mut self) -> Result<Name, LabelError> {
         match self.word() {
             Some(word) if !is_name(word) => Err(LabelError::Value(quoted(word))),
-            word => Ok(word.unwrap_or_default().to_owned()),
+            word => Ok(Name::new(word.unwrap_or_default())),
         }
     }
 
-    fn values(&mut self) -> Result<Vec<String>, LabelError> {
+    fn values(&mut self) -> Result<Box<[Name]>, LabelError> {
         self.expect("(", "an opening parenthesis")?;
         let mut values = vec![self.value()?];
         while self.take(",") {
             values.push(self.value()?);
         }
         self.expect(")", "a comma or a closing parenthesis")?;
-        Ok(values)
+        Ok(values.into())
     }
 
     fn number(&mut self) -> Result<i64, LabelError> {
@@ -166,11 +136,6 @@ impl<'a> Parser<'a> {
         let found = self.0.peek().map_or_else(|| "its end".to_owned(), |token| quoted(token));
         LabelError::Unexpected { found, expected }
     }
-}
-
-/// Part of a request, fit to be shown in a message.
-pub fn quoted(text: &str) -> String {
-    format!("{:?}", clip(text, 80))
 }
 
 fn is_key(key: &str) -> bool {
@@ -205,9 +170,9 @@ mod tests {
 
     use super::*;
 
-    fn matches(selector: &LabelSelector) -> bool {
+    fn matches(selector: &Selector) -> bool {
         let labels = [("app", "db"), ("a.io/n", "7"), ("blank", ""), ("in", "notin")];
-        selector.matches(|key| labels.iter().find(|label| label.0 == key).map(|label| label.1))
+        selector.matches_by(|key| labels.iter().find(|label| label.0 == key).map(|label| label.1))
     }
 
     #[test]
@@ -234,7 +199,7 @@ mod tests {
             ("app>x", "compares with \"x\", which is not a whole number"),
         ];
         for (text, message) in cases {
-            assert_eq!(text.parse::<LabelSelector>().unwrap_err().to_string(), message);
+            assert_eq!(text.parse::<Selector>().unwrap_err().to_string(), message);
         }
     }
 
@@ -243,7 +208,7 @@ mod tests {
 
         #[test]
         fn any_text_is_a_selector_or_a_printable_error(text in ".*|(app|in|[ =!(),<>7é/]){0,9}") {
-            match text.parse::<LabelSelector>() {
+            match text.parse::<Selector>() {
                 Ok(selector) => {
                     let padded = format!(" {text}\t").parse().unwrap();
                     prop_assert_eq!(matches(&selector), matches(&padded));

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
-use moorage_runtime::name::digest;
+use moorage_model::Name;
+use moorage_model::name::digest;
 
 use crate::audience;
 use crate::node::Health;

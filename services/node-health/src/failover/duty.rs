@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use moorage_model::text::{causes, clip, printable};
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::events::{Notice, Severity};
 use moorage_runtime::readiness::Condition;
-use moorage_runtime::text::{causes, clip, printable};
 use serde_json::Value;
 
 use super::brake::Brake;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::readiness::Stale;
 use tokio::time::{Instant, sleep};

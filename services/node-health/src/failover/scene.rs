@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use moorage_model::wire;
+use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
-use moorage_runtime::{Cluster, wire};
 
 use crate::live;
 use crate::node::Node;

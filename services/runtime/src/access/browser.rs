@@ -8,10 +8,10 @@ use std::net::IpAddr;
 
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
+use moorage_model::text::clip;
 
 use super::refusal::Refusal;
 use crate::call::Request;
-use crate::text::clip;
 
 /// The `HOST[:PORT]` that a request is addressed to. HTTP/2 has it in the URI.
 fn addressee(request: &Request) -> &str {

@@ -10,6 +10,7 @@ use futures::future::select_all;
 use http::uri::{Authority, Scheme, Uri};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use moorage_model::text::causes;
 use moorage_proto::catalog;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -26,7 +27,6 @@ use super::dialer::Security;
 use crate::backoff::Backoff;
 use crate::call::{Request, Response};
 use crate::server::Door;
-use crate::text::causes;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 /// A replica that is frozen or cut off is dropped after one silent period and one missed ping.

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use http::header::USER_AGENT;
 use http_body_util::Full;
+use moorage_model::text::clip;
 use moorage_proto::catalog::{self, Method};
 use tokio::time::Instant;
 use tonic::body::Body;
@@ -17,7 +18,6 @@ use super::gate::Gate;
 use super::web::Web;
 use crate::access::Pass;
 use crate::call::{self, Request, Response};
-use crate::text::clip;
 use crate::{Part, telemetry};
 
 type Handler = BoxCloneSyncService<Request, Response, Infallible>;

@@ -7,11 +7,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use moorage_model::text::causes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
-
-use crate::text::causes;
 
 const PERIOD: Duration = Duration::from_secs(1);
 

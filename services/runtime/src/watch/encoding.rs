@@ -3,61 +3,20 @@
 //! Objects are cut out but not decoded here, so one that is odd spoils nothing around it.
 
 use bytes::{Buf, Bytes, BytesMut};
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::wire;
 use prost::Message;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::cluster::ApiError;
-use crate::wire;
 
 /// What Kubernetes puts in front of a protobuf envelope.
 pub(super) const MAGIC: &[u8] = b"k8s\0";
 
-/// Why bytes did not decode.
-#[derive(Debug, thiserror::Error)]
-pub enum DecodeError {
-    /// They are not the expected protobuf message.
-    #[error(transparent)]
-    Protobuf(#[from] prost::DecodeError),
-    /// They are not the expected JSON.
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
-    /// They are in another encoding.
-    #[error("expected {0}")]
-    Encoding(&'static str),
-}
-
 impl From<DecodeError> for ApiError {
     fn from(error: DecodeError) -> Self {
         Self::Unreadable(error.to_string())
-    }
-}
-
-/// One object as it arrived. The bytes are a slice of the whole response: copy what you keep.
-#[derive(Clone, Debug)]
-pub enum Encoded {
-    /// The object's protobuf message, without Kubernetes' envelope.
-    Protobuf(Bytes),
-    /// The object's JSON.
-    Json(Bytes),
-}
-
-impl Encoded {
-    /// Decodes a built-in kind into its struct from [`wire`].
-    pub fn slim<W: Message + Default + DeserializeOwned>(&self) -> Result<W, DecodeError> {
-        match self {
-            Self::Protobuf(bytes) => Ok(W::decode(&bytes[..])?),
-            Self::Json(_) => self.json(),
-        }
-    }
-
-    /// Decodes a custom resource.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
-        match self {
-            Self::Json(bytes) => Ok(serde_json::from_slice(bytes)?),
-            Self::Protobuf(_) => Err(DecodeError::Encoding("JSON")),
-        }
     }
 }
 

@@ -4,12 +4,13 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use moorage_model::hash_table::make_room;
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::{Key, name, wire};
 use prometheus_client::metrics::counter::Counter;
 
 use super::Change;
-use super::encoding::{DecodeError, Encoded, Event};
-use crate::room::make_room;
-use crate::{Key, name, wire};
+use super::encoding::Event;
 
 /// UID and version are only ever compared, so their hashes do.
 struct Delivered {

@@ -6,13 +6,14 @@
 //! when it is complete.
 
 use bytes::{Buf, BytesMut};
+use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::wire::ListMeta;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::encoding::{DecodeError, Encoded, Encoding, MAGIC};
-use crate::wire::ListMeta;
+use super::encoding::{Encoding, MAGIC};
 
 const CONTENTS: u32 = 2;
 const METADATA: u32 = 1;

@@ -19,17 +19,17 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use jiff::Timestamp;
+pub use moorage_model::object::{Change, DecodeError, Encoded};
 use tokio::time::Instant;
 
-pub use self::encoding::{DecodeError, Encoded};
 use self::ledger::Ledger;
 use self::source::SMALL_PAGE;
 pub use self::source::Source;
+use crate::Part;
 use crate::backoff::Backoff;
 use crate::cluster::ApiError;
 use crate::metrics::{Labels, Metrics};
 use crate::readiness::{Condition, Guard, Readiness, Stale};
-use crate::{Key, Part};
 
 /// Why a watch is pending for as long as nothing has gone wrong.
 pub const LISTING: &str = "listing";
@@ -42,15 +42,6 @@ const TRIAL_LENGTH: Duration = Duration::from_secs(1);
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 /// Dialling a server that is down costs it nothing, so these pauses stay short.
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
-
-/// What happened to one object.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Change<T> {
-    /// It is new or has changed.
-    Apply(Key, T),
-    /// It is gone, or is no longer of interest.
-    Delete(Key),
-}
 
 /// Changes that arrived together.
 #[derive(Debug)]

@@ -6,13 +6,15 @@ use bytes::{Bytes, BytesMut};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http_body_util::BodyExt;
 use kube::client::Body;
+use moorage_model::object::Encoded;
+use moorage_model::text::clip;
+use moorage_model::wire;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::encoding::{Encoded, Encoding, Event};
+use super::encoding::{Encoding, Event};
 use super::list::Cutter;
+use crate::Cluster;
 use crate::cluster::{ApiError, request};
-use crate::text::clip;
-use crate::{Cluster, wire};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 /// The size of a page that is held whole, and of any list's first.

@@ -14,7 +14,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 pub use self::node::{NodeView, Presence, Slots};
 use self::table::NO_NAME;

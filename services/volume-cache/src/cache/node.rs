@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorage_runtime::Name;
-use moorage_runtime::attach_limit::count_for;
+use moorage_model::Name;
+use moorage_model::attach_limit::count_for;
 
 use super::table::{Change, Facet, NO_NAME, View};
 use crate::graph::{Graph, Volume};

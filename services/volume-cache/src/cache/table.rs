@@ -5,8 +5,8 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use moorage_runtime::Name;
-use moorage_runtime::room::make_room;
+use moorage_model::Name;
+use moorage_model::hash_table::make_room;
 
 use crate::links::{Edit, Links, Span};
 

@@ -10,7 +10,7 @@ mod model;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 pub use self::resource::{Stamp, crd};
 pub(crate) use self::store::{Store, WriteError};

@@ -1,6 +1,6 @@
 //! Attaches and detaches that fail, or take long.
 
-use moorage_runtime::text::clip;
+use moorage_model::text::clip;
 
 use super::finding::{kubectl, quoted};
 use super::spot::{Spot, called};

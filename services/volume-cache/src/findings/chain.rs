@@ -1,6 +1,6 @@
 //! How an object hangs together with others: pod, claim, PersistentVolume, attachment, node.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::{Scene, SubjectKind};
 use crate::cache::Facet;

@@ -1,6 +1,6 @@
 //! Claims that are unbound, lost, or deleted and still there.
 
-use moorage_runtime::Key;
+use moorage_model::Key;
 
 use super::finding::{Draft, kubectl, listed, subject};
 use super::spot::keys;

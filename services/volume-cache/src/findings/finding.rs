@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use jiff::{SignedDuration, Timestamp};
+use moorage_model::name::{digest, split_key};
 use moorage_proto::time;
 use moorage_proto::volumecache::v1::Outlook;
-use moorage_runtime::name::{digest, split_key};
 
 use super::{Finding, FindingReason, Severity, Subject, SubjectKind};
 

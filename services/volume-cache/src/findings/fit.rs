@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
-use moorage_runtime::Key;
-use moorage_runtime::name::split_key;
+use moorage_model::Key;
+use moorage_model::name::split_key;
 
 use super::finding::{Draft, kubectl, listed, quoted, subject};
-use super::placed;
 use super::{
     Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, Standing, Subject, SubjectKind,
+    placed,
 };
 use crate::objects::{Kind, Phase, Pod};
 use crate::placement::{self, Candidate, Cause, Rules, Victims};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use moorage_model::Name;
+use moorage_model::name::split_key;
 use moorage_proto::volumecache::v1::Gap;
-use moorage_runtime::Name;
-use moorage_runtime::name::split_key;
 
 use crate::objects::Kind;
 

@@ -29,8 +29,8 @@ mod tests;
 use std::ops::Bound;
 
 use jiff::{SignedDuration, Timestamp};
+use moorage_model::Name;
 pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
-use moorage_runtime::Name;
 
 pub use self::chain::Chain;
 pub use self::finding::{involves, rank, subject};
@@ -137,7 +137,7 @@ impl Scene<'_> {
     /// ` for 12m`, or nothing if `since` is not known.
     fn lasting(self, since: Option<Timestamp>) -> String {
         since.map_or_else(String::new, |since| {
-            format!(" for {}", moorage_runtime::text::span(self.now.duration_since(since)))
+            format!(" for {}", moorage_model::text::span(self.now.duration_since(since)))
         })
     }
 }

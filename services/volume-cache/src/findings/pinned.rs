@@ -1,6 +1,6 @@
 //! A volume that only lost nodes can reach.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::finding::{kubectl, listed};
 use super::spot::{called, claimants, draft, keys};

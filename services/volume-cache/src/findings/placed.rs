@@ -1,6 +1,6 @@
 //! A pod that has a node, and cannot get its volumes there or let them go.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::finding::{Draft, kubectl, listed, subject};
 use super::{

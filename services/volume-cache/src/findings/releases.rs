@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::cache::Change;
 use crate::graph::{AttachState, OnNode, Volume};

@@ -1,7 +1,7 @@
 //! One volume on one node, with what the rules ask about it.
 
 use jiff::Timestamp;
-use moorage_runtime::Key;
+use moorage_model::Key;
 
 use super::finding::{Draft, kubectl, listed, quoted, subject};
 use super::{FindingReason, Scene, Severity, Standing, SubjectKind};

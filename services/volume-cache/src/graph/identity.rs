@@ -8,8 +8,8 @@
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
-use moorage_runtime::Name;
-use moorage_runtime::room::make_room;
+use moorage_model::Name;
+use moorage_model::hash_table::make_room;
 
 use super::Graph;
 use crate::links::{Edit, Links};

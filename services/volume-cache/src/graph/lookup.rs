@@ -1,8 +1,8 @@
 //! Reading the records, by name and along the links.
 
 use foldhash::HashMap;
-use moorage_runtime::name::split_key;
-use moorage_runtime::{Key, Name};
+use moorage_model::name::split_key;
+use moorage_model::{Key, Name};
 
 use super::Graph;
 use crate::objects::{

@@ -17,8 +17,8 @@ mod record;
 mod volume;
 
 use foldhash::{HashMap, HashSet};
-use moorage_runtime::room::make_room;
-use moorage_runtime::{Key, Name};
+use moorage_model::hash_table::make_room;
+use moorage_model::{Key, Name};
 
 use self::identity::Identities;
 use self::record::Record;

@@ -1,7 +1,7 @@
 //! For each kind of record: where it is kept, what it links, and which views it bears on.
 
 use foldhash::HashMap;
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::Graph;
 use crate::declaration::Declaration;

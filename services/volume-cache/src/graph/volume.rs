@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::Graph;
 use crate::declaration::{Declaration, Stamp};

@@ -1,10 +1,10 @@
 //! Views as the API's messages.
 
+use moorage_model::Name;
+use moorage_model::name::split_key;
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1 as api;
-use moorage_runtime::Name;
-use moorage_runtime::name::split_key;
 
 use crate::cache::{NodeView, Presence, Slots};
 use crate::declaration::Stamp;

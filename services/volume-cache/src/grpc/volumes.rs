@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use moorage_model::Name;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::get_volume_request::Key;
 use moorage_proto::volumecache::v1::volume_service_server::VolumeService;
-use moorage_runtime::Name;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};

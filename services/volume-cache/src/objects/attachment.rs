@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 
 use super::source::Source;
 

@@ -1,6 +1,6 @@
 //! Storage classes, and the free storage that drivers report for them.
 
-use moorage_runtime::{Name, quantity, wire};
+use moorage_model::{Name, quantity, wire};
 
 use super::selector::Selector;
 

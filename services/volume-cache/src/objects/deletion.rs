@@ -1,7 +1,7 @@
 //! A deletion that has been asked for and has not happened yet.
 
 use jiff::{SignedDuration, Timestamp};
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 
 /// What an object's metadata says of its deletion.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! In-tree cloud volumes, which Kubernetes hands to CSI drivers under a translated handle.
 
-use moorage_runtime::wire;
+use moorage_model::wire;
 
 use super::selector::{BETA_ZONE, ZONE, ZONE_SEPARATOR};
 use super::source::Source;

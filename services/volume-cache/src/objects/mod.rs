@@ -9,11 +9,11 @@ mod deletion;
 pub mod migration;
 mod node;
 mod pod;
-pub mod selector;
 pub mod source;
 mod storage;
 
-use moorage_runtime::watch::{DecodeError, Encoded};
+use moorage_model::object::{DecodeError, Encoded};
+pub use moorage_model::selector;
 
 pub use self::attachment::{AttachError, Attachment, Subject};
 pub use self::class::{Capacity, Class};

@@ -1,8 +1,8 @@
 //! Nodes, and the CSI drivers on them.
 
 use jiff::Timestamp;
-use moorage_runtime::attach_limit::{LiveLimit, Period};
-use moorage_runtime::{Name, wire};
+use moorage_model::attach_limit::{LiveLimit, Period};
+use moorage_model::{Name, wire};
 
 use super::migration::Plugin;
 use super::selector::{BETA_ZONE, Labels, ZONE};

@@ -1,7 +1,7 @@
 //! A pod, as far as its volumes go.
 
 use jiff::Timestamp;
-use moorage_runtime::{Key, Name, name, wire};
+use moorage_model::{Key, Name, name, wire};
 
 use super::Deletion;
 use super::source::{Source, rbd_pool};

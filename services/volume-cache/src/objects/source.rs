@@ -4,7 +4,7 @@
 //! that all the objects that mention it agree. Any other is `PLUGIN/PV`, or `PLUGIN/POD_UID-VOLUME`
 //! if it is inline.
 
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 use sha2::{Digest, Sha256};
 
 use super::migration::{self, Migration};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorage_runtime::{Key, Name, name, wire};
+use moorage_model::{Key, Name, name, wire};
 
 use super::Deletion;
 use super::class::bytes;

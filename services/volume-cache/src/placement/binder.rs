@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::api::{GetParams, Patch, PatchParams};
+use moorage_model::{Key, name, wire};
+use moorage_runtime::Cluster;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::{ApiError, MANAGER, request};
-use moorage_runtime::{Cluster, Key, name, wire};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 //!
 //! A cause never mentions the node itself, so that nodes with the same trouble group together.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 /// Why a node cannot take a pod. Its `Display` is a sentence for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! A pod's claims, and how far each has come.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::{Candidate, Cause};
 use crate::graph::Graph;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use moorage_model::Name;
 use moorage_runtime::readiness::Stale;
-use moorage_runtime::{Cluster, Host, Name, Part};
+use moorage_runtime::{Cluster, Host, Part};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 

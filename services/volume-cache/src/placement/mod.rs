@@ -29,7 +29,7 @@ pub(crate) mod desk;
 #[cfg(test)]
 mod tests;
 
-use moorage_runtime::{Key, name, wire};
+use moorage_model::{Key, name, wire};
 
 pub use self::cause::Cause;
 pub use self::claims::{ClaimState, PodClaim};

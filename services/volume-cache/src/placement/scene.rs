@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use super::claims::{self, PodClaim};
 use super::index::{Index, NodeSet};

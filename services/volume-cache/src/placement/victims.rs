@@ -1,7 +1,7 @@
 //! Pods to suppose evicted, for preemption what-ifs.
 
 use foldhash::{HashMap, HashSet};
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::Scene;
 

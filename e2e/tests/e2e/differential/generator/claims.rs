@@ -1,7 +1,6 @@
 //! Claims: bound, waiting for their first consumer, or broken.
 
-use moorage_e2e::With;
-use moorage_e2e::objects;
+use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
 use super::volumes::BETA_CLASS;

@@ -1,7 +1,6 @@
 //! The pods to place, and those that are already on the nodes.
 
-use moorage_e2e::With;
-use moorage_e2e::objects;
+use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
 use super::backend::InTree;

@@ -1,7 +1,6 @@
 //! Classes with their capacity and free volumes, bound volumes, and attachments.
 
-use moorage_e2e::With;
-use moorage_e2e::objects;
+use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
 use super::nodes::ZONES;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use moorage_model::Key;
+use moorage_model::text::clip;
 use moorage_proto::volumecache::v1 as api;
-use moorage_runtime::Key;
 use moorage_runtime::status::{ErrorReason, detailed, failure, invalid};
-use moorage_runtime::text::clip;
 use tonic::{Code, Status};
 use tonic_types::ErrorDetails;
 

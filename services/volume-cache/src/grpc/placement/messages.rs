@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
+use moorage_model::{Name, name};
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::time;
 use moorage_proto::volumecache::v1 as api;
-use moorage_runtime::{Name, name};
 
 use crate::placement::{
     Candidate, Cause, ClaimPlan, ClaimState, Fit, Method, PodClaim, Rank, Refusal, Reservation,

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorage_model::Name;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementService;
-use moorage_runtime::Name;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
 use tonic::{Code, Request, Response, Status};

@@ -3,10 +3,10 @@
 //! A pod without volumes fits everywhere, so anything that merely decodes as one is refused.
 
 use futures::{StreamExt, TryStreamExt};
+use moorage_model::wire;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::pod_source::Source;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
-use moorage_runtime::wire;
 use prost::Message;
 use prost_types::value::Kind as Field;
 use serde::Deserialize;

@@ -10,7 +10,7 @@ mod topology;
 
 use std::sync::Arc;
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 pub use self::occupancy::{Gauge, Occupancy, Seat, Slot};
 pub use self::place::Place;

@@ -3,8 +3,8 @@
 //! A node is counted afresh whenever anything on it changes, so the counts cannot drift.
 
 use foldhash::HashMap;
-use moorage_runtime::room::make_room;
-use moorage_runtime::{Key, Name};
+use moorage_model::hash_table::make_room;
+use moorage_model::{Key, Name};
 
 use super::topology::{NodeId, NodeSet};
 use crate::cache::{Facet, NodeView, Table};

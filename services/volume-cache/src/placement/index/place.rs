@@ -1,6 +1,6 @@
 //! Which nodes can reach a PersistentVolume: by its node affinity, and by its zone labels.
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use super::topology::{NodeSet, Topology};
 use crate::objects::PersistentVolume;

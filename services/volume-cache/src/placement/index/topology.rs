@@ -2,7 +2,7 @@
 
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
-use moorage_runtime::Name;
+use moorage_model::Name;
 use slab::Slab;
 use smallvec::SmallVec;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::write::Write;
 use super::{Charge, ClaimPlan, Method, Reservation, Stage};

@@ -17,7 +17,7 @@ mod write;
 
 use std::time::{Duration, Instant};
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 pub use self::ledger::Ledger;
 pub use self::reserve::{Placement, ReserveError, Terms};

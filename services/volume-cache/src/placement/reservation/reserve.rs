@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::{Ledger, Reservation, Stage};
 use crate::cache::Cache;

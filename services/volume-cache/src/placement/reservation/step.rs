@@ -2,7 +2,7 @@
 //!
 //! No step takes a `claimRef` or a selected node back, nor overwrites another's.
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use super::{ClaimPlan, Method};
 use crate::objects::{Claim, PersistentVolume, Phase};

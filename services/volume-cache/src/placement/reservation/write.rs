@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use super::{ClaimPlan, Method};
 use crate::graph::Graph;

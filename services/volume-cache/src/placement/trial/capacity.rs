@@ -1,7 +1,7 @@
 //! How much of each CSIStorageCapacity is spoken for, beyond what its driver has reported.
 
 use foldhash::{HashMap, HashSet};
-use moorage_runtime::Key;
+use moorage_model::Key;
 
 use crate::objects::Capacity;
 use crate::placement::index::{Item, NodeId, Regions};

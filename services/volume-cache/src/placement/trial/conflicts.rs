@@ -2,7 +2,7 @@
 //!
 //! A pod that is reserved on a node counts as if it ran there.
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use crate::graph::AttachState;
 use crate::objects::source::Attacher;

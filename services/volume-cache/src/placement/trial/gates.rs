@@ -1,6 +1,6 @@
 //! The nodes from which a bound volume can be used.
 
-use moorage_runtime::Name;
+use moorage_model::Name;
 
 use crate::objects::PersistentVolume;
 use crate::placement::claims::Bound;

@@ -11,7 +11,7 @@ mod matching;
 mod slots;
 mod supply;
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use self::conflicts::Conflict;
 pub(super) use self::gates::{Gate, reaches};

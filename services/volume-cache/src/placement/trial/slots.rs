@@ -1,7 +1,7 @@
 //! Whether a node has the attach slots for a pod's volumes.
 
 use foldhash::HashMap;
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use crate::objects::source::Source;
 use crate::placement::index::{Gauge, NodeId, Seat, Slot};

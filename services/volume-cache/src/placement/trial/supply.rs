@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use moorage_runtime::{Key, Name};
+use moorage_model::{Key, Name};
 
 use super::Gate;
 use super::capacity::{Pool, Usage};

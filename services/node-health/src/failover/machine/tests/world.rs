@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorage_runtime::{Name, wire};
+use moorage_model::{Name, wire};
 
 use super::super::{Action, Machine, Need, may_release};
 use crate::episode::{Case, Decision, Policy, after};
