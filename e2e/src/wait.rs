@@ -6,17 +6,17 @@ use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long any one wait may take. It is sized for a heavily loaded machine: only failures reach it.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-/// Repeats `probe` until it succeeds. After [`PATIENCE`], fails with `what` and the last error.
+/// Repeats `probe` until it succeeds. After [`WAIT_TIMEOUT`], fails with `what` and the last error.
 pub async fn eventually<T, F>(what: &str, probe: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    eventually_within(PATIENCE, what, probe).await
+    eventually_within(WAIT_TIMEOUT, what, probe).await
 }
 
 /// [`eventually`] with a limit of the caller's choice.

@@ -18,15 +18,15 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
-use super::scene::STEADY_NODE;
-use crate::wait::PATIENCE;
+use super::scenario::STEADY_NODE;
+use crate::wait::WAIT_TIMEOUT;
 
 /// The pause between one client's calls.
 pub const PACE: Duration = Duration::from_millis(200);
 
 /// The calls since the last look.
 #[derive(Default)]
-pub struct Tally {
+pub struct CallStats {
     pub calls: usize,
     /// The calls that ended with UNAVAILABLE, in words.
     pub failures: Vec<String>,
@@ -38,13 +38,13 @@ pub struct Calls {
     pub health: Peer,
     limits: Peer,
     disks: Peer,
-    tally: Mutex<Tally>,
+    stats: Mutex<CallStats>,
     stage: RwLock<()>,
 }
 
 impl Calls {
     pub fn new([cache, health, limits, disks]: [Peer; 4]) -> Self {
-        Self { cache, health, limits, disks, tally: Mutex::default(), stage: RwLock::default() }
+        Self { cache, health, limits, disks, stats: Mutex::default(), stage: RwLock::default() }
     }
 
     /// Held by a writer until it knows the outcome of what it has begun.
@@ -53,12 +53,12 @@ impl Calls {
     }
 
     /// Waits until no write is under way, and holds further ones back.
-    pub async fn intermission(&self) -> RwLockWriteGuard<'_, ()> {
+    pub async fn pause_writers(&self) -> RwLockWriteGuard<'_, ()> {
         self.stage.write().await
     }
 
-    pub fn take_tally(&self) -> Tally {
-        std::mem::take(&mut self.tally.lock())
+    pub fn take_stats(&self) -> CallStats {
+        std::mem::take(&mut self.stats.lock())
     }
 
     /// Repeats `call` while it is UNAVAILABLE, and returns the answer, which may be a refusal.
@@ -70,18 +70,18 @@ impl Calls {
         let tries = async {
             loop {
                 let outcome = call().await;
-                self.tally.lock().calls += 1;
+                self.stats.lock().calls += 1;
                 match outcome {
                     Err(status) if status.code() == Code::Unavailable => {
-                        self.tally.lock().failures.push(format!("{name}: {}", status.message()));
+                        self.stats.lock().failures.push(format!("{name}: {}", status.message()));
                     }
                     answer => return answer.map(Response::into_inner),
                 }
                 sleep(PACE).await;
             }
         };
-        timeout(PATIENCE, tries).await.with_context(|| {
-            format!("{name} got no answer; last failure: {:?}", self.tally.lock().failures.last())
+        timeout(WAIT_TIMEOUT, tries).await.with_context(|| {
+            format!("{name} got no answer; last failure: {:?}", self.stats.lock().failures.last())
         })
     }
 
@@ -93,8 +93,8 @@ impl Calls {
     ) -> Result<T> {
         let began = Instant::now();
         let answer = self.answer(name, call).await?;
-        let mut tally = self.tally.lock();
-        tally.longest = tally.longest.max(began.elapsed());
+        let mut stats = self.stats.lock();
+        stats.longest = stats.longest.max(began.elapsed());
         answer.with_context(|| format!("{name} was refused"))
     }
 
@@ -125,7 +125,7 @@ impl Calls {
         call: impl AsyncFn() -> Result<Response<T>, Status>,
     ) -> Result<Infallible> {
         loop {
-            // A turn keeps the call in the tally of the fault that it met.
+            // A turn keeps the call in the stats of the fault that it met.
             let turn = self.turn().await;
             self.succeed(name, &call).await?;
             drop(turn);

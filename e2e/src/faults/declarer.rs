@@ -15,17 +15,17 @@ use tokio::time::sleep;
 
 use super::calls::{Calls, PACE};
 use super::facts::{self, Facts};
-use super::scene::STEADY_NODE;
+use super::scenario::STEADY_NODE;
 
 const POD: &str = "default/writer";
 /// How many checked volumes are left standing, to be checked again after later faults.
 const KEPT: usize = 8;
 
 #[derive(Default)]
-pub struct Declarer(Mutex<Book>);
+pub struct Declarer(Mutex<State>);
 
 #[derive(Default)]
-struct Book {
+struct State {
     checked: VecDeque<String>,
     unchecked: Vec<String>,
     acknowledged: usize,
@@ -64,9 +64,9 @@ impl Declarer {
         calls.succeed("AddNode", async || client().add_node(add.clone()).await).await?;
         let add = api::AddPodRequest { volume: volume.clone(), node, pod };
         calls.succeed("AddPod", async || client().add_pod(add.clone()).await).await?;
-        let mut book = self.0.lock();
-        book.unchecked.push(volume);
-        book.acknowledged += 3;
+        let mut state = self.0.lock();
+        state.unchecked.push(volume);
+        state.acknowledged += 3;
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl Declarer {
 
     /// Succeeds if `stored` is exactly what was acknowledged.
     pub fn check(&self, stored: &Facts) -> Result<()> {
-        let Book { checked, unchecked, .. } = &mut *self.0.lock();
+        let State { checked, unchecked, .. } = &mut *self.0.lock();
         checked.extend(unchecked.drain(..));
         let entries = checked.iter().flat_map(|volume| {
             [&[volume.as_str()][..], &[volume, STEADY_NODE], &[volume, STEADY_NODE, POD]]

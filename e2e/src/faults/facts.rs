@@ -10,9 +10,9 @@ use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{AttachState, ListVolumesRequest, Volume};
 use serde_json::Value;
 
-use crate::cluster::Cluster;
-use crate::objects::{self, items, key, text};
-use crate::service::Service;
+use crate::fixtures::service::Service;
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, items, key, text};
 
 pub type Facts = BTreeSet<String>;
 

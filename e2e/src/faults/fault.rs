@@ -10,9 +10,10 @@ use moorage_proto::volumecache::v1::ListVolumesRequest;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use tokio::time::{Instant, sleep};
 
-use super::Trial;
-use super::fleet::{CACHE, LED, PARTS, Replica};
-use crate::proxy::Trouble;
+use super::fleet::{CACHE, Fleet, PARTS, Replica, WITH_LEADER};
+use super::scenario::Scenario;
+use crate::fixtures::proxy::ProxyFault;
+use crate::sandbox::Sandbox;
 use crate::wait::eventually;
 
 /// A kind of fault.
@@ -35,16 +36,16 @@ pub enum Fault {
     /// Both replicas of volume-cache are down until a node's failure is on record.
     CacheAway,
     /// The path to the API server goes wrong.
-    Proxy(Trouble),
+    Proxy(ProxyFault),
 }
 
 /// What a fault hit, and how the services reacted.
-pub(super) struct Strike {
+pub(super) struct Injection {
     pub target: String,
     pub reaction: Option<Duration>,
 }
 
-impl Strike {
+impl Injection {
     fn at(target: &str) -> Self {
         Self { target: target.to_owned(), reaction: None }
     }
@@ -61,35 +62,42 @@ impl Fault {
         (Self::RestartApiServer, 1),
         (Self::RestartEtcd, 1),
         (Self::CacheAway, 3),
-        (Self::Proxy(Trouble::Stall), 1),
-        (Self::Proxy(Trouble::StallWatches), 1),
-        (Self::Proxy(Trouble::Cut), 11),
-        (Self::Proxy(Trouble::LoseAnswers), 11),
-        (Self::Proxy(Trouble::Throttle), 10),
-        (Self::Proxy(Trouble::Expire), 10),
+        (Self::Proxy(ProxyFault::Stall), 1),
+        (Self::Proxy(ProxyFault::StallWatches), 1),
+        (Self::Proxy(ProxyFault::Cut), 11),
+        (Self::Proxy(ProxyFault::LoseAnswers), 11),
+        (Self::Proxy(ProxyFault::Throttle), 10),
+        (Self::Proxy(ProxyFault::Expire), 10),
     ];
 
     /// One of each kind, then more by their shares.
-    pub(super) fn draw(dice: &mut Rng, count: usize) -> Vec<Self> {
+    pub(super) fn draw(rng: &mut Rng, count: usize) -> Vec<Self> {
         let mut faults = Self::KINDS.map(|(kind, _)| kind).to_vec();
-        dice.shuffle(&mut faults);
-        let urn: Vec<_> = Self::KINDS.iter().flat_map(|&(kind, share)| vec![kind; share]).collect();
-        faults.resize_with(count, || urn[dice.usize(..urn.len())]);
+        rng.shuffle(&mut faults);
+        let weighted: Vec<_> =
+            Self::KINDS.iter().flat_map(|&(kind, share)| vec![kind; share]).collect();
+        faults.resize_with(count, || weighted[rng.usize(..weighted.len())]);
         faults
     }
 
-    /// Causes the fault, changes the scene while it lasts, and ends it.
-    pub(super) async fn strike(self, trial: &Trial<'_>, dice: &mut Rng) -> Result<Strike> {
-        let Trial { sandbox, scene, fleet, .. } = trial;
-        let length = Duration::from_millis(dice.u64(200..1500));
+    /// Causes the fault, changes the scenario while it lasts, and ends it.
+    pub(super) async fn inject(
+        self,
+        sandbox: &Sandbox,
+        scenario: &Scenario,
+        fleet: &Fleet,
+        rng: &mut Rng,
+    ) -> Result<Injection> {
+        let length = Duration::from_millis(rng.u64(200..1500));
         let meanwhile = async {
-            scene.advance().await?;
+            scenario.advance().await?;
             sleep(length).await;
             anyhow::Ok(())
         };
         match self {
             Self::KillLeader | Self::StopLeader => {
-                let [leader, standby] = fleet.roles(LED[dice.usize(..LED.len())]).await?;
+                let [leader, standby] =
+                    fleet.roles(WITH_LEADER[rng.usize(..WITH_LEADER.len())]).await?;
                 let began = Instant::now();
                 self.halt(leader).await?;
                 let takeover = async {
@@ -98,53 +106,54 @@ impl Fault {
                 };
                 let (takeover, ()) = tokio::try_join!(takeover, meanwhile)?;
                 self.revive(leader).await?;
-                Ok(Strike { reaction: Some(takeover), ..Strike::at(&leader.name) })
+                Ok(Injection { reaction: Some(takeover), ..Injection::at(&leader.name) })
             }
             Self::KillStandby | Self::StopStandby => {
-                let [_, standby] = fleet.roles(PARTS[dice.usize(..PARTS.len())]).await?;
+                let [_, standby] = fleet.roles(PARTS[rng.usize(..PARTS.len())]).await?;
                 self.halt(standby).await?;
                 meanwhile.await?;
                 self.revive(standby).await?;
-                Ok(Strike::at(&standby.name))
+                Ok(Injection::at(&standby.name))
             }
             Self::RollingRestart => {
                 tokio::try_join!(roll(fleet.all()), meanwhile)?;
-                Ok(Strike::at("every replica"))
+                Ok(Injection::at("every replica"))
             }
             Self::RestartApiServer => {
-                scene.advance().await?;
+                scenario.advance().await?;
                 sandbox.restart_api_server().await?;
-                Ok(Strike::at("kube-apiserver"))
+                Ok(Injection::at("kube-apiserver"))
             }
             Self::RestartEtcd => {
-                scene.advance().await?;
+                scenario.advance().await?;
                 sandbox.restart_etcd().await?;
-                Ok(Strike::at("etcd"))
+                Ok(Injection::at("etcd"))
             }
             Self::CacheAway => {
                 let caches = fleet.replicas(CACHE);
                 try_join_all(caches.iter().map(|cache| cache.service.kill())).await?;
                 meanwhile.await?;
-                eventually("the failure is on record", || scene.check_failure_recorded()).await?;
+                eventually("the failure is on record", || scenario.check_failure_recorded())
+                    .await?;
                 try_join_all(caches.iter().map(|cache| cache.service.restart())).await?;
-                Ok(Strike::at(CACHE))
+                Ok(Injection::at(CACHE))
             }
-            Self::Proxy(trouble @ (Trouble::Stall | Trouble::StallWatches)) => {
-                let cache = fleet.roles(CACHE).await?[dice.usize(..2)];
-                cache.proxy.cause(trouble);
+            Self::Proxy(kind @ (ProxyFault::Stall | ProxyFault::StallWatches)) => {
+                let cache = fleet.roles(CACHE).await?[rng.usize(..2)];
+                cache.proxy.cause(kind);
                 let (noticed, ()) = tokio::try_join!(stays_stale(cache), meanwhile)?;
-                cache.proxy.mend();
-                Ok(Strike { reaction: Some(noticed), ..Strike::at(&cache.name) })
+                cache.proxy.heal();
+                Ok(Injection { reaction: Some(noticed), ..Injection::at(&cache.name) })
             }
-            Self::Proxy(trouble) => {
-                let (target, replicas) = match LED.get(dice.usize(..=LED.len())) {
+            Self::Proxy(kind) => {
+                let (target, replicas) = match WITH_LEADER.get(rng.usize(..=WITH_LEADER.len())) {
                     Some(&part) => (part, fleet.replicas(part)),
                     None => ("every replica", fleet.all()),
                 };
-                replicas.iter().for_each(|replica| replica.proxy.cause(trouble));
+                replicas.iter().for_each(|replica| replica.proxy.cause(kind));
                 meanwhile.await?;
-                replicas.iter().for_each(|replica| replica.proxy.mend());
-                Ok(Strike::at(target))
+                replicas.iter().for_each(|replica| replica.proxy.heal());
+                Ok(Injection::at(target))
             }
         }
     }
@@ -204,12 +213,12 @@ impl fmt::Display for Fault {
             Self::RestartApiServer => "API server restart",
             Self::RestartEtcd => "etcd restart",
             Self::CacheAway => "volume-cache away",
-            Self::Proxy(Trouble::Stall) => "all connections stall",
-            Self::Proxy(Trouble::StallWatches) => "watches stall",
-            Self::Proxy(Trouble::Cut) => "connections are cut",
-            Self::Proxy(Trouble::LoseAnswers) => "answers to writes are lost",
-            Self::Proxy(Trouble::Throttle) => "429 to every request",
-            Self::Proxy(Trouble::Expire) => "410 to every watch",
+            Self::Proxy(ProxyFault::Stall) => "all connections stall",
+            Self::Proxy(ProxyFault::StallWatches) => "watches stall",
+            Self::Proxy(ProxyFault::Cut) => "connections are cut",
+            Self::Proxy(ProxyFault::LoseAnswers) => "answers to writes are lost",
+            Self::Proxy(ProxyFault::Throttle) => "429 to every request",
+            Self::Proxy(ProxyFault::Expire) => "410 to every watch",
         })
     }
 }

@@ -10,9 +10,9 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::proxy::Proxy;
+use crate::fixtures::proxy::Proxy;
+use crate::fixtures::service::Service;
 use crate::sandbox::Sandbox;
-use crate::service::Service;
 use crate::wait::eventually;
 
 pub const CACHE: &str = "volume-cache";
@@ -22,7 +22,7 @@ pub const DISKS: &str = "disk-action";
 pub const GATEWAY: &str = "gateway";
 
 /// The parts that have a leader.
-pub const LED: [&str; 4] = [CACHE, HEALTH, LIMITS, DISKS];
+pub const WITH_LEADER: [&str; 4] = [CACHE, HEALTH, LIMITS, DISKS];
 pub const PARTS: [&str; 5] = [CACHE, HEALTH, LIMITS, DISKS, GATEWAY];
 
 pub struct Replica {
@@ -69,7 +69,7 @@ impl Fleet {
         for part in PARTS {
             let peers: &[&str] = match part {
                 CACHE => &[],
-                GATEWAY => &LED,
+                GATEWAY => &WITH_LEADER,
                 _ => &[CACHE],
             };
             let mut flags = vec![format!("--lease-duration={}s", lease.as_secs())];
@@ -105,11 +105,11 @@ impl Fleet {
         replicas.map(|replica| replica.service.address()).collect::<Vec<_>>().join(",")
     }
 
-    /// The way to each of [`LED`] through whichever gateway says that it serves.
+    /// The way to each of [`WITH_LEADER`] through whichever gateway says that it serves.
     pub fn gateways(&self) -> Result<[Peer; 4]> {
         let addresses = self.addresses(GATEWAY).parse().map_err(|error| anyhow!("{error}"))?;
         let [cache, health, limits, disks] =
-            LED.map(|part| Dialer::default().dial(part, Some(&addresses)));
+            WITH_LEADER.map(|part| Dialer::default().dial(part, Some(&addresses)));
         Ok([cache?, health?, limits?, disks?])
     }
 
@@ -131,6 +131,6 @@ impl Fleet {
     /// Waits until every replica is in order and every part has a leader.
     pub async fn settled(&self) -> Result<()> {
         try_join_all(self.0.iter().map(Replica::in_order)).await?;
-        try_join_all(LED.map(|part| self.roles(part))).await.map(drop)
+        try_join_all(WITH_LEADER.map(|part| self.roles(part))).await.map(drop)
     }
 }

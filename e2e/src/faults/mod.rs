@@ -6,13 +6,13 @@
 //! faults, their targets and their lengths; it cannot fix how the processes interleave.
 
 mod calls;
-mod contest;
 mod declarer;
 mod facts;
 mod fault;
 mod fleet;
+mod race;
 mod report;
-mod scene;
+mod scenario;
 mod watcher;
 
 use std::convert::Infallible;
@@ -22,12 +22,12 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use self::calls::Calls;
-use self::contest::Contests;
 use self::declarer::Declarer;
 pub use self::fault::Fault;
 use self::fleet::{Fleet, Replica};
+use self::race::Races;
 pub use self::report::{Report, Round};
-use self::scene::Scene;
+use self::scenario::Scenario;
 use self::watcher::Watchers;
 use crate::sandbox::Sandbox;
 use crate::wait::eventually;
@@ -47,98 +47,102 @@ pub async fn run(plan: &Plan, progress: impl Fn(&Round)) -> Result<Report> {
     // The run itself marks a silent node Unknown, so that no outage of the API server can.
     let builder = Sandbox::builder().controller_manager().node_grace(Duration::from_secs(86_400));
     let sandbox = builder.start().await?;
-    let scene = Scene::set(&sandbox).await?;
+    let scenario = Scenario::start(&sandbox).await?;
     let fleet = Fleet::start(&sandbox, plan.lease).await?;
-    let trial = Trial {
+    let run = Run {
         sandbox: &sandbox,
         calls: Calls::new(fleet.gateways()?),
         declarer: Declarer::default(),
-        contests: Contests::default(),
+        races: Races::default(),
         watchers: Watchers::default(),
-        scene,
+        scenario,
         fleet,
     };
     let rounds = tokio::select! {
-        Err(error) = trial.clients() => Err(error),
-        rounds = trial.rounds(plan, progress) => rounds,
+        Err(error) = run.clients() => Err(error),
+        rounds = run.rounds(plan, progress) => rounds,
     };
     Ok(Report {
         rounds: rounds.with_context(|| format!("with seed {}", plan.seed))?,
-        writes: trial.declarer.acknowledged(),
-        binds: trial.contests.won(),
-        events: trial.scene.events_owed(),
-        changes: trial.watchers.changes(),
+        writes: run.declarer.acknowledged(),
+        binds: run.races.won(),
+        events: run.scenario.expected_events(),
+        changes: run.watchers.changes(),
     })
 }
 
-struct Trial<'a> {
+struct Run<'a> {
     sandbox: &'a Sandbox,
-    scene: Scene,
+    scenario: Scenario,
     fleet: Fleet,
     calls: Calls,
     declarer: Declarer,
-    contests: Contests,
+    races: Races,
     watchers: Watchers,
 }
 
-impl Trial<'_> {
+impl Run<'_> {
     /// Runs the clients until one of them sees something wrong.
     async fn clients(&self) -> Result<Infallible> {
         tokio::select! {
             ended = self.calls.keep_reading() => ended.context("reading"),
             ended = self.declarer.run(&self.calls) => ended.context("declaring"),
-            ended = self.contests.run(&self.calls, self.sandbox) => ended.context("binding"),
+            ended = self.races.run(&self.calls, self.sandbox) => ended.context("binding"),
             ended = self.watchers.run(&self.calls) => ended.context("watching"),
         }
     }
 
     async fn rounds(&self, plan: &Plan, progress: impl Fn(&Round)) -> Result<Vec<Round>> {
-        let mut dice = fastrand::Rng::with_seed(plan.seed);
+        let mut rng = fastrand::Rng::with_seed(plan.seed);
         let mut rounds = Vec::new();
         self.check().await.context("before the first fault")?;
-        self.calls.take_tally();
-        for (number, fault) in (1..).zip(Fault::draw(&mut dice, plan.faults)) {
+        self.calls.take_stats();
+        for (number, fault) in (1..).zip(Fault::draw(&mut rng, plan.faults)) {
             let began = Instant::now();
             let title = format!("fault {number}, {fault}");
-            let strike = fault.strike(self, &mut dice).await.context(title.clone())?;
-            let mended = Instant::now();
-            self.check().await.with_context(|| format!("after {title} ({})", strike.target))?;
-            let tally = self.calls.take_tally();
+            let injecting = fault.inject(self.sandbox, &self.scenario, &self.fleet, &mut rng);
+            let injection = injecting.await.context(title.clone())?;
+            let healed = Instant::now();
+            self.check().await.with_context(|| format!("after {title} ({})", injection.target))?;
+            let stats = self.calls.take_stats();
             let round = Round {
                 number,
                 fault,
-                target: strike.target,
-                reaction: strike.reaction,
-                calls: tally.calls,
-                failures: tally.failures,
-                longest_call: tally.longest,
-                recovery: mended.elapsed(),
+                target: injection.target,
+                reaction: injection.reaction,
+                calls: stats.calls,
+                failures: stats.failures,
+                longest_call: stats.longest,
+                recovery: healed.elapsed(),
                 length: began.elapsed(),
                 load: report::load(),
             };
             progress(&round);
             rounds.push(round);
         }
-        let fenced = self.scene.fence(&self.calls.health).await;
+        let fenced = self.scenario.fence(&self.calls.health).await;
         fenced.context("releasing a volume with proof")?;
         Ok(rounds)
     }
 
     /// Checks every invariant. What may lag is waited for; what may never be so fails at once.
     async fn check(&self) -> Result<()> {
-        let Self { sandbox, scene, fleet, calls, declarer, contests, .. } = self;
+        let Self { sandbox, scenario, fleet, calls, declarer, races, .. } = self;
         fleet.settled().await?;
-        let _writers_wait = calls.intermission().await;
+        let _writers_wait = calls.pause_writers().await;
         tokio::try_join!(
             async { declarer.check(&facts::declared(sandbox).await?).context("a write is lost") },
-            async { contests.check(sandbox).await.context("a volume is given twice") },
+            async { races.check(sandbox).await.context("a volume is given twice") },
             async {
-                eventually("each Event is recorded once", || scene.check_events()).await?;
-                scene.check_nothing_released().await.context("a volume is released without proof")
+                eventually("each Event is recorded once", || scenario.check_events()).await?;
+                scenario
+                    .check_nothing_released()
+                    .await
+                    .context("a volume is released without proof")
             },
             eventually("caches and watchers equal a fresh list", || self.check_copies()),
         )?;
-        contests.clear(sandbox).await
+        races.clear(sandbox).await
     }
 
     async fn check_copies(&self) -> Result<()> {

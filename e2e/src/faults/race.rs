@@ -13,31 +13,31 @@ use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
 use super::calls::{Calls, PACE};
-use super::scene::{STATIC_CLASS, STEADY_NODE};
-use crate::cluster::Cluster;
-use crate::objects::{self, With};
+use super::scenario::{STATIC_CLASS, STEADY_NODE};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, With};
 use crate::simulation::Simulation;
-use crate::wait::{PATIENCE, eventually};
+use crate::wait::{WAIT_TIMEOUT, eventually};
 
 #[derive(Default)]
-pub struct Contests(Mutex<Book>);
+pub struct Races(Mutex<State>);
 
 #[derive(Default)]
-struct Book {
-    /// The contests since the last clearing.
-    awards: Vec<Award>,
+struct State {
+    /// The races since the last clearing.
+    winners: Vec<Winner>,
     won: usize,
 }
 
 /// A volume, the claim that Bind gave it to, and the claim that was refused.
 #[derive(Clone)]
-struct Award {
+struct Winner {
     volume: String,
     winner: String,
     loser: String,
 }
 
-impl Contests {
+impl Races {
     pub fn won(&self) -> usize {
         self.0.lock().won
     }
@@ -46,24 +46,24 @@ impl Contests {
         loop {
             let turn = calls.turn().await;
             let volume = format!("prize-{}", self.won());
-            let award = timeout(PATIENCE * 2, contest(calls, cluster, &volume)).await;
-            let award = award.with_context(|| format!("nobody got {volume}"))??;
-            self.record(award);
+            let winner = timeout(WAIT_TIMEOUT * 2, race(calls, cluster, &volume)).await;
+            let winner = winner.with_context(|| format!("nobody got {volume}"))??;
+            self.record(winner);
             drop(turn);
             sleep(PACE * 5).await;
         }
     }
 
-    fn record(&self, award: Award) {
-        let mut book = self.0.lock();
-        book.awards.push(award);
-        book.won += 1;
+    fn record(&self, winner: Winner) {
+        let mut state = self.0.lock();
+        state.winners.push(winner);
+        state.won += 1;
     }
 
     /// Succeeds if Kubernetes has each volume with its winner, and with nobody else.
     pub async fn check(&self, cluster: &Cluster) -> Result<()> {
-        let awards = self.0.lock().awards.clone();
-        for Award { volume, winner, loser } in awards {
+        let winners = self.0.lock().winners.clone();
+        for Winner { volume, winner, loser } in winners {
             let holder = &cluster.get("PersistentVolume", &volume).await?["spec"]["claimRef"];
             ensure!(holder["name"] == winner, "{volume} was given to {winner}, and has {holder}");
             for (claim, expected) in [(winner, json!(volume)), (loser, json!(null))] {
@@ -75,10 +75,10 @@ impl Contests {
         Ok(())
     }
 
-    /// Deletes the objects of the contests so far, which keeps the cluster small.
+    /// Deletes the objects of the races so far, which keeps the cluster small.
     pub async fn clear(&self, cluster: &Cluster) -> Result<()> {
-        let awards = std::mem::take(&mut self.0.lock().awards);
-        for Award { volume, winner, loser } in awards {
+        let winners = std::mem::take(&mut self.0.lock().winners);
+        for Winner { volume, winner, loser } in winners {
             tokio::try_join!(
                 cluster.delete("PersistentVolume", &volume),
                 cluster.delete("PersistentVolumeClaim", &winner),
@@ -89,12 +89,12 @@ impl Contests {
     }
 }
 
-async fn contest(calls: &Calls, cluster: &Cluster, volume: &str) -> Result<Award> {
+async fn race(calls: &Calls, cluster: &Cluster, volume: &str) -> Result<Winner> {
     let [a, b] = ["a", "b"].map(|side| format!("{volume}-{side}"));
     let pv = objects::pv(volume, Simulation::DRIVER, volume)
         .with(json!({"spec": {"storageClassName": STATIC_CLASS}, "status": null}));
     for object in [objects::claim(&a, STATIC_CLASS), objects::claim(&b, STATIC_CLASS), pv] {
-        eventually("the contest is set up", || cluster.apply(&object)).await?;
+        eventually("the race is set up", || cluster.apply(&object)).await?;
     }
     let (winner, loser, given) = loop {
         match tokio::try_join!(schedule(calls, &a), schedule(calls, &b))? {
@@ -110,7 +110,7 @@ async fn contest(calls: &Calls, cluster: &Cluster, volume: &str) -> Result<Award
     let release = ReleaseRequest { pods, ..Default::default() };
     let client = || PlacementServiceClient::new(calls.cache.clone());
     calls.succeed("Release", async || client().release(release.clone()).await).await?;
-    Ok(Award { volume: given, winner, loser })
+    Ok(Winner { volume: given, winner, loser })
 }
 
 /// Reserves and binds for a pod with `claim`, and returns its volume unless it is refused.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Fault;
+use super::fault::Fault;
 
 /// One fault, and what followed until every invariant was seen to hold.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ pub struct Report {
     pub writes: usize,
     /// PersistentVolumes that two schedulers raced for.
     pub binds: usize,
-    /// Kubernetes Events that were owed, and recorded once each.
+    /// Kubernetes Events that were expected, and recorded once each.
     pub events: usize,
     /// Changes that the watchers received.
     pub changes: usize,

@@ -13,9 +13,9 @@ use moorage_runtime::Peer;
 use serde_json::{Value, json};
 
 use super::facts::{self, Facts};
-use crate::cluster::Cluster;
-use crate::hwameistor;
-use crate::objects::{self, With, items, text};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::hwameistor;
+use crate::kubernetes::objects::{self, With, items, text};
 use crate::sandbox::Sandbox;
 use crate::simulation::{Machine, Simulation};
 use crate::wait::eventually;
@@ -28,18 +28,18 @@ pub const STATIC_CLASS: &str = "static";
 const ZONE: &str = "east";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
-pub struct Scene {
+pub struct Scenario {
     cluster: Cluster,
     /// Each has a pod, a claim and a volume of its own name.
     busy: [Machine; 2],
     /// How [`Self::holdings`] were at the start.
     holdings: Facts,
-    acts: AtomicUsize,
+    steps: AtomicUsize,
     _simulation: Simulation,
 }
 
-impl Scene {
-    pub async fn set(sandbox: &Sandbox) -> Result<Self> {
+impl Scenario {
+    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
         sandbox.install_crds().await?;
         sandbox.apply_crds(hwameistor::CRDS).await?;
         let class = objects::storage_class(STATIC_CLASS, "kubernetes.io/no-provisioner");
@@ -56,55 +56,55 @@ impl Scene {
             cluster: Cluster::clone(sandbox),
             busy: [left, right],
             holdings: holdings(sandbox).await?,
-            acts: AtomicUsize::new(0),
+            steps: AtomicUsize::new(0),
             _simulation: simulation,
         })
     }
 
-    fn acts(&self) -> usize {
-        self.acts.load(Ordering::Relaxed)
+    fn steps(&self) -> usize {
+        self.steps.load(Ordering::Relaxed)
     }
 
-    /// The node that failed in the last act.
+    /// The node that failed in the last step.
     fn down(&self) -> &Machine {
-        &self.busy[(self.acts() + 1) % 2]
+        &self.busy[(self.steps() + 1) % 2]
     }
 
     /// Recovers the node that is down, fails the other, and replaces the disk.
     pub async fn advance(&self) -> Result<()> {
         self.down().resume().await?;
-        let act = self.acts.fetch_add(1, Ordering::Relaxed);
+        let step = self.steps.fetch_add(1, Ordering::Relaxed);
         self.down().stop_kubelet().await;
         let silent = objects::ready("Unknown", Timestamp::now());
         self.cluster.patch_status("Node", self.down().name(), silent).await?;
-        if act > 0 {
-            self.cluster.delete("LocalDisk", &disk(act - 1)).await?;
+        if step > 0 {
+            self.cluster.delete("LocalDisk", &disk(step - 1)).await?;
         }
-        self.cluster.create(&hwameistor::disk(&disk(act), STEADY_NODE, "/dev/sdb", 1)).await?;
+        self.cluster.create(&hwameistor::disk(&disk(step), STEADY_NODE, "/dev/sdb", 1)).await?;
         Ok(())
     }
 
-    /// How many Events each object is owed, by reason, kind and name.
-    fn owed(&self) -> BTreeMap<String, usize> {
-        let mut owed = BTreeMap::new();
-        let mut owe = |event: String| *owed.entry(event).or_default() += 1;
-        for act in 0..self.acts() {
-            let node = self.busy[act % 2].name();
-            owe(format!("NodeFailed Pod {node}"));
-            owe(format!("NodeFailed PersistentVolumeClaim {node}"));
-            if act + 1 < self.acts() {
-                owe(format!("NodeRecovered PersistentVolumeClaim {node}"));
+    /// How many Events each object should have, by reason, kind and name.
+    fn expected(&self) -> BTreeMap<String, usize> {
+        let mut expected = BTreeMap::new();
+        let mut expect = |event: String| *expected.entry(event).or_default() += 1;
+        for step in 0..self.steps() {
+            let node = self.busy[step % 2].name();
+            expect(format!("NodeFailed Pod {node}"));
+            expect(format!("NodeFailed PersistentVolumeClaim {node}"));
+            if step + 1 < self.steps() {
+                expect(format!("NodeRecovered PersistentVolumeClaim {node}"));
             }
-            owe(format!("DiskReserved LocalDisk {}", disk(act)));
+            expect(format!("DiskReserved LocalDisk {}", disk(step)));
         }
-        owed
+        expected
     }
 
-    pub fn events_owed(&self) -> usize {
-        self.owed().values().sum()
+    pub fn expected_events(&self) -> usize {
+        self.expected().values().sum()
     }
 
-    /// Succeeds if the Events of the whole run are exactly those that are owed.
+    /// Succeeds if the Events of the whole run are exactly those that are expected.
     pub async fn check_events(&self) -> Result<()> {
         let mut recorded = BTreeMap::<String, usize>::new();
         for reason in ["NodeFailed", "NodeRecovered", "DiskReserved"] {
@@ -115,9 +115,9 @@ impl Scene {
                 }
             }
         }
-        let [recorded, owed] = [recorded, self.owed()]
+        let [recorded, expected] = [recorded, self.expected()]
             .map(|all| all.iter().map(|(event, count)| format!("{count} of {event}")).collect());
-        facts::same(&recorded, &owed)
+        facts::same(&recorded, &expected)
     }
 
     /// Succeeds if the node that is down has an open NodeFailure.
@@ -154,8 +154,8 @@ impl Scene {
     }
 }
 
-fn disk(act: usize) -> String {
-    format!("disk-{act}")
+fn disk(step: usize) -> String {
+    format!("disk-{step}")
 }
 
 async fn add_busy_node(cluster: &Cluster, simulation: &Simulation, name: &str) -> Result<Machine> {

@@ -26,8 +26,8 @@ type Change<T> = (EventType, Option<(String, T)>);
 
 #[derive(Default)]
 pub struct Watchers {
-    volumes: Mutex<Likeness<Volume>>,
-    failures: Mutex<Likeness<NodeFailure>>,
+    volumes: Mutex<WatchCopy<Volume>>,
+    failures: Mutex<WatchCopy<NodeFailure>>,
 }
 
 impl Watchers {
@@ -71,7 +71,7 @@ impl Watchers {
 
 /// Keeps `copy` in step, and watches again whenever the stream ends with UNAVAILABLE.
 async fn follow<M, T>(
-    copy: &Mutex<Likeness<T>>,
+    copy: &Mutex<WatchCopy<T>>,
     open: impl AsyncFn() -> Result<Response<Streaming<M>>, Status>,
     read: impl Fn(M) -> Change<T>,
 ) -> Result<Infallible> {
@@ -91,13 +91,13 @@ async fn follow<M, T>(
 }
 
 #[derive(Default)]
-struct Likeness<T> {
+struct WatchCopy<T> {
     items: BTreeMap<String, T>,
     synced: bool,
     changes: usize,
 }
 
-impl<T> Likeness<T> {
+impl<T> WatchCopy<T> {
     fn apply(&mut self, (kind, item): Change<T>) -> Result<()> {
         let Some((name, item)) = item else {
             ensure!(kind != EventType::Synced || !self.synced, "SYNCED came twice");

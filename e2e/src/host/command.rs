@@ -11,9 +11,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout};
 use tokio::time::timeout;
 
-use crate::binary;
-use crate::process::{Host, Process};
-use crate::wait::PATIENCE;
+use crate::host::process::{Host, Process};
+use crate::tools::binary;
+use crate::wait::WAIT_TIMEOUT;
 
 pub(crate) enum Program {
     /// Located only when it is run, since that may mean building it.
@@ -145,9 +145,9 @@ pub struct Lines {
 impl Lines {
     /// The next line, or `None` once the program has closed its output.
     pub async fn next(&mut self) -> Result<Option<String>> {
-        timeout(PATIENCE, self.stdout.read_until(b'\n', &mut self.partial))
+        timeout(WAIT_TIMEOUT, self.stdout.read_until(b'\n', &mut self.partial))
             .await
-            .with_context(|| format!("`{}` printed no line for {PATIENCE:?}", self.title))??;
+            .with_context(|| format!("`{}` printed no line for {WAIT_TIMEOUT:?}", self.title))??;
         let line = std::mem::take(&mut self.partial);
         Ok(String::from_utf8_lossy(&line).lines().next().map(str::to_owned))
     }
@@ -155,7 +155,7 @@ impl Lines {
     /// Reads on to the first line that contains `text`, and returns that line.
     pub async fn until(&mut self, text: &str) -> Result<String> {
         let mut passed = Vec::new();
-        let search = timeout(PATIENCE, async {
+        let search = timeout(WAIT_TIMEOUT, async {
             while let Some(line) = self.next().await? {
                 if line.contains(text) {
                     return Ok(line);
@@ -181,14 +181,14 @@ impl Lines {
 
     /// Waits for the program to end. `stdout` holds what had not been read yet.
     pub async fn finish(mut self) -> Result<Output> {
-        let end = timeout(PATIENCE, async {
+        let end = timeout(WAIT_TIMEOUT, async {
             self.stdout.read_to_end(&mut self.partial).await?;
             anyhow::Ok((self.child.wait().await?, self.stderr.await))
         });
         let end = end.await;
         let stdout = String::from_utf8_lossy(&self.partial).into_owned();
         let (status, stderr) = end.with_context(|| {
-            format!("`{}` did not end within {PATIENCE:?}. It printed:\n{stdout}", self.title)
+            format!("`{}` did not end within {WAIT_TIMEOUT:?}. It printed:\n{stdout}", self.title)
         })??;
         Ok(Output { status, stdout, stderr })
     }

@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_TIMEOUT;
 
 /// The status and body of `GET path`.
 pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
@@ -33,5 +33,5 @@ pub async fn http_send(
         let body = body.collect().await?.to_bytes();
         anyhow::Ok(Response::from_parts(head, String::from_utf8_lossy(&body).into_owned()))
     };
-    timeout(PATIENCE, exchange).await.context("no answer").flatten().context(title)
+    timeout(WAIT_TIMEOUT, exchange).await.context("no answer").flatten().context(title)
 }

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::ports::Ports;
+use crate::host::ports::Ports;
+use crate::host::watchdog::Watchdog;
 use crate::wait::eventually;
-use crate::watchdog::Watchdog;
 
 /// All that a child inherits. Anything else could point it at a real cluster, proxy or collector.
 const INHERITED: [&str; 4] = ["PATH", "RUST_BACKTRACE", "RUST_LOG", "LLVM_PROFILE_FILE"];

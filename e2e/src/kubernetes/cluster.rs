@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::objects::{self, items, text};
-use crate::wait::{PATIENCE, eventually_within};
+use crate::kubernetes::objects::{self, items, text};
+use crate::wait::{WAIT_TIMEOUT, eventually_within};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -213,7 +213,7 @@ impl Cluster {
 
     async fn exchange(&self, request: Request<Vec<u8>>) -> Result<String> {
         let title = format!("{} {}", request.method(), request.uri());
-        let reply = timeout(PATIENCE, self.client.request_text(request)).await;
+        let reply = timeout(WAIT_TIMEOUT, self.client.request_text(request)).await;
         reply.with_context(|| format!("{title}: no answer"))?.context(title)
     }
 

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::objects::object;
+use crate::kubernetes::objects::object;
 
 /// Minimal CRDs that are compatible with HwameiStor's, for [`apply_crds`](crate::Sandbox::apply_crds).
-pub const CRDS: &str = include_str!("../crds/hwameistor.yaml");
+pub const CRDS: &str = include_str!("../../crds/hwameistor.yaml");
 
 const API_VERSION: &str = "hwameistor.io/v1alpha1";
 

@@ -8,18 +8,18 @@ use anyhow::{Result, ensure};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
-use crate::credentials::{Authority, random_token};
-use crate::objects::With;
-use crate::process::{Host, Process};
-use crate::sandbox::Builder;
+use super::options::Builder;
+use crate::host::http::http_get;
+use crate::host::process::{Host, Process};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::credentials::{Authority, random_token};
+use crate::kubernetes::objects::With;
 use crate::tools::Tools;
-use crate::web::http_get;
 
 /// Admission plugins that wait for, or leave work to, a controller.
 const NEED_CONTROLLERS: &str = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection";
 
-/// The controllers that bear on pods, nodes, volumes and rights. The rest would only cost CPU.
+/// The controllers that bear on pods, nodes, volumes and RBAC. The rest would only cost CPU.
 const CONTROLLERS: [&str; 19] = [
     "clusterrole-aggregation-controller",
     "daemonset-controller",

@@ -1,5 +1,8 @@
 //! The sandbox: a control plane, and everything that is started beside it.
 
+mod control_plane;
+mod options;
+
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -9,90 +12,27 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::cluster::Cluster;
-use crate::command::{Command, Program};
-use crate::control_plane::{self, ControlPlane};
-use crate::process::{Host, Process};
+use self::control_plane::ControlPlane;
+pub use self::options::Builder;
+use crate::host::command::{Command, Program};
+use crate::host::process::{Host, Process};
+use crate::kubernetes::cluster::Cluster;
 use crate::tools::Tools;
 use crate::wait::eventually;
 
 /// Bounds the live sandboxes of a process, however many threads run its tests.
-static BERTHS: Semaphore = Semaphore::const_new(2);
-
-/// What a sandbox is to run.
-#[must_use]
-pub struct Builder {
-    pub(crate) controllers: bool,
-    scheduler: bool,
-    pub(crate) feature_gates: Vec<String>,
-    pub(crate) api_server_flags: Vec<String>,
-    pub(crate) etcd_flags: Vec<String>,
-    pub(crate) controller_manager_flags: Vec<String>,
-    pub(crate) node_grace: Duration,
-    pub(crate) gogc: u32,
-    quiet: bool,
-}
+static SLOTS: Semaphore = Semaphore::const_new(2);
 
 impl Builder {
-    /// Adds kube-controller-manager and kube-scheduler, and the admission plugins that rely on them.
-    pub fn controllers(self) -> Self {
-        Self { scheduler: true, ..self.controller_manager() }
-    }
-
-    /// Like [`controllers`](Self::controllers), but leaves scheduling to the caller.
-    pub fn controller_manager(self) -> Self {
-        Self { controllers: true, ..self }
-    }
-
-    /// Sets a feature gate on every Kubernetes program.
-    pub fn feature_gate(mut self, name: &str, enabled: bool) -> Self {
-        self.feature_gates.push(format!("{name}={enabled}"));
-        self
-    }
-
-    /// Adds a `--flag=value` to etcd.
-    pub fn etcd_flag(mut self, flag: &str) -> Self {
-        self.etcd_flags.push(flag.to_owned());
-        self
-    }
-
-    /// Adds a `--flag=value` to kube-apiserver.
-    pub fn api_server_flag(mut self, flag: &str) -> Self {
-        self.api_server_flags.push(flag.to_owned());
-        self
-    }
-
-    /// Adds a `--flag=value` to kube-controller-manager.
-    pub fn controller_manager_flag(mut self, flag: &str) -> Self {
-        self.controller_manager_flags.push(flag.to_owned());
-        self
-    }
-
-    /// Sets how long a node may be silent before it goes Unknown. The default is 8 seconds.
-    pub fn node_grace(self, node_grace: Duration) -> Self {
-        Self { node_grace, ..self }
-    }
-
-    /// Sets `GOGC` for the control plane. The default of 400 spends memory to save CPU, so
-    /// measurements of these programs should ask for Go's own 100.
-    pub fn gogc(self, gogc: u32) -> Self {
-        Self { gogc, ..self }
-    }
-
-    /// Prints no logs when the sandbox is dropped. For programs other than tests.
-    pub fn quiet(self) -> Self {
-        Self { quiet: true, ..self }
-    }
-
     /// Starts the control plane, once fewer than two sandboxes are live in this process.
     pub async fn start(self) -> Result<Sandbox> {
         let tools = Tools::find().await?;
         // Building it may take minutes, which must not count against a wait.
-        crate::binary::locate().await?;
-        let berth = BERTHS.acquire().await?;
+        crate::tools::binary::locate().await?;
+        let slot = SLOTS.acquire().await?;
         let host = Host::new()?;
         let plane = ControlPlane::start(&host, &tools, &self).await?;
-        let sandbox = Sandbox { options: self, tools, plane, host, _berth: berth };
+        let sandbox = Sandbox { options: self, tools, plane, host, _slot: slot };
         if sandbox.options.scheduler {
             sandbox.start_scheduler(json!({}))?;
         }
@@ -111,7 +51,7 @@ pub struct Sandbox {
     tools: Tools,
     plane: ControlPlane,
     host: Host,
-    _berth: SemaphorePermit<'static>,
+    _slot: SemaphorePermit<'static>,
 }
 
 impl Sandbox {
@@ -160,8 +100,8 @@ impl Sandbox {
         self.host.kubeconfig().display().to_string()
     }
 
-    /// The path of a kubeconfig for a user with a client certificate, and no rights until it is
-    /// given some.
+    /// The path of a kubeconfig for a user with a client certificate, and no permissions until it
+    /// is given some.
     pub fn kubeconfig_for_user(&self, name: &str) -> Result<String> {
         self.write_kubeconfig(self.plane.authority.issue(name)?.into_kubeconfig_user())
     }
@@ -263,10 +203,10 @@ impl Sandbox {
     pub async fn apply_crds(&self, yaml: &str) -> Result<()> {
         for crd in serde_saphyr::from_multiple::<Value>(yaml)? {
             let applied = self.apply(&crd).await?;
-            let name = crate::objects::key(&applied);
+            let name = crate::kubernetes::objects::key(&applied);
             eventually(&format!("{name} is established"), || async {
                 let crd = self.get("CustomResourceDefinition", &name).await?;
-                let established = crate::objects::condition(&crd, "Established");
+                let established = crate::kubernetes::objects::condition(&crd, "Established");
                 ensure!(established == Some("True"), "its status is {}", crd["status"]);
                 Ok(())
             })

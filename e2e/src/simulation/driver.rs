@@ -13,12 +13,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::Simulation;
 use super::mirror::{Mirror, terminating, unchanged};
-use crate::cluster::Cluster;
-use crate::objects::{self, With, ZONE, items, key, text};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, With, ZONE, items, key, text};
 
-const DRIVER: &str = Simulation::DRIVER;
+pub(super) const DRIVER: &str = "disk.sandbox.moorage.io";
 const FINALIZER: &str = "external-attacher/disk-sandbox-moorage-io";
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

@@ -10,10 +10,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Simulation;
+use super::driver::DRIVER;
 use super::mirror::{Mirror, terminating, unchanged};
-use crate::cluster::Cluster;
-use crate::objects::{self, With, ZONE, condition, items, key, text};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, With, ZONE, condition, items, key, text};
 
 pub(super) struct Kubelet {
     cluster: Cluster,
@@ -83,8 +83,7 @@ impl Kubelet {
                 outcome => return outcome.map(drop),
             }
         }
-        let mut csi_node =
-            objects::csi_node(&self.node, Simulation::DRIVER, Some(self.attach_limit));
+        let mut csi_node = objects::csi_node(&self.node, DRIVER, Some(self.attach_limit));
         csi_node["spec"]["drivers"][0]["topologyKeys"] = json!([ZONE]);
         self.cluster.create(&csi_node.with(owned_by(&node))).await.map(drop)
     }

@@ -18,8 +18,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::Cluster;
-use crate::objects::{self, With};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, With};
 use crate::wait::eventually;
 
 const KINDS: [&str; 7] = [

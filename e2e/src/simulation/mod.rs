@@ -21,8 +21,8 @@ use self::driver::Driver;
 use self::kubelet::Kubelet;
 pub use self::machine::Machine;
 use self::mirror::Mirror;
-use crate::cluster::Cluster;
-use crate::objects::{self, With, condition, items};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::objects::{self, With, condition, items};
 use crate::wait::eventually;
 
 /// Simulated nodes and storage. They stop when this is dropped.
@@ -36,7 +36,7 @@ pub struct Simulation {
 
 impl Simulation {
     /// The name of the simulated CSI driver.
-    pub const DRIVER: &str = "disk.sandbox.moorage.io";
+    pub const DRIVER: &str = driver::DRIVER;
     /// A StorageClass whose volumes are made in the zone of their first consumer.
     pub const CLASS: &str = "zonal";
     /// A StorageClass whose volumes are made at once, in any zone.

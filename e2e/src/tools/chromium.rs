@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{announce, cache_folder, fill_once, on_path, path_from, prefix_for};
+use super::cache::{announce, cache_folder, fill_once, on_path, path_from, prefix_for};
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_BROWSER";
 /// Chrome goes first since Ubuntu's Chromium is a snap, which cannot see the sandbox's folder.

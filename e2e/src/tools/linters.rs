@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::{cache_folder, fill_once, install_packages, prefix_for};
+use super::cache::{cache_folder, fill_once, prefix_for};
+use super::micromamba::install_packages;
 
 /// Each conda-forge package has a program of its own name, but for nodejs, which has npm.
 const PACKAGES: [&str; 5] =

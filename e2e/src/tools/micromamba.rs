@@ -1,7 +1,8 @@
 //! Finding micromamba, or fetching its own release. A download is kept only if its checksum holds.
 
 use std::env::consts;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,13 +10,38 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{announce, on_path};
+use super::cache::{announce, on_path};
 
 const RELEASES: &str = "https://github.com/mamba-org/micromamba-releases/releases/download";
 const VERSION: &str = "2.9.0-0";
 
+/// Installs conda-forge's `packages` into `prefix`.
+pub(super) fn install_packages(
+    packages: &[&str],
+    cache: &Path,
+    prefix: &Path,
+    lock: &File,
+) -> Result<()> {
+    let micromamba = find(cache)?;
+    announce(&format!("Installing {} into {}", packages.join(", "), prefix.display()));
+    let status = Command::new(&micromamba)
+        .args(["create", "--yes", "--override-channels", "-c", "conda-forge"])
+        .arg("--root-prefix")
+        .arg(cache.join("mamba"))
+        .arg("--prefix")
+        .arg(prefix)
+        .args(packages)
+        // Sharing the lock keeps it held, should micromamba outlive this process.
+        .stdin(lock.try_clone()?)
+        .stdout(io::stderr())
+        .status()
+        .with_context(|| format!("running {}", micromamba.display()))?;
+    ensure!(status.success(), "micromamba failed ({status})");
+    Ok(())
+}
+
 /// The micromamba on `PATH`, or else the one in `cache`, fetched on first use.
-pub(super) fn find(cache: &Path) -> Result<PathBuf> {
+fn find(cache: &Path) -> Result<PathBuf> {
     if let Some(installed) = on_path("micromamba") {
         return Ok(installed);
     }

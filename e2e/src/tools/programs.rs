@@ -1,29 +1,14 @@
-//! The outside programs that a sandbox runs.
-//!
-//! They come from a folder that the user names, or else from a cache. Each list of packages has a
-//! cache folder of its own, which counts only once it holds a marker: so a changed list installs
-//! afresh, an interrupted install is redone, and programs in use are never replaced.
+//! The control plane and its clients: from a folder that the user names, or else from the cache.
 
-mod chromium;
-mod linters;
-mod micromamba;
-mod python;
-
-use std::env;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 
-pub use self::chromium::chromium;
-pub use self::linters::linters;
-pub use self::python::python;
+use super::cache::{cache_folder, fill_once, path_from, prefix_for};
+use super::micromamba::install_packages;
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_TOOLS";
-const MARKER: &str = "complete";
 
 /// Each conda-forge package, with the programs that are needed from it.
 const PACKAGES: &[(&str, &[&str])] = &[
@@ -76,23 +61,6 @@ fn packages() -> Vec<&'static str> {
     PACKAGES.iter().map(|(package, _)| *package).collect()
 }
 
-fn path_from(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn on_path(program: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH")?;
-    env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.is_file())
-}
-
-fn cache_folder() -> Result<PathBuf> {
-    let root = path_from("XDG_CACHE_HOME")
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .with_context(|| format!("no cache folder: set HOME, XDG_CACHE_HOME or {VARIABLE}"))?;
-    Ok(root.join("moorage"))
-}
-
 /// The tools in `cache`. Where they are not complete, `install` gets the cache, the prefix to fill
 /// and the held lock.
 fn cached(cache: &Path, install: impl FnOnce(&Path, &Path, &File) -> Result<()>) -> Result<Tools> {
@@ -111,76 +79,13 @@ fn cached(cache: &Path, install: impl FnOnce(&Path, &Path, &File) -> Result<()>)
     )
 }
 
-/// The folder in `cache` for exactly these `contents`.
-fn prefix_for(cache: &Path, kind: &str, contents: &str) -> PathBuf {
-    cache.join(format!("{kind}-{}", hex::encode(&Sha256::digest(contents)[..6])))
-}
-
-/// What `inspect` finds in `prefix`, after `fill` has made it afresh unless it was complete.
-fn fill_once<T>(
-    cache: &Path,
-    prefix: &Path,
-    inspect: impl Fn() -> Result<T>,
-    fill: impl FnOnce(&File) -> Result<()>,
-) -> Result<T> {
-    let complete = || inspect().ok().filter(|_| prefix.join(MARKER).exists());
-    if let Some(found) = complete() {
-        return Ok(found);
-    }
-
-    fs::create_dir_all(cache).with_context(|| format!("creating {}", cache.display()))?;
-    let lock = File::create(cache.join("install.lock"))?;
-    match lock.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => {
-            announce("Waiting for another install of the sandbox's programs");
-            lock.lock()?;
-        }
-        Err(TryLockError::Error(error)) => return Err(error).context("locking the cache"),
-    }
-    if let Some(found) = complete() {
-        return Ok(found);
-    }
-
-    if prefix.exists() {
-        fs::remove_dir_all(prefix).with_context(|| format!("removing {}", prefix.display()))?;
-    }
-    fill(&lock)?;
-    let found = inspect()?;
-    fs::write(prefix.join(MARKER), "")?;
-    Ok(found)
-}
-
 fn install(cache: &Path, prefix: &Path, lock: &File) -> Result<()> {
     install_packages(&packages(), cache, prefix, lock)
 }
 
-fn install_packages(packages: &[&str], cache: &Path, prefix: &Path, lock: &File) -> Result<()> {
-    let micromamba = micromamba::find(cache)?;
-    announce(&format!("Installing {} into {}", packages.join(", "), prefix.display()));
-    let status = Command::new(&micromamba)
-        .args(["create", "--yes", "--override-channels", "-c", "conda-forge"])
-        .arg("--root-prefix")
-        .arg(cache.join("mamba"))
-        .arg("--prefix")
-        .arg(prefix)
-        .args(packages)
-        // Sharing the lock keeps it held, should micromamba outlive this process.
-        .stdin(lock.try_clone()?)
-        .stdout(io::stderr())
-        .status()
-        .with_context(|| format!("running {}", micromamba.display()))?;
-    ensure!(status.success(), "micromamba failed ({status})");
-    Ok(())
-}
-
-/// Reports progress. Unlike `eprintln!`, this is not held back by the test harness.
-fn announce(message: &str) {
-    let _ = writeln!(io::stderr(), "{message}");
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;

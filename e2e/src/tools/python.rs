@@ -7,7 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{announce, cache_folder, fill_once, install_packages, path_from, prefix_for};
+use super::cache::{announce, cache_folder, fill_once, path_from, prefix_for};
+use super::micromamba::install_packages;
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_PYTHON";
 const PACKAGES: [&str; 2] = ["python=3.12", "pip"];

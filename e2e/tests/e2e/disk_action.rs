@@ -186,9 +186,9 @@ async fn rules_that_match_nothing_say_why(sandbox: &Sandbox) -> Result<()> {
     ];
     for (rule, why) in cases {
         sandbox.create(&rule).await?;
-        let told = events(sandbox, "MatchesNothing", text(&rule["metadata"]["name"])).await?;
-        assert_eq!(told[0]["type"], "Warning");
-        assert!(text(&told[0]["message"]).contains(why), "{told:?}");
+        let recorded = events(sandbox, "MatchesNothing", text(&rule["metadata"]["name"])).await?;
+        assert_eq!(recorded[0]["type"], "Warning");
+        assert!(text(&recorded[0]["message"]).contains(why), "{recorded:?}");
     }
     Ok(())
 }

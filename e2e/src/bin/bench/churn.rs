@@ -83,7 +83,7 @@ async fn reserve(fleet: &Fleet, moorage: &Service, end: Instant) -> Result<u32> 
     let (mut ticks, mut count) = (interval(RESERVATION_PACE), 0);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     while ticks.tick().await < end {
-        let spare = fleet.berth(SPARES.start + count % SPARES.len() as u32);
+        let spare = fleet.volume(SPARES.start + count % SPARES.len() as u32);
         let pod = objects::pending_pod(&format!("passing-{count}"), &[&spare.claim()]);
         let pod = Some(PodSource { source: Some(Source::Json(pod.to_string())) });
         let request = ReserveRequest {
@@ -109,7 +109,7 @@ async fn fail_nodes(fleet: &Fleet, end: Instant) -> Result<u32> {
     while ticks.tick().await < end {
         // Just behind the churn, which would write the node's status over.
         let oldest = fleet.attached().next().map_or(0, |oldest| oldest.number);
-        let node = fleet.berth(oldest + fleet.nodes - 2).node();
+        let node = fleet.volume(oldest + fleet.nodes - 2).node();
         fleet.patch_status("Node", &node, objects::ready("Unknown", Timestamp::now())).await?;
         eventually(&format!("{node} is declared failed"), || async {
             let records = fleet.list("NodeFailure").await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use moorage_e2e::Trouble;
+use moorage_e2e::ProxyFault;
 use moorage_e2e::faults::{self, Fault, Plan, Report, Round};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -44,7 +44,7 @@ fn in_bounds(round: &Round, lease: Duration) -> bool {
     match round.fault {
         Fault::RollingRestart => round.failures.is_empty() && round.longest_call < LONGEST_PAUSE,
         Fault::KillLeader => reacted_within(lease + TAKEOVER_MARGIN),
-        Fault::Proxy(Trouble::Stall | Trouble::StallWatches) => reacted_within(LONGEST_STALL),
+        Fault::Proxy(ProxyFault::Stall | ProxyFault::StallWatches) => reacted_within(LONGEST_STALL),
         _ => true,
     }
 }

@@ -11,17 +11,12 @@ mod page;
 mod paths;
 mod scale;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::Parser;
 
 /// As in `moorage`, so that the empty handler is a fair peer.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// How long a wait on a whole fleet may take.
-const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Measures Moorage against a real control plane on loopback
 #[derive(Parser)]

@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 /// A node with its pods and volumes. One in 200 has failed, and one in 200 has an attach error.
-fn berth(index: u32, now: Timestamp, dice: &mut fastrand::Rng) -> Vec<Value> {
+fn volume(index: u32, now: Timestamp, dice: &mut fastrand::Rng) -> Vec<Value> {
     let (name, failed) = (format!("worker-{index}"), index % 200 == 7);
     let ago = |seconds| now - SignedDuration::from_secs(seconds);
     let node = if failed {
@@ -128,7 +128,7 @@ pub async fn run(Args { nodes, live, screenshots }: Args) -> Result<()> {
     let sandbox = Sandbox::builder().gogc(100).quiet().start().await?;
     let (now, mut dice, mut pods) = (Timestamp::now(), fastrand::Rng::with_seed(1), 0);
     let all = (0..nodes)
-        .flat_map(|index| berth(index, now, &mut dice))
+        .flat_map(|index| volume(index, now, &mut dice))
         .chain([objects::csi_driver(DRIVER), objects::storage_class("fast", DRIVER)])
         .inspect(|object| pods += u32::from(object["kind"] == "Pod"));
     let address = if live { serve(&sandbox, all).await? } else { inspect(&sandbox, all).await? };

@@ -1,4 +1,4 @@
-//! The cluster and the services that the scenes play on, and the way that they speak.
+//! The cluster and the services that the steps run on, and how they print.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use moorage_e2e::{Machine, Plugin, Sandbox, Service, Simulation};
 /// Moorage's own default is five minutes.
 pub const FAILURE_THRESHOLD: &str = "5s";
 
-pub struct Stage {
+pub struct Demo {
     pub machines: Vec<Machine>,
     /// The CSI plugin on each of `machines`.
     pub plugins: Vec<Plugin>,
@@ -17,13 +17,13 @@ pub struct Stage {
     pub sandbox: Sandbox,
 }
 
-/// Starts a scene.
+/// Starts a step.
 pub fn heading(text: &str) {
     println!("\n== {text}");
 }
 
-impl Stage {
-    pub async fn set() -> Result<Self> {
+impl Demo {
+    pub async fn start() -> Result<Self> {
         moorage_e2e::binary::locate().await?;
         heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
         let builder = Sandbox::builder().feature_gate("MutableCSINodeAllocatableCount", true);
@@ -88,7 +88,7 @@ impl Stage {
     }
 
     /// Prints lines to paste.
-    pub async fn invite(&self) -> Result<()> {
+    pub async fn print_next_steps(&self) -> Result<()> {
         let binary = moorage_e2e::binary::locate().await?;
         let [binaries, tools, kubeconfig] = [
             binary.parent().context("the binary has no folder")?,

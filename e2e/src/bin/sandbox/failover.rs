@@ -5,13 +5,12 @@ use moorage_e2e::objects::{ZONE, items, text};
 use moorage_e2e::{Workload, eventually};
 use tokio::time::Instant;
 
-use crate::stage::{Stage, heading};
+use crate::demo::{Demo, heading};
 
-pub async fn play(stage: &Stage) -> Result<()> {
-    let workload = movable(stage).await?;
+pub async fn run(demo: &Demo) -> Result<()> {
+    let workload = movable(demo).await?;
     let (pod, node) = (&workload.pod, &workload.node);
-    let machine =
-        stage.machines.iter().find(|machine| machine.name() == node).context("no node")?;
+    let machine = demo.machines.iter().find(|machine| machine.name() == node).context("no node")?;
 
     heading(&format!("{node} loses power, and this time stays off"));
     machine.power_off().await;
@@ -23,34 +22,34 @@ pub async fn play(stage: &Stage) -> Result<()> {
 
     let reattachment = workload.reattachment().await?;
     let (fence, began) = (format!("moorage fence {node} --powered-off"), Instant::now());
-    let ((), reattached) = tokio::try_join!(stage.show(&fence), reattachment)?;
+    let ((), reattached) = tokio::try_join!(demo.show(&fence), reattachment)?;
     let took = reattached - began;
     println!("\nThe volume of {pod} had a VolumeAttachment on another node after {took:.2?}.");
     workload.moved().await?;
-    stage.show("moorage volumes").await?;
+    demo.show("moorage volumes").await?;
 
     heading(&format!("{node} reboots, stays Ready, and is put back in service"));
     machine.reboot().await?;
     eventually("the taint is removed", || async {
-        let records = stage.sandbox.list("NodeFailure").await?;
+        let records = demo.sandbox.list("NodeFailure").await?;
         ensure!(records.iter().any(|record| record["status"]["failover"]["step"] == "Done"));
         Ok(())
     })
     .await?;
-    stage.show("kubectl get nodefailures -o wide").await
+    demo.show("kubectl get nodefailures -o wide").await
 }
 
 /// A pod whose volume's zone has another node for it.
-async fn movable(stage: &Stage) -> Result<Workload> {
-    let nodes = stage.sandbox.list("Node").await?;
+async fn movable(demo: &Demo) -> Result<Workload> {
+    let nodes = demo.sandbox.list("Node").await?;
     let zone = |node: &serde_json::Value| node["metadata"]["labels"][ZONE].clone();
-    for pod in stage.sandbox.list("Pod").await? {
+    for pod in demo.sandbox.list("Pod").await? {
         let own = nodes.iter().find(|node| node["metadata"]["name"] == pod["spec"]["nodeName"]);
         let has_spare =
             own.is_some_and(|own| nodes.iter().filter(|n| zone(n) == zone(own)).count() > 1);
         let owners = items(&pod["metadata"]["ownerReferences"]);
         if has_spare && owners.iter().any(|owner| owner["kind"] == "StatefulSet") {
-            return Workload::find(&stage.sandbox, text(&pod["metadata"]["name"])).await;
+            return Workload::find(&demo.sandbox, text(&pod["metadata"]["name"])).await;
         }
     }
     anyhow::bail!("no StatefulSet has a pod in a zone with two nodes")

@@ -1,10 +1,10 @@
 //! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
 
+mod demo;
 mod disks;
 mod failover;
 mod failure;
 mod limits;
-mod stage;
 mod volumes;
 
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use clap::Parser;
 use moorage_e2e::{Tools, linters, python};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::stage::Stage;
+use self::demo::Demo;
 
 /// Shows Moorage at work on a real Kubernetes control plane on loopback
 #[derive(Parser)]
@@ -54,26 +54,26 @@ async fn main() -> Result<()> {
     }
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    // Dropping the play drops the sandbox, which ends every process that it started.
+    // Dropping this future drops the sandbox, which ends every process that it started.
     tokio::select! {
         biased;
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
-        outcome = play(args) => outcome?,
+        outcome = run(args) => outcome?,
     }
     println!("\nThe sandbox has stopped.");
     Ok(())
 }
 
-async fn play(args: Args) -> Result<()> {
-    let stage = Stage::set().await?;
-    volumes::play(&stage).await?;
-    limits::play(&stage).await?;
-    failure::play(&stage).await?;
-    disks::play(&stage).await?;
-    failover::play(&stage).await?;
+async fn run(args: Args) -> Result<()> {
+    let demo = Demo::start().await?;
+    volumes::run(&demo).await?;
+    limits::run(&demo).await?;
+    failure::run(&demo).await?;
+    disks::run(&demo).await?;
+    failover::run(&demo).await?;
     if !args.exit {
-        stage.invite().await?;
+        demo.print_next_steps().await?;
         std::future::pending::<()>().await;
     }
     Ok(())

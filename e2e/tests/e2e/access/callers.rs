@@ -58,12 +58,12 @@ async fn a_service_and_the_gateway_each_check_the_caller_and_the_write_is_in_its
         has(&declaration["spec"].to_string(), r#""ann""#)?;
     }
 
-    // The gateway's own token gives no right to call, and is good at this one service only.
+    // The gateway's own token gives no permission to call, and is good at this one service only.
     let own = std::fs::read_to_string(rig.folder().join("tokens/volume-cache"))?;
     has(&rig.call(&cache, &bearer(&own), LIST, "{}").await?, "PermissionDenied")?;
     has(&rig.call(&gateway, &bearer(&own), LIST, "{}").await?, "Unauthenticated")?;
 
-    // A gateway that checks nobody does not lend its rights either.
+    // A gateway that checks nobody does not lend its permissions either.
     rig.allow(&user("gateway"), "moorage-read").await?;
     rig.until(&cache, &bearer(&own), (LIST, "{}"), "OK").await?;
     let tokens = rig.folder().join("tokens").display().to_string();

@@ -34,7 +34,7 @@ async fn the_scheduler_places_and_binds_by_its_certificate_and_with_its_own_righ
     let cache = rig.secured("volume-cache", &["--require-audience"]).await?;
     let gateway = rig.gateway(&[("volume-cache", &cache)], &["--client-ca", &rig.ca]).await?;
 
-    // Moorage's right to bind volumes does not borrow the gateway's right to bind pods.
+    // Moorage's permission to bind volumes does not borrow the gateway's permission to bind pods.
     rig.allow(&user("tenant"), "moorage-bind").await?;
     let uid = rig.get("Pod", "db").await?["metadata"]["uid"].clone();
     let bind = json!({"PodName": "db", "PodNamespace": "default", "PodUID": uid, "Node": "n2"});

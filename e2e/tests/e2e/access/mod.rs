@@ -1,15 +1,15 @@
 //! TLS, authentication and RBAC, against the real API server and with the real grpcurl.
 //!
-//! Services run as ServiceAccounts with the rights that `docs/security.md` gives them.
+//! Services run as ServiceAccounts with the permissions that `docs/security.md` gives them.
 
 mod agents;
 mod callers;
 mod extender;
 mod loopback;
 mod page;
+mod permissions;
 mod resources;
 mod rig;
-mod rights;
 mod rotation;
 
 const VOLUMES: &str = "moorage.volumecache.v1.VolumeService";

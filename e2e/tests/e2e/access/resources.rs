@@ -1,4 +1,4 @@
-//! ResourceService answers as far as the caller's own rights go, whatever the gateway's are.
+//! ResourceService answers as far as the caller's own permissions go, whatever the gateway's are.
 
 use anyhow::{Result, ensure};
 use moorage_e2e::objects;

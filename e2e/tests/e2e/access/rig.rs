@@ -113,7 +113,7 @@ impl Rig {
         self.secured("gateway", &flags).await
     }
 
-    /// grpcurl over TLS. It reads the API from a file, so that reflection needs no rights.
+    /// grpcurl over TLS. It reads the API from a file, so that reflection needs no permissions.
     pub fn dial(
         &self,
         service: &Service,

@@ -100,7 +100,7 @@ async fn only_what_is_ours_to_write_is_written() -> Result<()> {
     agent.terminate().await?;
     assert_eq!(patches(&sandbox).await?, 0);
 
-    // Without volume-cache, and with no more rights than the manual lists but for `patch`.
+    // Without volume-cache, and with no more permissions than the manual lists but for `patch`.
     let rules = |csi_node_verbs: &[&str]| {
         json!([
             {"apiGroups": ["storage.k8s.io"], "resources": ["csidrivers"], "verbs": ["list", "watch"]},

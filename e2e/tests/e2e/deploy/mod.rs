@@ -1,10 +1,10 @@
 //! The Helm chart in `deploy/`: what it renders, what the API server makes of it, and its pods at work.
 
 mod install;
+mod permissions;
 mod pods;
 mod prometheus;
 mod rendering;
-mod rights;
 mod story;
 
 use anyhow::Result;

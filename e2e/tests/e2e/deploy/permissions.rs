@@ -10,7 +10,7 @@ use super::NAMESPACE;
 
 /// One verb on one resource.
 #[derive(Debug)]
-pub struct Right<'a> {
+pub struct Permission<'a> {
     role: &'a str,
     namespace: Option<&'a str>,
     pub verb: &'a str,
@@ -18,24 +18,24 @@ pub struct Right<'a> {
     pub resource: &'a str,
 }
 
-/// Each right in a Role or ClusterRole.
-pub fn granted_by(role: &Value) -> Vec<Right<'_>> {
+/// Each permission in a Role or ClusterRole.
+pub fn granted_by(role: &Value) -> Vec<Permission<'_>> {
     let (name, namespace) =
         (text(&role["metadata"]["name"]), role["metadata"]["namespace"].as_str());
-    let mut rights = Vec::new();
+    let mut permissions = Vec::new();
     for rule in items(&role["rules"]) {
         let each = |field| items(&rule[field]).iter().map(text);
         for group in each("apiGroups") {
             for resource in each("resources") {
-                let right = |verb| Right { role: name, namespace, verb, group, resource };
-                rights.extend(each("verbs").map(right));
+                let permission = |verb| Permission { role: name, namespace, verb, group, resource };
+                permissions.extend(each("verbs").map(permission));
             }
         }
     }
-    rights
+    permissions
 }
 
-impl Right<'_> {
+impl Permission<'_> {
     /// The role `moorage:PART` is that of the account `moorage-PART`.
     fn was_used_by(&self, request: &Value) -> bool {
         let account = format!("system:serviceaccount:{NAMESPACE}:{}", self.role.replace(':', "-"));
@@ -88,14 +88,15 @@ impl Audit {
         Ok(())
     }
 
-    pub async fn every_right_was_used(&self, sandbox: &Sandbox) -> Result<()> {
+    pub async fn every_permission_was_used(&self, sandbox: &Sandbox) -> Result<()> {
         let roles = [sandbox.list("ClusterRole").await?, sandbox.list("Role").await?].concat();
-        let mut rights: Vec<_> = roles.iter().flat_map(granted_by).collect();
-        rights.retain(|right| right.role.starts_with("moorage:"));
-        ensure!(!rights.is_empty(), "the release has no roles");
+        let mut permissions: Vec<_> = roles.iter().flat_map(granted_by).collect();
+        permissions.retain(|permission| permission.role.starts_with("moorage:"));
+        ensure!(!permissions.is_empty(), "the release has no roles");
         let requests = self.requests()?;
-        rights.retain(|right| !requests.iter().any(|request| right.was_used_by(request)));
-        ensure!(rights.is_empty(), "these were never used: {rights:#?}");
+        permissions
+            .retain(|permission| !requests.iter().any(|request| permission.was_used_by(request)));
+        ensure!(permissions.is_empty(), "these were never used: {permissions:#?}");
         Ok(())
     }
 }

@@ -53,11 +53,13 @@ impl Rendered {
     }
 
     /// Each `VERB RESOURCE` that the chart's own roles give `part`, in any namespace.
-    fn rights(&self, part: &str) -> BTreeSet<String> {
+    fn permissions(&self, part: &str) -> BTreeSet<String> {
         let roles = self.all("ClusterRole").chain(self.all("Role"));
         let own = roles.filter(|role| role["metadata"]["name"] == format!("moorage:{part}"));
-        let rights = own.flat_map(super::rights::granted_by);
-        rights.map(|right| format!("{} {}", right.verb, right.resource)).collect()
+        let permissions = own.flat_map(super::permissions::granted_by);
+        permissions
+            .map(|permission| format!("{} {}", permission.verb, permission.resource))
+            .collect()
     }
 }
 
@@ -172,7 +174,7 @@ async fn an_options_rights_are_granted_only_with_it() -> Result<()> {
         (failover(json!({"enabled": true, "dryRun": true})), "node-health", "list pods"),
         (json!({"gateway": {"extenderBind": true}}), "gateway", "create pods/binding, get pods"),
     ] {
-        let gained = &Rendered::with(values).await?.rights(part) - &plain.rights(part);
+        let gained = &Rendered::with(values).await?.permissions(part) - &plain.permissions(part);
         assert_eq!(Vec::from_iter(gained).join(", "), difference);
     }
     assert!(plain.all("Role").all(|role| role["metadata"]["namespace"] != "kube-node-lease"));
@@ -182,9 +184,9 @@ async fn an_options_rights_are_granted_only_with_it() -> Result<()> {
         "gateway": {"sharedWatches": false, "clusterClientCA": false},
     }))
     .await?;
-    let lost = &plain.rights("csi-updater") - &least.rights("csi-updater");
+    let lost = &plain.permissions("csi-updater") - &least.permissions("csi-updater");
     assert_eq!(Vec::from_iter(lost), ["create events", "patch csinodes"]);
-    assert!(least.rights("gateway").is_empty() && plain.rights("agent").is_empty());
+    assert!(least.permissions("gateway").is_empty() && plain.permissions("agent").is_empty());
     Ok(())
 }
 

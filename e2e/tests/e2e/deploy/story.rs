@@ -8,9 +8,9 @@ use moorage_e2e::{
 };
 use serde_json::{Value, json};
 
+use super::permissions::Audit;
 use super::pods::{Pod, on_node};
 use super::prometheus::Prometheus;
-use super::rights::Audit;
 use super::{NAMESPACE, SERVICES, namespace, part, release};
 
 const AGENTS: &str = "moorage-agents";
@@ -41,13 +41,14 @@ async fn the_releases_pods_play_the_whole_story_with_exactly_their_rights() -> R
             release.reserves_a_disk(),
         )?;
         release.fails_over(&workload, &machine).await?;
-        eventually("every right is used", || audit.every_right_was_used(&sandbox)).await?;
+        eventually("every permission is used", || audit.every_permission_was_used(&sandbox))
+            .await?;
         release.loses_disk_action().await?;
         release.prometheus.has_only_what_is_documented().await?;
         release.prometheus.has_all_that_is_asked_for().await
     };
     let outcome = story.await;
-    // A refusal is the likelier cause of any other failure, so it is told first.
+    // A refusal is the likelier cause of any other failure, so it is reported first.
     audit.nothing_was_refused().and(outcome)
 }
 
@@ -63,7 +64,7 @@ struct Release<'a> {
     authority: String,
     /// The path of the operator's kubeconfig.
     kubeconfig: String,
-    /// A token for an account with the operator's rights.
+    /// A token for an account with the operator's permissions.
     token: String,
 }
 

@@ -28,21 +28,21 @@ async fn bind_reserves_joins_retries_and_creates_a_binding_only_for_a_live_reque
     sandbox.create_all(cluster).await?;
     let cache = placing(&sandbox, "volume-cache", &[]).await?;
     let gateway = placing(&sandbox, "gateway", &["--volume-cache", &cache.address()]).await?;
-    let stage = Stage { sandbox, cache, gateway };
+    let fixture = Fixture { sandbox, cache, gateway };
 
-    stage.a_scheduler_that_hangs_up_gets_no_binding_until_it_retries().await?;
-    stage.a_pod_that_is_not_the_one_meant_is_refused().await?;
-    stage.a_binding_that_is_forbidden_holds_nothing().await?;
-    stage.a_bind_outlives_its_gateway().await
+    fixture.a_scheduler_that_hangs_up_gets_no_binding_until_it_retries().await?;
+    fixture.a_pod_that_is_not_the_one_meant_is_refused().await?;
+    fixture.a_binding_that_is_forbidden_holds_nothing().await?;
+    fixture.a_bind_outlives_its_gateway().await
 }
 
-struct Stage {
+struct Fixture {
     sandbox: Sandbox,
     cache: Service,
     gateway: Service,
 }
 
-impl Stage {
+impl Fixture {
     async fn a_scheduler_that_hangs_up_gets_no_binding_until_it_retries(&self) -> Result<()> {
         let args = self.args("abandoned", "n1").await?;
         let mut stream = TcpStream::connect(self.gateway.socket_address()).await?;
@@ -69,7 +69,7 @@ impl Stage {
         .await?;
         assert_eq!(self.node_of("abandoned").await?, "");
 
-        // However many tries meet, and however late, each is told the truth.
+        // However many tries meet, and however late, each gets the true answer.
         let retry = || error_of(&self.gateway, &args);
         assert_eq!(tokio::try_join!(retry(), retry())?, (String::new(), String::new()));
         assert_eq!(self.node_of("abandoned").await?, "n1");
@@ -108,7 +108,7 @@ impl Stage {
         .await?;
         assert_eq!(self.reservations("plain").await?, []);
 
-        // These two rights are all that the extender needs.
+        // These two permissions are all that the extender needs.
         let binds = json!({"apiGroups": [""], "resources": ["pods/binding"], "verbs": ["create"]});
         self.sandbox.grant("gateway", json!([reads, binds])).await?;
         eventually("the Binding is allowed", || async {

@@ -15,24 +15,24 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[tokio::test]
 async fn beside_the_plugins_it_mends_their_verdicts_and_is_ignored_when_down() -> Result<()> {
-    let stage = Stage::new("beside-plugins.yaml", "default-scheduler").await?;
-    let _scheduler = stage.with_names_and_with_whole_nodes().await?;
+    let fixture = Fixture::new("beside-plugins.yaml", "default-scheduler").await?;
+    let _scheduler = fixture.with_names_and_with_whole_nodes().await?;
 
-    stage.moorage.kill().await?;
-    stage.sandbox.create(&objects::claim("alone", Simulation::CLASS)).await?;
-    stage.sandbox.create(&stage.pod("alone", &["alone"])).await?;
-    stage.running("alone").await.map(drop)
+    fixture.moorage.kill().await?;
+    fixture.sandbox.create(&objects::claim("alone", Simulation::CLASS)).await?;
+    fixture.sandbox.create(&fixture.pod("alone", &["alone"])).await?;
+    fixture.running("alone").await.map(drop)
 }
 
 #[tokio::test]
 async fn as_a_second_scheduler_it_binds_every_kind_of_claim_within_the_limits() -> Result<()> {
-    let stage = Stage::new("second-scheduler.yaml", "moorage").await?;
-    let _scheduler = stage.with_names_and_with_whole_nodes().await?;
-    stage.a_pod_that_comes_before_its_claims_is_soon_tried_again().await?;
-    stage.five_pods_for_three_slots_place_three().await
+    let fixture = Fixture::new("second-scheduler.yaml", "moorage").await?;
+    let _scheduler = fixture.with_names_and_with_whole_nodes().await?;
+    fixture.a_pod_that_comes_before_its_claims_is_soon_tried_again().await?;
+    fixture.five_pods_for_three_slots_place_three().await
 }
 
-struct Stage {
+struct Fixture {
     simulation: Simulation,
     moorage: Service,
     sandbox: Sandbox,
@@ -40,7 +40,7 @@ struct Stage {
     scheduler_name: &'static str,
 }
 
-impl Stage {
+impl Fixture {
     async fn new(file: &'static str, scheduler_name: &'static str) -> Result<Self> {
         let sandbox = Sandbox::builder().controller_manager().start().await?;
         sandbox.install_crds().await?;

@@ -1,7 +1,7 @@
 //! Watches behind a proxy that misbehaves.
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::{Sandbox, Service, Trouble, eventually, objects};
+use moorage_e2e::{ProxyFault, Sandbox, Service, eventually, objects};
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{ListVolumesRequest, ListVolumesResponse};
 
@@ -26,7 +26,7 @@ async fn a_watch_that_is_accepted_and_never_delivers_stays_stale() -> Result<()>
     let cache = sandbox.serve("volume-cache", &["--kubeconfig", proxy.kubeconfig()]).await?;
     cache.ready().await?;
 
-    proxy.cause(Trouble::StallWatches);
+    proxy.cause(ProxyFault::StallWatches);
     sandbox.create(&objects::pv("unseen", "disk.example.com", "unseen")).await?;
     eventually("the stall is noticed", || async {
         ensure!(failures(&cache).await? > 0, "no watch has failed");
@@ -40,7 +40,7 @@ async fn a_watch_that_is_accepted_and_never_delivers_stays_stale() -> Result<()>
     });
     assert!(!unmarked.await?, "an answer was given as current during the stall");
 
-    proxy.mend();
+    proxy.heal();
     let page = eventually("the cache is current", || async {
         Some(list(&cache).await?).filter(|page| page.stale.is_none()).context("it is stale")
     });

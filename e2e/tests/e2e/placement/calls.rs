@@ -37,7 +37,7 @@ async fn each_call_answers_its_users_and_bad_input_holds_nothing() -> Result<()>
     rig.through_the_command_line().await.context("from the command line")?;
     rig.with_bad_input().await.context("with bad input")?;
     rig.through_a_reservations_life().await.context("through a reservation's life")?;
-    rig.without_the_right_to_patch().await.context("without the right to patch")
+    rig.without_permission_to_patch().await.context("without permission to patch")
 }
 
 impl Rig {
@@ -259,7 +259,7 @@ impl Rig {
     }
 
     /// It also runs by the upstream rules, under which node `bare` is open.
-    async fn without_the_right_to_patch(&self) -> Result<()> {
+    async fn without_permission_to_patch(&self) -> Result<()> {
         self.moorage.terminate().await?;
         let rules = json!([
             {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},

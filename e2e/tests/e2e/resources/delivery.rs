@@ -15,7 +15,7 @@ use super::{Client, Subscriber, all, gateway, selection};
 const DRIVER: &str = "disk.example.com";
 
 /// One object of each of the sixteen kinds, with the path of its collection.
-pub fn specimens(name: &str) -> [(&'static str, Value); 16] {
+pub fn samples(name: &str) -> [(&'static str, Value); 16] {
     let labels = json!({"app": "a"});
     let containers = json!([{"name": "c", "image": "i"}]);
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
@@ -44,12 +44,12 @@ pub fn specimens(name: &str) -> [(&'static str, Value); 16] {
         ("statefulsets", object("apps/v1", "StatefulSet", name, workload)),
         ("volumeattachments", attachment.with(json!({"metadata": {"name": name}}))),
     ]
-    .map(|(plural, specimen)| (plural, specimen.with(json!({"status": null}))))
+    .map(|(plural, sample)| (plural, sample.with(json!({"status": null}))))
 }
 
 /// The path of a kind's objects in `namespace`, or of all of them if that is empty.
-pub fn collection(plural: &str, specimen: &Value, namespace: &str) -> String {
-    let version = text(&specimen["apiVersion"]);
+pub fn collection(plural: &str, sample: &Value, namespace: &str) -> String {
+    let version = text(&sample["apiVersion"]);
     let root = if version.contains('/') { "apis" } else { "api" };
     let scope =
         if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
@@ -71,18 +71,18 @@ async fn every_kind_is_added_modified_and_deleted(
     sandbox: &Sandbox,
     client: &Client,
 ) -> Result<()> {
-    sandbox.create_all(specimens("old").map(|(_, specimen)| specimen)).await?;
-    for (plural, specimen) in specimens("new") {
-        let kind = text(&specimen["kind"]);
+    sandbox.create_all(samples("old").map(|(_, sample)| sample)).await?;
+    for (plural, sample) in samples("new") {
+        let kind = text(&sample["kind"]);
         let request = WatchRequest { include_old: true, ..all(kind) };
         let mut subscriber = Subscriber::open(client, request).await?;
         assert!(subscriber.snapshot.contains(&"old".to_owned()), "{kind}");
 
-        let created = sandbox.create(&specimen).await?;
+        let created = sandbox.create(&sample).await?;
         let added = subscriber.expect(Added, "new").await?.resource.context("no object")?;
         assert_eq!(added.namespace, text(&created["metadata"]["namespace"]));
         assert_eq!(added.uid, created["metadata"]["uid"]);
-        let path = collection(plural, &specimen, &added.namespace);
+        let path = collection(plural, &sample, &added.namespace);
         assert_eq!(decoded_in_go(sandbox, &path, &added).await?, created, "{kind}");
 
         // Without controllers, nothing else would take the finalizers off.
@@ -96,7 +96,7 @@ async fn every_kind_is_added_modified_and_deleted(
         if kind == "Namespace" {
             subscriber.expect(Modified, "new").await?;
             let finalize = ["replace", "--raw", "/api/v1/namespaces/new/finalize", "-f", "-"];
-            sandbox.kubectl(&finalize).stdin(specimen.to_string()).stdout().await?;
+            sandbox.kubectl(&finalize).stdin(sample.to_string()).stdout().await?;
         } else if kind == "ReplicationController" {
             // Deleting one adds a finalizer that waits for the garbage collector.
             sandbox.patch(kind, "new", json!({"metadata": {"finalizers": null}})).await?;

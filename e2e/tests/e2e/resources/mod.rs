@@ -5,7 +5,7 @@ mod selection;
 mod sharing;
 
 use anyhow::{Context, Result};
-use moorage_e2e::{PATIENCE, Sandbox, Service};
+use moorage_e2e::{Sandbox, Service, WAIT_TIMEOUT};
 use moorage_proto::gateway::v1::resource_service_client::ResourceServiceClient;
 use moorage_proto::gateway::v1::{WatchRequest, WatchResponse};
 use moorage_proto::meta::v1::EventType;
@@ -48,7 +48,7 @@ impl Subscriber {
     }
 
     async fn next(&mut self) -> Result<WatchResponse> {
-        let event = timeout(PATIENCE, self.events.message()).await.context("no event came")?;
+        let event = timeout(WAIT_TIMEOUT, self.events.message()).await.context("no event came")?;
         event?.context("the stream ended")
     }
 

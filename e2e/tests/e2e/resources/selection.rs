@@ -7,7 +7,7 @@ use moorage_proto::gateway::v1::ListRequest;
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::delivery::{collection, specimens};
+use super::delivery::{collection, samples};
 use super::{Client, gateway};
 
 /// The keys that a list gives, or `None` if its selectors are refused.
@@ -102,9 +102,9 @@ pub async fn agrees_with_the_api_server(sandbox: &Sandbox) -> Result<()> {
         "status.replicas=2",
     ];
     let mut differences = Vec::new();
-    for (plural, specimen) in specimens("old") {
-        let kind = text(&specimen["kind"]);
-        let path = collection(plural, &specimen, if kind == "ConfigMap" { "default" } else { "" });
+    for (plural, sample) in samples("old") {
+        let kind = text(&sample["kind"]);
+        let path = collection(plural, &sample, if kind == "ConfigMap" { "default" } else { "" });
         for term in terms {
             let theirs = theirs(sandbox, &path, "", term).await?;
             let ours = ours(&mut client, kind, "", term).await?;

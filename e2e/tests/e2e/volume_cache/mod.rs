@@ -6,7 +6,7 @@ mod outage;
 
 use anyhow::{Context, Result, ensure};
 use moorage_e2e::objects::{self, volume_name};
-use moorage_e2e::{PATIENCE, Sandbox, Service, eventually};
+use moorage_e2e::{Sandbox, Service, WAIT_TIMEOUT, eventually};
 use moorage_proto::meta::v1::EventType;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::attach_detach_cache_service_client::AttachDetachCacheServiceClient;
@@ -85,8 +85,9 @@ pub async fn next_of(
     kind: EventType,
 ) -> Result<api::WatchVolumesResponse> {
     loop {
-        let event =
-            tokio::time::timeout(PATIENCE, events.message()).await??.context("the watch ended")?;
+        let event = tokio::time::timeout(WAIT_TIMEOUT, events.message())
+            .await??
+            .context("the watch ended")?;
         if event.r#type() == kind {
             return Ok(event);
         }

@@ -2,11 +2,11 @@
 //!
 //! Each node has ten attached zonal volumes, each with its claim and its running pod, and one free
 //! local volume. Through the API that would take eight writes a volume, so the objects are
-//! [cast](mould) straight into etcd.
+//! [copied](template) straight into etcd.
 
 mod etcd;
-mod mould;
 mod names;
+mod template;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -19,8 +19,9 @@ use moorage_e2e::{Sandbox, With, objects};
 use serde_json::{Value, json};
 
 use self::etcd::Etcd;
-use self::mould::{Mould, Shape};
-pub use self::names::{Berth, DRIVER, ZONES, node_number};
+pub use self::names::{DRIVER, VolumeOnNode, ZONES, node_number};
+pub use self::template::FLEET_TIMEOUT;
+use self::template::{Manifest, Template};
 
 pub const VOLUMES_PER_NODE: u32 = 10;
 /// The attach limit in `csi-node.yaml`.
@@ -39,33 +40,34 @@ const FIRST_PLAIN_POD: u32 = 8_000_000;
 /// Replacing a volume is nine changes, so this makes 200 a second.
 const CHURN_PERIOD: Duration = Duration::from_millis(45);
 
-const NODE: Shape = Shape {
+const NODE: Manifest = Manifest {
     yaml: include_str!("shapes/node.yaml"),
     folder: "minions",
     collection: "/api/v1/nodes",
 };
-const CSI_NODE: Shape = Shape {
+const CSI_NODE: Manifest = Manifest {
     yaml: include_str!("shapes/csi-node.yaml"),
     folder: "csinodes",
     collection: "/apis/storage.k8s.io/v1/csinodes",
 };
-const VOLUME: Shape = Shape {
+const VOLUME: Manifest = Manifest {
     yaml: include_str!("shapes/volume.yaml"),
     folder: "persistentvolumes",
     collection: "/api/v1/persistentvolumes",
 };
-const LOCAL_VOLUME: Shape = Shape { yaml: include_str!("shapes/local-volume.yaml"), ..VOLUME };
-const CLAIM: Shape = Shape {
+const LOCAL_VOLUME: Manifest =
+    Manifest { yaml: include_str!("shapes/local-volume.yaml"), ..VOLUME };
+const CLAIM: Manifest = Manifest {
     yaml: include_str!("shapes/claim.yaml"),
     folder: "persistentvolumeclaims/default",
     collection: "/api/v1/namespaces/default/persistentvolumeclaims",
 };
-const POD: Shape = Shape {
+const POD: Manifest = Manifest {
     yaml: include_str!("shapes/pod.yaml"),
     folder: "pods/default",
     collection: "/api/v1/namespaces/default/pods",
 };
-const ATTACHMENT: Shape = Shape {
+const ATTACHMENT: Manifest = Manifest {
     yaml: include_str!("shapes/attachment.yaml"),
     folder: "volumeattachments",
     collection: "/apis/storage.k8s.io/v1/volumeattachments",
@@ -95,9 +97,9 @@ pub struct Fleet {
     pub nodes: u32,
     /// The number of the oldest attached volume. The others follow it.
     oldest: Cell<u32>,
-    node: Mould,
+    node: Template,
     /// Those of the objects that each attached volume has.
-    of_volume: [Mould; 4],
+    of_volume: [Template; 4],
 }
 
 impl Fleet {
@@ -114,12 +116,13 @@ impl Fleet {
         ];
         sandbox.create_all(classes).await?;
 
-        let cast = async |shape, numbers: &[Range<u32>]| {
+        let cast = async |manifest, numbers: &[Range<u32>]| {
             let numbers = numbers.iter().cloned().flatten();
-            let berths: Vec<_> = numbers.map(|number| Berth { number, nodes }).collect();
-            let mould = Mould::take(&sandbox, &etcd, shape, berths[0], json!({})).await?;
-            mould.cast(&sandbox, &etcd, &berths).await?;
-            anyhow::Ok(mould)
+            let volumes: Vec<_> = numbers.map(|number| VolumeOnNode { number, nodes }).collect();
+            let template =
+                Template::create(&sandbox, &etcd, manifest, volumes[0], json!({})).await?;
+            template.store_copies(&sandbox, &etcd, &volumes).await?;
+            anyhow::Ok(template)
         };
         let (each_node, bound) = (0..nodes, [0..nodes * VOLUMES_PER_NODE, SPARES]);
         let (each_node, attached) = (std::slice::from_ref(&each_node), &bound[..1]);
@@ -137,14 +140,15 @@ impl Fleet {
         Ok(Self { sandbox, etcd, nodes, oldest: Cell::new(0), node, of_volume })
     }
 
-    pub fn berth(&self, number: u32) -> Berth {
-        Berth { number, nodes: self.nodes }
+    pub fn volume(&self, number: u32) -> VolumeOnNode {
+        VolumeOnNode { number, nodes: self.nodes }
     }
 
     /// The volumes that are attached, oldest first.
-    pub fn attached(&self) -> impl ExactSizeIterator<Item = Berth> + use<> {
+    pub fn attached(&self) -> impl ExactSizeIterator<Item = VolumeOnNode> + use<> {
         let (oldest, nodes) = (self.oldest.get(), self.nodes);
-        (oldest..oldest + nodes * VOLUMES_PER_NODE).map(move |number| Berth { number, nodes })
+        (oldest..oldest + nodes * VOLUMES_PER_NODE)
+            .map(move |number| VolumeOnNode { number, nodes })
     }
 
     /// How many volumes there are, attached or not.
@@ -154,7 +158,7 @@ impl Fleet {
 
     /// A pod like the fleet's that is not scheduled yet, and uses `claim`.
     pub fn pending_pod(&self, name: &str, claim: &str) -> Result<Value> {
-        let mut pod = POD.object(self.berth(0))?;
+        let mut pod = POD.object(self.volume(0))?;
         pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] = claim.into();
         Ok(pod
             .with(json!({"metadata": {"name": name}, "spec": {"nodeName": null}, "status": null})))
@@ -162,12 +166,13 @@ impl Fleet {
 
     /// Adds running pods that have no persistent volume.
     pub async fn add_plain_pods(&self, count: u32) -> Result<()> {
-        let berths: Vec<_> = (0..count).map(|index| self.berth(FIRST_PLAIN_POD + index)).collect();
-        let mut volumes = POD.object(berths[0])?["spec"]["volumes"].take();
+        let numbered: Vec<_> =
+            (0..count).map(|index| self.volume(FIRST_PLAIN_POD + index)).collect();
+        let mut volumes = POD.object(numbered[0])?["spec"]["volumes"].take();
         volumes[0] = json!({"name": "data", "emptyDir": {}});
         let patch = json!({"spec": {"volumes": volumes}});
-        let mould = Mould::take(self, &self.etcd, POD, berths[0], patch).await?;
-        mould.cast(self, &self.etcd, &berths).await
+        let template = Template::create(self, &self.etcd, POD, numbered[0], patch).await?;
+        template.store_copies(self, &self.etcd, &numbered).await
     }
 
     /// Runs `work` while the oldest volume, with its claim, pod and attachment, is again and again
@@ -191,10 +196,10 @@ impl Fleet {
     }
 
     async fn replace_oldest(&self) -> Result<()> {
-        let old = self.berth(self.oldest.replace(self.oldest.get() + 1));
+        let old = self.volume(self.oldest.replace(self.oldest.get() + 1));
         let mut writes = vec![self.node.put(old.later(1))?];
-        for mould in &self.of_volume {
-            writes.extend([mould.delete(old), mould.put(old.later(VOLUMES_PER_NODE))?]);
+        for template in &self.of_volume {
+            writes.extend([template.delete(old), template.put(old.later(VOLUMES_PER_NODE))?]);
         }
         self.etcd.commit(writes).await.map(drop)
     }

@@ -9,12 +9,12 @@ pub const ZONES: u32 = 3;
 
 /// Volume `number` of a fleet of `nodes`, with its claim, its pod and the node that they are on.
 #[derive(Clone, Copy, Debug)]
-pub struct Berth {
+pub struct VolumeOnNode {
     pub number: u32,
     pub nodes: u32,
 }
 
-impl Berth {
+impl VolumeOnNode {
     pub fn node(self) -> String {
         format!("node-{:05}", self.number % self.nodes)
     }
@@ -49,7 +49,7 @@ impl Berth {
         format!("vol-{:017x}", self.number)
     }
 
-    /// What `${placeholder}` stands for in a shape.
+    /// What `${placeholder}` stands for in a manifest.
     pub fn word(self, placeholder: &str) -> Option<String> {
         Some(match placeholder {
             "NODE" => self.node(),

@@ -39,7 +39,7 @@ pub async fn cost(fleet: &Fleet, updater: &Service) -> Result<Cost> {
 
     let mut agents = JoinSet::new();
     for node in 0..fleet.nodes {
-        agents.spawn(connect(updater, fleet.berth(node).node()).await?);
+        agents.spawn(connect(updater, fleet.volume(node).node()).await?);
     }
     let cpu_per_minute = cpu_per_minute(updater).await?;
     eventually("every agent has been polled three times", || async {

@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::{Api, WatchEvent};
 use moorage_e2e::objects::text;
-use moorage_e2e::{PATIENCE, Service};
+use moorage_e2e::{Service, WAIT_TIMEOUT};
 use moorage_proto::meta::v1::EventType;
 use moorage_proto::volumecache::v1::WatchVolumesRequest;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
@@ -66,8 +66,8 @@ pub async fn latencies(fleet: &Fleet, gateway: &Service) -> Result<[f64; 2]> {
     let arrived: Vec<_> = subscribers.join_all().await.into_iter().collect::<Result<_>>()?;
     let ours = p99(arrived.into_iter().flat_map(delays).collect())?;
 
-    let mend = |number| write(number, json!({"attached": true, "attachError": null}));
-    stream::iter(0..names.len()).map(mend).buffered(WRITERS).try_collect::<Vec<_>>().await?;
+    let fix = |number| write(number, json!({"attached": true, "attachError": null}));
+    stream::iter(0..names.len()).map(fix).buffered(WRITERS).try_collect::<Vec<_>>().await?;
     Ok([direct, ours])
 }
 
@@ -82,7 +82,7 @@ async fn arrivals(messages: impl Stream<Item = Result<String>>) -> Result<Vec<In
         }
         Ok(())
     };
-    tokio::time::timeout(PATIENCE, all).await.context("a write never arrived")??;
+    tokio::time::timeout(WAIT_TIMEOUT, all).await.context("a write never arrived")??;
     Ok(arrived.into_iter().flatten().collect())
 }
 

@@ -34,7 +34,7 @@ pub enum Figure {
     SchedulerMemory,
     ControllerIdleCpu,
     PlainPodsMemory,
-    ZoneTold,
+    ZoneEvents,
 }
 
 impl Figure {
@@ -71,7 +71,7 @@ impl Figure {
             Self::SchedulerMemory => ("kube-scheduler: peak memory", "MiB"),
             Self::ControllerIdleCpu => ("attach/detach controller: idle CPU", "s/min"),
             Self::PlainPodsMemory => ("serve all: peak memory with 20 more pods a node", "MiB"),
-            Self::ZoneTold => ("a zone fails: last claim told, past the threshold", "s"),
+            Self::ZoneEvents => ("a zone fails: last Event, past the threshold", "s"),
         };
         (what.into(), unit)
     }

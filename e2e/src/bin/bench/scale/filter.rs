@@ -42,7 +42,7 @@ struct Question {
 
 impl Question {
     fn new(fleet: &Fleet, gateway: &Service, claim: Claim) -> Result<Self> {
-        let spare = fleet.berth(SPARES.start);
+        let spare = fleet.volume(SPARES.start);
         let (name, zone) = match claim {
             Claim::Bound => (spare.claim(), Some(spare.zone())),
             Claim::Dynamic => (DYNAMIC_CLAIM.into(), None),

@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use moorage_e2e::{Service, eventually_within};
 use moorage_proto::volumecache::v1::placement_service_server;
 
-use crate::PATIENCE;
-use crate::fleet::Fleet;
+use crate::fleet::{FLEET_TIMEOUT, Fleet};
 use crate::gauges::{cpu, metric};
 
 /// A process that has just synced.
@@ -41,7 +40,7 @@ async fn ready(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
 
 /// Waits until the cache in `service` has as many volumes and nodes as the fleet.
 pub async fn holds_the_fleet(fleet: &Fleet, service: &Service) -> Result<()> {
-    eventually_within(PATIENCE, "the cache holds the fleet", || async {
+    eventually_within(FLEET_TIMEOUT, "the cache holds the fleet", || async {
         let volumes = metric(service, "moorage_volumes", "").await? as usize;
         let nodes = metric(service, "moorage_nodes", "").await? as u32;
         ensure!((volumes, nodes) == (fleet.volumes(), fleet.nodes), "{volumes} on {nodes} nodes");

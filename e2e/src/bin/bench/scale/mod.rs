@@ -21,12 +21,10 @@ use clap::ValueEnum;
 use self::figures::{Figure, Figures};
 use self::filter::Claim;
 use self::launch::Parts;
+use self::targets::{LARGE, SMALL};
 use crate::fleet::{self, Fleet};
 use crate::gauges::{cpu_per_minute, peak_memory};
 
-/// The sizes that the targets are set for.
-const SMALL: u32 = 500;
-const LARGE: u32 = 5_000;
 const PLAIN_PODS_PER_NODE: u32 = 20;
 /// Two of volume-cache's audits.
 const CHURN: Duration = Duration::from_secs(30);
@@ -107,7 +105,7 @@ impl Stage {
                 figures.set(Figure::PlainPodsMemory, peak_memory(&moorage)?);
             }
             Self::Zone if fleet.nodes > SMALL => {}
-            Self::Zone => figures.set(Figure::ZoneTold, zone::fail(fleet).await?),
+            Self::Zone => figures.set(Figure::ZoneEvents, zone::fail(fleet).await?),
         }
         Ok(())
     }

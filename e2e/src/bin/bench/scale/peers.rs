@@ -7,8 +7,7 @@ use moorage_e2e::{With, eventually_within, objects};
 use serde_json::json;
 
 use super::figures::{Figure, Figures};
-use crate::PATIENCE;
-use crate::fleet::{Fleet, SPARES, ZONES, node_number};
+use crate::fleet::{FLEET_TIMEOUT, Fleet, SPARES, ZONES, node_number};
 use crate::gauges::{api_writes, cpu, cpu_per_minute, peak_memory};
 
 const BINDING_ONLY: &str = "volume-binding";
@@ -40,7 +39,7 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
 
     // Whatever is left of its start-up is no pod's cost.
     tokio::time::sleep(Duration::from_secs(5)).await;
-    let (before, spares) = (cpu(&scheduler)?, SPARES.map(|number| fleet.berth(number)));
+    let (before, spares) = (cpu(&scheduler)?, SPARES.map(|number| fleet.volume(number)));
     for spare in spares.clone() {
         let pod = fleet.pending_pod(&spare.pod(), &spare.claim())?;
         fleet.create(&pod.with(json!({"spec": {"schedulerName": BINDING_ONLY}}))).await?;
@@ -60,7 +59,7 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
 
 /// The number of the node that `pod` gets.
 async fn placed(fleet: &Fleet, pod: &str) -> Result<u32> {
-    eventually_within(PATIENCE, &format!("{pod} is scheduled"), || async {
+    eventually_within(FLEET_TIMEOUT, &format!("{pod} is scheduled"), || async {
         let pod = fleet.get("Pod", pod).await?;
         node_number(objects::text(&pod["spec"]["nodeName"])).context("it has no node")
     })
@@ -80,7 +79,7 @@ pub async fn idle_controller(fleet: &Fleet) -> Result<f64> {
     ]);
     let controller = command.spawn("kube-controller-manager").await?;
     let synced = |line: &str| line.contains("Caches are synced") && line.contains("attach detach");
-    eventually_within(PATIENCE, "the controller is idle", || async {
+    eventually_within(FLEET_TIMEOUT, "the controller is idle", || async {
         ensure!(controller.log().lines().any(synced), "its log ends:\n{}", controller.log_tail());
         let before = api_writes(fleet).await?;
         tokio::time::sleep(Duration::from_secs(10)).await;

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tonic::transport::Endpoint;
 
 use super::launch::Parts;
-use crate::fleet::{Berth, Fleet};
+use crate::fleet::{Fleet, VolumeOnNode};
 use crate::gauges::metric;
 
 const CONNECTIONS: usize = 4;
@@ -34,10 +34,10 @@ pub async fn empty_handler(fleet: &Fleet) -> Result<String> {
 
 /// The median `PodExists` calls a second at each of `addresses`, which take turns.
 pub async fn rates<const N: usize>(fleet: &Fleet, addresses: [String; N]) -> Result<[f64; N]> {
-    let request = |berth: Berth| PodExistsRequest {
-        volume: berth.volume(),
-        node: berth.node(),
-        pod: format!("default/{}", berth.pod()),
+    let request = |volume: VolumeOnNode| PodExistsRequest {
+        volume: volume.volume(),
+        node: volume.node(),
+        pod: format!("default/{}", volume.pod()),
     };
     let requests: Arc<[_]> = fleet.attached().map(request).collect();
     let mut rates = [[0.0; ROUNDS]; N];
@@ -76,11 +76,11 @@ async fn rate(address: &str, requests: &Arc<[PodExistsRequest]>) -> Result<f64> 
 /// answered.
 pub async fn standby_share(fleet: &Fleet, parts: &Parts) -> Result<f64> {
     let client = VolumeServiceClient::new(parts.gateway.channel());
-    let get = async |berth: Berth| {
-        let request = GetVolumeRequest { key: Some(Key::Volume(berth.volume())) };
+    let get = async |volume: VolumeOnNode| {
+        let request = GetVolumeRequest { key: Some(Key::Volume(volume.volume())) };
         let reply = client.clone().get_volume(request).await?.into_inner();
         let nodes = reply.volume.context("the reply has no volume")?.nodes;
-        ensure!(nodes.iter().map(|on| &on.node).eq([&berth.node()]), "{berth:?} is on {nodes:?}");
+        ensure!(nodes.iter().map(|on| &on.node).eq([&volume.node()]), "{volume:?} is on {nodes:?}");
         Ok(())
     };
     stream::iter(fleet.attached()).map(get).buffer_unordered(16).try_collect::<()>().await?;

@@ -1,9 +1,9 @@
 //! Making every watch list again.
 
 use anyhow::{Result, ensure};
-use moorage_e2e::{Proxy, Service, Trouble, eventually_within};
+use moorage_e2e::{Proxy, ProxyFault, Service, eventually_within};
 
-use crate::PATIENCE;
+use crate::fleet::FLEET_TIMEOUT;
 use crate::gauges::series;
 
 /// Expires the watches of `service`, which reaches the API server through `proxy`, until each has
@@ -13,16 +13,16 @@ pub async fn force(proxy: &Proxy, service: &Service) -> Result<()> {
     let before = lists().await?;
     let before: Vec<_> = series(&before, "moorage_watch_lists_total").collect();
     ensure!(!before.is_empty(), "no list is counted");
-    proxy.cause(Trouble::Expire);
-    eventually_within(PATIENCE, "every kind is listed again", || async {
+    proxy.cause(ProxyFault::Expire);
+    eventually_within(FLEET_TIMEOUT, "every kind is listed again", || async {
         let now = lists().await?;
         let behind = series(&now, "moorage_watch_lists_total").find(|it| before.contains(it));
         ensure!(behind.is_none(), "{behind:?} is not");
         Ok(())
     })
     .await?;
-    proxy.mend();
-    eventually_within(PATIENCE, "nothing is stale", || async {
+    proxy.heal();
+    eventually_within(FLEET_TIMEOUT, "nothing is stale", || async {
         let (_, report) = service.admin("/readyz").await?;
         ensure!(!report.contains("stale"), "{report}");
         Ok(())

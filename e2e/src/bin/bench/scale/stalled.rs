@@ -17,7 +17,7 @@ const SUBSCRIBERS: usize = 1_000;
 /// HTTP/2's default. With tonic's own, the clients would hold 2 GiB between them.
 const WINDOW: u32 = 65_535;
 /// Long enough for every buffer to fill, and for the subscribers to be cut off.
-const SPELL: Duration = Duration::from_secs(30);
+const STALL: Duration = Duration::from_secs(30);
 
 /// The MiB of the gateway and both caches together: before the subscribers, after a spell of churn
 /// with them, and after a second.
@@ -33,7 +33,7 @@ pub async fn memories(fleet: &Fleet, parts: &Parts) -> Result<[f64; 3]> {
         watches.push(client.watch_volumes(WatchVolumesRequest::default()).await?.into_inner());
     }
     let spell = || async {
-        sleep(SPELL).await;
+        sleep(STALL).await;
         total()
     };
     let memories = [before, fleet.churning(spell()).await?, fleet.churning(spell()).await?];

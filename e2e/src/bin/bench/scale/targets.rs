@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use super::figures::{Figure, Figures, rounded};
 use super::filter::Claim;
-use super::{LARGE, SMALL};
+
+/// The sizes that the targets are set for.
+pub const SMALL: u32 = 500;
+pub const LARGE: u32 = 5_000;
 
 /// A figure, on the fleet of so many nodes.
 type Reading = (Figure, u32);
@@ -36,7 +39,7 @@ fn targets() -> Vec<(&'static str, Reading, Target)> {
         filter("CPU per filter, bound claim", Claim::Bound),
         filter("CPU per filter, dynamic claim", Claim::Dynamic),
         filter("CPU per filter, free local PVs", Claim::Local),
-        ("A zone fails, at 500 nodes", small(ZoneTold), AtMost(20.0)),
+        ("A zone fails, at 500 nodes", small(ZoneEvents), AtMost(20.0)),
         ("PodExists, directly", large(DirectRate), Reaches(large(EmptyRate), 0.8)),
         ("PodExists, through the gateway", large(GatewayRate), Reaches(large(EmptyRate), 0.4)),
         ("Write to subscriber, p99", large(Delivery), Plus(large(DirectDelivery), 10.0)),

@@ -3,8 +3,8 @@
 use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
+use super::draft::{Draft, terminating, uid};
 use super::volumes::BETA_CLASS;
-use super::{Draft, terminating, uid};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 

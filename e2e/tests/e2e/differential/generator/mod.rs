@@ -14,6 +14,7 @@
 mod backend;
 mod claims;
 mod dice;
+mod draft;
 mod nodes;
 mod pods;
 mod volumes;
@@ -24,11 +25,10 @@ use serde_json::{Value, json};
 
 use self::backend::{InTree, TRACKED, UNREGISTERED, UNTRACKED};
 use self::dice::Dice;
+use self::draft::Draft;
 
 /// How many pods of a cluster are to be placed.
 const CANDIDATES: usize = 8;
-/// The label by which a seed's pods select its nodes.
-const SEED_LABEL: &str = "example.com/seed";
 
 /// One seed's cluster.
 pub struct Scenario {
@@ -80,58 +80,4 @@ impl Scenario {
         });
         Self { seed, nodes, candidates, objects }
     }
-}
-
-/// A scenario in the making.
-struct Draft {
-    dice: Dice,
-    namespace: String,
-    /// The cluster's own CSI driver.
-    driver: &'static str,
-    /// The cloud that it runs in.
-    in_tree: InTree,
-    /// The kind of inline volume that most of its pods have, or they would hardly ever clash.
-    usual_inline: usize,
-    nodes: Vec<String>,
-    /// The classes that wait for the first consumer.
-    classes: Vec<String>,
-    /// The claims that another pod may use too.
-    claims: Vec<String>,
-    /// The volumes that may have an attachment, each with its attacher.
-    bound_volumes: Vec<(String, &'static str)>,
-    serial: usize,
-    objects: Vec<Value>,
-}
-
-impl Draft {
-    /// A name that nothing else has, in any seed.
-    fn name(&mut self, noun: &str) -> String {
-        self.serial += 1;
-        format!("{}-{noun}{}", self.namespace, self.serial)
-    }
-
-    fn key(&self, name: &str) -> String {
-        format!("{}/{name}", self.namespace)
-    }
-
-    /// One of the nodes, or now and then one that does not exist.
-    fn node_or_ghost(&mut self) -> String {
-        if self.dice.feature("ghost node", 0.08) {
-            return format!("{}-ghost", self.namespace);
-        }
-        self.dice.pick(&self.nodes)
-    }
-}
-
-/// What stands for an object's UID until the API server has given it one.
-fn uid(name: &str) -> String {
-    format!("uid-of-{name}")
-}
-
-/// The metadata of an object that is being deleted.
-fn terminating() -> Value {
-    json!({"metadata": {
-        "deletionTimestamp": "2030-01-01T00:00:00Z",
-        "finalizers": ["example.com/hold"],
-    }})
 }

@@ -5,7 +5,7 @@ use moorage_e2e::objects::{self, ZONE};
 use serde_json::{Map, Value, json};
 
 use super::backend::InTree;
-use super::{Draft, SEED_LABEL};
+use super::draft::{Draft, SEED_LABEL};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const REGION: &str = "topology.kubernetes.io/region";

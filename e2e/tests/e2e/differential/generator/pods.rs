@@ -4,7 +4,7 @@ use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
 use super::backend::InTree;
-use super::{Draft, SEED_LABEL, terminating, uid};
+use super::draft::{Draft, SEED_LABEL, terminating, uid};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {

@@ -3,8 +3,8 @@
 use moorage_e2e::{With, objects};
 use serde_json::{Value, json};
 
+use super::draft::{Draft, terminating};
 use super::nodes::ZONES;
-use super::{Draft, terminating};
 
 pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 

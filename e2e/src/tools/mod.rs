@@ -1,0 +1,14 @@
+//! The programs that a sandbox runs: where each is found, and how it is installed.
+
+pub mod binary;
+mod cache;
+mod chromium;
+mod linters;
+mod micromamba;
+mod programs;
+mod python;
+
+pub use self::chromium::chromium;
+pub use self::linters::linters;
+pub use self::programs::Tools;
+pub use self::python::python;
