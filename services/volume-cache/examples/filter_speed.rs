@@ -11,7 +11,7 @@ use moorage_model::name;
 use moorage_model::object::Encoded;
 use moorage_volume_cache::cache::Cache;
 use moorage_volume_cache::objects::{Kind, source};
-use moorage_volume_cache::placement::{Candidate, Rules, Scene, Victims};
+use moorage_volume_cache::placement::{Candidate, Rules, SchedulingState, Victims};
 use moorage_volume_cache::pod_fit;
 use prost::Message;
 use serde_json::{Value, json};
@@ -145,7 +145,8 @@ fn main() -> Outcome {
         let pod = Candidate::new(&serde_json::from_value(pod(claim, ""))?);
         for rules in [Rules::Strict, Rules::Upstream] {
             let filter = || {
-                let fit = Scene::new(&fleet.0, rules).filter(&pod, None, &Victims::default());
+                let fit =
+                    SchedulingState::new(&fleet.0, rules).filter(&pod, None, &Victims::default());
                 assert_eq!(fit.feasible.len(), feasible, "{claim}");
                 fit
             };

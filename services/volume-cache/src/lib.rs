@@ -1,33 +1,19 @@
 //! volume-cache: the shared attach/detach state of a cluster's volumes.
 //!
 //! ```text
-//! watches ─► objects ─► graph ─► cache ─► grpc
-//!            (slim)     (links)  (views)   │
+//! watches ─► controller::cache ─► core ─► grpc
 //!    ▲                                     ▼
-//!    └──────── VolumeDeclaration ◄─── declaration
+//!    └──── Kubernetes ◄─── controller::{declarations, binder}
 //! ```
 //!
-//! [`objects`], [`graph`], [`cache`], [`findings`], the cores of [`placement`] and the rules in [`declaration`] are
-//! synchronous and free of I/O. Even the leader's own writes reach the cache only through the watch,
-//! so there is one way in.
+//! The rules are in `moorage_volume_cache_core`. Even the leader's own writes reach the cache only
+//! through the watch, so there is one way in.
 
-pub mod cache;
-pub mod declaration;
-pub mod findings;
-pub mod graph;
-pub mod objects;
-pub mod placement;
 pub mod snapshot;
 
-mod audit;
-mod dump_time;
+mod controller;
 mod grpc;
-mod links;
-mod live;
-mod search;
-
-#[cfg(test)]
-mod samples;
+mod released;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -38,14 +24,14 @@ use moorage_proto::volumecache::v1::volume_service_server::VolumeServiceServer;
 use moorage_runtime::lease::{self, LeaseArgs};
 use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part};
+use moorage_volume_cache_core::objects::Kind;
+use moorage_volume_cache_core::placement::Rules;
 
-use self::declaration::Store;
-pub use self::declaration::crd;
-pub use self::grpc::pod_fit;
-use self::live::Live;
-use self::objects::Kind;
-use self::placement::Rules;
-use self::placement::desk::Desk;
+use self::controller::cache::SharedCache;
+pub use self::controller::crd::crd;
+use self::controller::declarations::DeclarationStore;
+use self::controller::reservations::ReservationManager;
+pub use self::released::*;
 use self::snapshot::Snapshot;
 
 /// The part's name.
@@ -69,13 +55,13 @@ pub struct Args {
 
 /// Starts the watches and the election, and returns the calls to serve.
 pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> Api {
-    let live = Live::follow(part, cluster, &Kind::ALL, args.watch_backlog.get());
-    audit::export(part, &live);
-    let store = Arc::new(Store::new(cluster, live.clone()));
+    let live = SharedCache::follow(part, cluster, &Kind::ALL, args.watch_backlog.get());
+    controller::findings::export(part, &live);
+    let store = Arc::new(DeclarationStore::new(cluster, live.clone()));
 
-    let desk = Desk::new(part, Some(cluster), live.clone());
+    let manager = ReservationManager::new(part, Some(cluster), live.clone());
 
-    let (records, reservations) = (store.clone(), desk.clone());
+    let (records, reservations) = (store.clone(), manager.clone());
     let leadership = lease::lead(part, cluster, lease, move |term| {
         let (records, reservations) = (records.clone(), reservations.clone());
         async move {
@@ -87,7 +73,7 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
     });
 
     let attach_detach = grpc::AttachDetach::new(live.clone(), store);
-    let placements = grpc::Placements::new(desk, args.placement_rules);
+    let placements = grpc::Placements::new(manager, args.placement_rules);
     Api::new(part)
         .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
         .leader_only(AttachDetachCacheServiceServer::new(attach_detach), &leadership)
@@ -96,18 +82,19 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
 
 /// The calls that only read, answered from `snapshot` as of `time`.
 pub fn inspect(part: &Part, snapshot: Snapshot, time: jiff::Timestamp) -> Api {
-    reads(part, Live::frozen(part, snapshot, time))
+    reads(part, SharedCache::frozen(part, snapshot, time))
 }
 
 /// The calls that only read, answered from watches of the kinds that `snapshot` could list. Nothing
 /// is written, not even a Lease.
 pub fn follow(part: &Part, cluster: &Cluster, snapshot: Snapshot) -> Api {
-    reads(part, Live::follow(part, cluster, &snapshot.kinds(), WATCH_BACKLOG.get()))
+    reads(part, SharedCache::follow(part, cluster, &snapshot.kinds(), WATCH_BACKLOG.get()))
 }
 
-fn reads(part: &Part, live: Arc<Live>) -> Api {
-    // A desk that is never opened filters and scores, and refuses to reserve or bind.
-    let placements = grpc::Placements::new(Desk::new(part, None, live.clone()), Rules::Strict);
+fn reads(part: &Part, live: Arc<SharedCache>) -> Api {
+    // A manager that is never opened filters and scores, and refuses to reserve or bind.
+    let placements =
+        grpc::Placements::new(ReservationManager::new(part, None, live.clone()), Rules::Strict);
     Api::new(part)
         .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
         .any_replica(PlacementServiceServer::new(placements))

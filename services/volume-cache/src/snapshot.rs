@@ -6,13 +6,13 @@ use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::{Key, Name, name, wire};
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
+use moorage_volume_cache_core::cache::Cache;
+use moorage_volume_cache_core::dump_time::DumpTime;
+use moorage_volume_cache_core::findings::Gaps;
+use moorage_volume_cache_core::objects::{Kind, Object, Pod};
 use serde::de::Error as _;
 
-use crate::cache::Cache;
-use crate::dump_time::DumpTime;
-use crate::findings::Gaps;
-use crate::live;
-use crate::objects::{Kind, Object, Pod};
+use crate::controller::cache::source;
 
 /// Objects being gathered. It starts as a dump that lacks every kind.
 pub struct Snapshot {
@@ -84,14 +84,14 @@ impl Snapshot {
         kind: Kind,
         progress: impl Fn(&str, usize),
     ) -> Result<(), ApiError> {
-        let (source, mut token, mut count) = (live::source(cluster, kind), String::new(), 0);
+        let (source, mut token, mut count) = (source(cluster, kind), String::new(), 0);
         loop {
             progress(kind.spelling().2, count);
             let page = source.list(&token).await?;
             count += page.objects.len();
             for object in &page.objects {
                 match self.add(kind, object) {
-                    // The service passes over a declaration that it did not write, too.
+                    // The service skips a declaration that it did not write, too.
                     Err(_) if kind == Kind::Declaration => {}
                     outcome => outcome?,
                 }

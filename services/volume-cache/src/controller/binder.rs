@@ -12,27 +12,18 @@ use moorage_model::{Key, name, wire};
 use moorage_runtime::Cluster;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::{ApiError, MANAGER, request};
+use moorage_volume_cache_core::objects::{Claim, Kind, PersistentVolume, SELECTED_NODE};
+use moorage_volume_cache_core::placement::{
+    ClaimAndVolume, ClaimPlan, Method, Placement, Reservation, Rules, Stage, Step, Terms,
+};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::desk::Desk;
-use super::reservation::{Sighting, Step};
-use super::{ClaimPlan, Method, Reservation};
-use crate::objects::{Claim, Kind, PersistentVolume, SELECTED_NODE};
+use super::reservations::{BindError, DEFAULT_TTL, Outcome, ReservationError, ReservationManager};
 
 /// Tells the PersistentVolume controller that it may undo the binding if the claim is bound elsewhere.
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
-
-/// Why a bind did not finish.
-#[derive(Clone, Debug)]
-pub enum BindError {
-    /// A claim cannot be bound. Each claim comes with how it stood.
-    Failed(Vec<(Key, Step)>),
-    /// The time ran out, perhaps because of this trouble with the API.
-    TimedOut(Vec<(Key, Step)>, Option<ApiError>),
-    /// The reservation ended first.
-    Ended,
-}
 
 /// One claim's progress.
 struct Progress {
@@ -54,8 +45,57 @@ enum Stop {
     Ended,
 }
 
-pub struct Binder {
-    desk: Arc<Desk>,
+impl ReservationManager {
+    /// Starts the bind of a pod, or joins the one under way, and returns its outcome to come. The
+    /// bind goes on whether or not that is awaited.
+    pub fn bind(
+        self: &Arc<Self>,
+        placement: Placement,
+        token: Option<&str>,
+        rules: Rules,
+        timeout: Duration,
+    ) -> Result<impl Future<Output = Outcome> + use<>, ReservationError> {
+        let cluster = self.cluster.clone().ok_or(ReservationError::NotLeading)?;
+        let mut outcome = self.edit(|cache, store| {
+            self.require_current()?;
+            if let Some(token) = token {
+                let held = store
+                    .get(token)
+                    .ok_or_else(|| ReservationError::NoReservation(token.into()))?;
+                if !held.is_for(&placement.pod) || held.node != placement.node {
+                    return Err(ReservationError::WrongToken {
+                        pod: held.pod.key.clone(),
+                        node: held.node.clone(),
+                    });
+                }
+            }
+            let own = store.of_pod(&placement.pod.key).find(|it| it.is_for(&placement.pod));
+            let terms = Terms { rules, ttl: own.map_or(DEFAULT_TTL, |it| it.ttl), dry_run: false };
+            let reservation =
+                store.reserve(cache, &[placement], terms, Instant::now())?.swap_remove(0);
+            let mut binds = self.binds.lock();
+            if let Some(outcome) =
+                binds.get(&reservation.token).filter(|_| reservation.stage == Stage::Binding)
+            {
+                return Ok(outcome.clone());
+            }
+            store.begin_bind(&reservation.token);
+            let (report, outcome) = watch::channel(None);
+            binds.insert(reservation.token.clone(), outcome.clone());
+            let binder = Binder::new(self.clone(), cluster, reservation);
+            self.host
+                .spawn(async move { drop(report.send_replace(Some(binder.run(timeout).await))) });
+            Ok(outcome)
+        })?;
+        Ok(async move {
+            let finished = outcome.wait_for(Option::is_some).await.ok();
+            finished.and_then(|outcome| outcome.clone()).unwrap_or(Err(BindError::Ended))
+        })
+    }
+}
+
+struct Binder {
+    manager: Arc<ReservationManager>,
     cluster: Cluster,
     reservation: Reservation,
     claims: Vec<Progress>,
@@ -63,46 +103,50 @@ pub struct Binder {
 }
 
 impl Binder {
-    pub fn new(desk: Arc<Desk>, cluster: Cluster, reservation: Reservation) -> Self {
+    fn new(manager: Arc<ReservationManager>, cluster: Cluster, reservation: Reservation) -> Self {
         let progress =
             |plan: &ClaimPlan| Progress { plan: plan.clone(), written: false, step: Step::Wait };
         Self {
             claims: reservation.claims.iter().map(progress).collect(),
-            desk,
+            manager,
             cluster,
             reservation,
             trouble: None,
         }
     }
 
-    pub async fn run(mut self, timeout: Duration) -> Result<Reservation, BindError> {
+    async fn run(mut self, timeout: Duration) -> Result<Reservation, BindError> {
         let stop = tokio::time::timeout(timeout, self.drive()).await;
         let Self {
-            desk, reservation: Reservation { token, pod, node, .. }, claims, trouble, ..
+            manager,
+            reservation: Reservation { token, pod, node, .. },
+            claims,
+            trouble,
+            ..
         } = self;
         let steps: Vec<_> = claims.into_iter().map(|it| (it.plan.claim.key, it.step)).collect();
-        let outcome = desk.conclude(&token, |ledger| {
+        let outcome = manager.conclude(&token, |store| {
             let error = match stop {
                 Ok(Stop::Bound) => {
                     let volumes = steps.into_iter().filter_map(|(_, step)| match step {
                         Step::Bound(volume) => Some(volume),
                         _ => None,
                     });
-                    let bound = ledger.complete_bind(&token, volumes.collect(), Instant::now());
+                    let bound = store.complete_bind(&token, volumes.collect(), Instant::now());
                     return bound.cloned().ok_or(BindError::Ended);
                 }
                 Ok(Stop::Failed) => {
                     for (claim, _) in
                         steps.iter().filter(|(_, step)| matches!(step, Step::Failed(_)))
                     {
-                        ledger.forget_write(claim);
+                        store.forget_write(claim);
                     }
                     BindError::Failed(steps)
                 }
                 Ok(Stop::Ended) => BindError::Ended,
                 Err(_) => BindError::TimedOut(steps, trouble),
             };
-            ledger.release(&token);
+            store.release(&token);
             Err(error)
         });
         match &outcome {
@@ -113,46 +157,47 @@ impl Binder {
     }
 
     async fn drive(&mut self) -> Stop {
-        let mut stirred = self.desk.stirred.subscribe();
+        let mut wakeups = self.manager.wakeups.subscribe();
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
         let mut next_read = Instant::now();
         loop {
             let Some(steps) = self.steps_by_cache() else { return Stop::Ended };
-            let mut doubtful = Vec::new();
+            let mut unsettled = Vec::new();
             for (index, (progress, step)) in self.claims.iter_mut().zip(steps).enumerate() {
                 match step {
-                    Step::Write | Step::Failed(_) => doubtful.push(index),
+                    Step::Write | Step::Failed(_) => unsettled.push(index),
                     Step::Wait | Step::Bound(_) => (progress.step, progress.written) = (step, true),
                 }
             }
-            if doubtful.is_empty() && self.claims.iter().all(|it| matches!(it.step, Step::Bound(_)))
+            if unsettled.is_empty()
+                && self.claims.iter().all(|it| matches!(it.step, Step::Bound(_)))
             {
                 return Stop::Bound;
             }
-            if !doubtful.is_empty()
+            if !unsettled.is_empty()
                 && Instant::now() >= next_read
-                && self.desk.live.readiness.stale().is_none()
+                && self.manager.live.readiness.stale().is_none()
             {
-                if let Some(stop) = self.settle(&doubtful).await {
+                if let Some(stop) = self.settle(&unsettled).await {
                     return stop;
                 }
                 next_read = Instant::now() + backoff.pause();
             }
-            // The desk stirs several times a second while anything is reserved.
-            stirred.changed().await.ok();
+            // The manager wakes binds several times a second while anything is reserved.
+            wakeups.changed().await.ok();
         }
     }
 
     /// `None` once the reservation has ended.
     fn steps_by_cache(&self) -> Option<Vec<Step>> {
         let Reservation { token, node, rules, .. } = &self.reservation;
-        self.desk.view(*rules, |scene| {
-            scene.ledger.get(token)?;
-            let graph = &scene.cache.graph;
+        self.manager.view(*rules, |state| {
+            state.store.get(token)?;
+            let graph = &state.cache.graph;
             let step = |Progress { plan, written, .. }: &Progress| {
                 let claim = graph.claim(&plan.claim.key);
                 let volume = plan.volume(claim).and_then(|name| graph.persistent_volume(name));
-                plan.step(scene, node, Sighting { claim, volume }, *written)
+                plan.step(state, node, ClaimAndVolume { claim, volume }, *written)
             };
             Some(self.claims.iter().map(step).collect())
         })
@@ -160,10 +205,10 @@ impl Binder {
 
     /// Judges some claims by the API's word and writes what they need. All are judged before any is
     /// written, as nothing can be taken back.
-    async fn settle(&mut self, doubtful: &[usize]) -> Option<Stop> {
+    async fn settle(&mut self, unsettled: &[usize]) -> Option<Stop> {
         self.trouble = None;
         let mut changes = Vec::new();
-        for &index in doubtful {
+        for &index in unsettled {
             match self.read(&self.claims[index]).await {
                 Ok((step @ Step::Failed(_), _)) => {
                     self.claims[index].step = step;
@@ -178,7 +223,7 @@ impl Binder {
         changes.sort_by_key(|(_, change)| change.kind == Kind::Claim);
         for (index, change) in changes {
             let (token, plan) = (&self.reservation.token, &self.claims[index].plan);
-            if !self.desk.edit(|_, ledger| ledger.note_write(token, plan, Instant::now())) {
+            if !self.manager.edit(|_, store| store.note_write(token, plan, Instant::now())) {
                 return Some(Stop::Ended);
             }
             match change.apply(&self.cluster).await {
@@ -186,7 +231,7 @@ impl Binder {
                 Err(error) => {
                     // After any other error the write may have been stored.
                     if matches!(error.code(), Some(400..500)) {
-                        self.desk.edit(|_, ledger| ledger.forget_write(&plan.claim.key));
+                        self.manager.edit(|_, store| store.forget_write(&plan.claim.key));
                     }
                     return self.weigh(index, error);
                 }
@@ -216,9 +261,9 @@ impl Binder {
             None => None,
         };
         let volume = stored_volume.as_ref().map(PersistentVolume::new);
-        let sighting = Sighting { claim: claim.as_ref(), volume: volume.as_ref() };
+        let objects = ClaimAndVolume { claim: claim.as_ref(), volume: volume.as_ref() };
         let step =
-            self.desk.view(*rules, |scene| plan.step(scene, node, sighting, progress.written));
+            self.manager.view(*rules, |state| plan.step(state, node, objects, progress.written));
         let change = match (&step, &plan.method, stored_claim, stored_volume) {
             (Step::Write, Method::Static(_), Some(claim), Some(volume)) => {
                 Some(Change::claim_ref(&volume, &claim.metadata))

@@ -12,20 +12,20 @@ use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
 use moorage_runtime::watch::{Batch, Source, Watch};
 use moorage_runtime::{Cluster, Part};
+use moorage_volume_cache_core::cache::{Cache, Facet, NodeView};
+use moorage_volume_cache_core::findings::{ClusterState, Gaps, Releases};
+use moorage_volume_cache_core::graph::Volume;
+use moorage_volume_cache_core::objects::{Kind, Object};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
-use crate::cache::{Cache, Facet, NodeView};
-use crate::findings::{Gaps, Releases, Scene};
-use crate::graph::Volume;
-use crate::objects::{Kind, Object};
 use crate::snapshot::Snapshot;
 
 /// How often deleted PersistentVolumes are forgotten, and unused names freed. Each volume is kept
 /// for at least one period.
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
 
-pub struct Live {
+pub struct SharedCache {
     cache: RwLock<Cache>,
     /// Subscribe while holding [`Self::read`], so that the snapshot and the changes join.
     pub volumes: Feed<Volume>,
@@ -44,7 +44,7 @@ pub fn source(cluster: &Cluster, kind: Kind) -> Source {
     Source::custom(cluster, api_version, name, plural)
 }
 
-impl Live {
+impl SharedCache {
     fn new(part: &Part, cache: Cache, backlog: usize) -> Self {
         Self {
             cache: RwLock::new(cache),
@@ -89,7 +89,7 @@ impl Live {
                             unlisted.remove(&kind);
                         }
                         // Nobody reads before the first sync, so each view is built just once.
-                        fed.absorb(kind, batch, unlisted.is_empty());
+                        fed.apply(kind, batch, unlisted.is_empty());
                     }
                     _ = sweeps.tick(), if fed.readiness.stale().is_none() => {
                         fed.cache.write().graph.sweep_departed();
@@ -102,7 +102,7 @@ impl Live {
         live
     }
 
-    fn absorb(&self, kind: Kind, batch: Batch<Object>, settle: bool) {
+    fn apply(&self, kind: Kind, batch: Batch<Object>, settle: bool) {
         let mut cache = self.cache.write();
         for change in batch.changes {
             match change {
@@ -144,20 +144,25 @@ impl Live {
 
     /// Shows `rule` the cluster as it is now. While the cache is stale, that is when it was last
     /// seen: a step that was under way then has not become overdue by going unseen.
-    pub fn look<T>(&self, rule: impl FnOnce(Scene) -> T) -> T {
+    pub fn look<T>(&self, rule: impl FnOnce(ClusterState) -> T) -> T {
         let now = self.readiness.stale().map_or_else(|| self.now(), |stale| stale.since);
-        rule(Scene { cache: &self.read(), gaps: &self.gaps, releases: &self.releases.lock(), now })
+        rule(ClusterState {
+            cache: &self.read(),
+            gaps: &self.gaps,
+            releases: &self.releases.lock(),
+            now,
+        })
     }
 
-    /// Waits up to `patience` for the declarations to meet `condition`, and says whether they did.
+    /// Waits up to `timeout` for the declarations to meet `condition`, and says whether they did.
     pub async fn await_declarations(
         &self,
-        patience: Duration,
+        timeout: Duration,
         condition: impl Fn(&Cache) -> bool,
     ) -> bool {
         let mut changes = self.declarations_changed.subscribe();
         let wait = async { while !condition(&self.read()) && changes.changed().await.is_ok() {} };
-        tokio::time::timeout(patience, wait).await.is_ok()
+        tokio::time::timeout(timeout, wait).await.is_ok()
     }
 
     fn export_metrics(self: &Arc<Self>, part: &Part) {

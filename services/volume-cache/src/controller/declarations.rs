@@ -16,21 +16,21 @@ use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::readiness::Stale;
 use moorage_runtime::watch::Source;
+use moorage_volume_cache_core::cache::Cache;
+use moorage_volume_cache_core::declaration::rules::{self, Entry, Refusal};
+use moorage_volume_cache_core::declaration::{Declaration, Stamp, object_name, patch};
+use moorage_volume_cache_core::objects::Kind;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::Declaration;
-use super::resource::{self, Stamp, VolumeDeclaration, object_name};
-use super::rules::{self, Entry, Refusal};
-use crate::cache::Cache;
-use crate::live::{self, Live};
-use crate::objects::Kind;
+use super::cache::{SharedCache, source};
+use super::crd::VolumeDeclaration;
 
 /// Twice the volumes of 5,000 nodes, and a bound on what clients can put in etcd.
 const MOST_DECLARATIONS: usize = 100_000;
 const TRIES: usize = 5;
 /// How long each try waits for the watch to show a version.
-const WATCH_PATIENCE: Duration = Duration::from_secs(2);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -54,19 +54,19 @@ enum Write {
     DeleteObject,
 }
 
-pub struct Store {
+pub struct DeclarationStore {
     objects: Api<VolumeDeclaration>,
     source: Source,
-    live: Arc<Live>,
+    live: Arc<SharedCache>,
     /// Writes to one volume take turns, rather than conflict and retry.
     turns: [Mutex<()>; 256],
 }
 
-impl Store {
-    pub fn new(cluster: &Cluster, live: Arc<Live>) -> Self {
+impl DeclarationStore {
+    pub fn new(cluster: &Cluster, live: Arc<SharedCache>) -> Self {
         Self {
             objects: Api::all(cluster.client()),
-            source: live::source(cluster, Kind::Declaration),
+            source: source(cluster, Kind::Declaration),
             live,
             turns: std::array::from_fn(|_| Mutex::new(())),
         }
@@ -83,7 +83,7 @@ impl Store {
                         held.len() == stored.len()
                             && held.all(|record| stored.contains(&record.version))
                     };
-                    if self.live.await_declarations(WATCH_PATIENCE, current).await {
+                    if self.live.await_declarations(WATCH_TIMEOUT, current).await {
                         return;
                     }
                     tracing::warn!(
@@ -119,7 +119,7 @@ impl Store {
             if stored.is_none() && cache.graph.declarations().len() >= MOST_DECLARATIONS {
                 return Err(Refusal::TooMany(MOST_DECLARATIONS).into());
             }
-            Ok(Write::Spec(resource::addition(stored, entry, stamp)?))
+            Ok(Write::Spec(patch::addition(stored, entry, stamp)?))
         })
         .await
     }
@@ -133,7 +133,7 @@ impl Store {
             if !rules::must_delete(cache.volume(entry.volume()).as_deref(), entry, allow_missing)? {
                 return Ok(Write::Nothing);
             }
-            Ok(resource::removal(entry).map_or(Write::DeleteObject, Write::Spec))
+            Ok(patch::removal(entry).map_or(Write::DeleteObject, Write::Spec))
         })
         .await
     }
@@ -150,7 +150,7 @@ impl Store {
         for _ in 0..TRIES {
             let stored = request(self.objects.get_metadata_opt(&name)).await?;
             let version = stored.and_then(|object| object.metadata.resource_version);
-            if !self.shows(volume, version.as_deref(), WATCH_PATIENCE).await {
+            if !self.shows(volume, version.as_deref(), WATCH_TIMEOUT).await {
                 continue;
             }
             let write = judge(&self.live.read())?;
@@ -160,7 +160,7 @@ impl Store {
                 Write::DeleteObject => self.remove(&name, version.clone()).await,
             };
             match written {
-                Ok(new) if self.shows(volume, new.as_deref(), WATCH_PATIENCE * 5).await => {
+                Ok(new) if self.shows(volume, new.as_deref(), WATCH_TIMEOUT * 5).await => {
                     return Ok(());
                 }
                 Ok(_) => return Err(WriteError::Unconfirmed),
@@ -171,11 +171,11 @@ impl Store {
         Err(WriteError::Behind(name))
     }
 
-    async fn shows(&self, volume: &str, version: Option<&str>, patience: Duration) -> bool {
+    async fn shows(&self, volume: &str, version: Option<&str>, timeout: Duration) -> bool {
         let current = |cache: &Cache| {
             cache.graph.declaration(volume).map(|record| &*record.version) == version
         };
-        self.live.await_declarations(patience, current).await
+        self.live.await_declarations(timeout, current).await
     }
 
     /// Returns the new version.

@@ -4,52 +4,31 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use moorage_model::name::key;
 use moorage_runtime::Part;
 use moorage_runtime::metrics::Sample;
+use moorage_volume_cache_core::findings::{self, Finding, FindingReason, Severity, Subject};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::findings::{self, Finding, FindingReason, Severity, Subject, SubjectKind, Survey};
-use crate::live::Live;
+use super::cache::SharedCache;
 
 /// How often the metric is brought up to date.
 const METRIC_PERIOD: Duration = Duration::from_secs(15);
 
 /// Every finding, or those that involve `focus`, worst first and with their ranks.
-pub async fn run(live: &Arc<Live>, focus: Option<Subject>) -> Vec<(String, Finding)> {
+pub async fn run(live: &Arc<SharedCache>, focus: Option<Subject>) -> Vec<(String, Finding)> {
     // An audit reads the whole cache, so a crowd of them takes turns on one thread.
     static TURN: Semaphore = Semaphore::const_new(1);
     let (turn, live) = (TURN.acquire().await, live.clone());
     let work = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        collect(&live, focus.as_ref())
+        findings::collect(|rule| live.look(rule), focus.as_ref())
     });
     work.await.unwrap_or_else(|failed| std::panic::resume_unwind(failed.into_panic()))
 }
 
-fn collect(live: &Live, focus: Option<&Subject>) -> Vec<(String, Finding)> {
-    let mut survey = Survey::default();
-    while live.look(|scene| survey.advance(scene)) {}
-    let mut found = survey.found;
-    let mut unplaced = live.look(|scene| scene.unplaced(&found));
-    let only = focus
-        .filter(|focus| focus.kind() == SubjectKind::Pod)
-        .map(|pod| key(&pod.namespace, &pod.name));
-    unplaced.retain(|pod| only.as_ref().is_none_or(|only| only == pod));
-    found.extend(unplaced.iter().filter_map(|pod| live.look(|scene| scene.misfit(pod))));
-
-    found.retain(|finding| {
-        focus.is_none_or(|focus| findings::involves(finding, |object| object == focus))
-    });
-    let mut ranked: Vec<_> =
-        found.into_iter().map(|finding| (findings::rank(&finding), finding)).collect();
-    ranked.sort_by(|(one, _), (other, _)| one.cmp(other));
-    ranked
-}
-
 /// Keeps `moorage_findings` up to date.
-pub fn export(part: &Part, live: &Arc<Live>) {
+pub fn export(part: &Part, live: &Arc<SharedCache>) {
     let samples = Arc::new(Mutex::new(Vec::new()));
     let shown = samples.clone();
     part.host()

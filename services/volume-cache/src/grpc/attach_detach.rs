@@ -7,22 +7,23 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::attach_detach_cache_service_server::AttachDetachCacheService;
 use moorage_runtime::server::Caller;
 use moorage_runtime::status::{self, ErrorReason, failure};
+use moorage_volume_cache_core::declaration::Stamp;
+use moorage_volume_cache_core::declaration::rules::{self, Entry, Layers, Refusal};
 use tonic::{Code, Request, Response, Status};
 
 use super::fields::{NODE, POD, VOLUME};
-use crate::declaration::rules::{self, Entry, Layers, Refusal};
-use crate::declaration::{Stamp, Store, WriteError};
-use crate::live::Live;
+use crate::controller::cache::SharedCache;
+use crate::controller::declarations::{DeclarationStore, WriteError};
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct AttachDetach {
-    live: Arc<Live>,
-    store: Arc<Store>,
+    live: Arc<SharedCache>,
+    store: Arc<DeclarationStore>,
 }
 
 impl AttachDetach {
-    pub fn new(live: Arc<Live>, store: Arc<Store>) -> Self {
+    pub fn new(live: Arc<SharedCache>, store: Arc<DeclarationStore>) -> Self {
         Self { live, store }
     }
 
@@ -49,7 +50,7 @@ impl AttachDetach {
         let view = self.live.read().volume(checked(entry)?.volume());
         match rules::look_up(view.as_deref(), entry) {
             Ok(layers) => Ok((layers, self.live.readiness.staleness())),
-            Err(refusal) => Err(status::aged(refusal.into(), &self.live.readiness)),
+            Err(refusal) => Err(status::aged(refused(refusal), &self.live.readiness)),
         }
     }
 }
@@ -151,28 +152,26 @@ impl AttachDetachCacheService for AttachDetach {
     }
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        let (code, reason) = match refusal {
-            Refusal::NoVolume { .. } => (Code::NotFound, ErrorReason::VolumeNotFound),
-            Refusal::NotOnNode { .. } => (Code::NotFound, ErrorReason::NodeNotFound),
-            Refusal::NotUsed { .. } => (Code::NotFound, ErrorReason::PodNotFound),
-            Refusal::HasNodes { .. } | Refusal::HasPods { .. } => {
-                (Code::FailedPrecondition, ErrorReason::HasChildren)
-            }
-            Refusal::OnlyObserved { .. } => (Code::FailedPrecondition, ErrorReason::OnlyObserved),
-            Refusal::Full { .. } | Refusal::TooMany(_) => {
-                (Code::ResourceExhausted, ErrorReason::LimitExceeded)
-            }
-        };
-        failure(code, reason, refusal.to_string())
-    }
+fn refused(refusal: Refusal) -> Status {
+    let (code, reason) = match refusal {
+        Refusal::NoVolume { .. } => (Code::NotFound, ErrorReason::VolumeNotFound),
+        Refusal::NotOnNode { .. } => (Code::NotFound, ErrorReason::NodeNotFound),
+        Refusal::NotUsed { .. } => (Code::NotFound, ErrorReason::PodNotFound),
+        Refusal::HasNodes { .. } | Refusal::HasPods { .. } => {
+            (Code::FailedPrecondition, ErrorReason::HasChildren)
+        }
+        Refusal::OnlyObserved { .. } => (Code::FailedPrecondition, ErrorReason::OnlyObserved),
+        Refusal::Full { .. } | Refusal::TooMany(_) => {
+            (Code::ResourceExhausted, ErrorReason::LimitExceeded)
+        }
+    };
+    failure(code, reason, refusal.to_string())
 }
 
 impl From<WriteError> for Status {
     fn from(error: WriteError) -> Self {
         match error {
-            WriteError::Refused(refusal) => refusal.into(),
+            WriteError::Refused(refusal) => refused(refusal),
             WriteError::Api(error) => error.into(),
             WriteError::Stale(stale) => stale.into(),
             WriteError::Behind(_) | WriteError::Unconfirmed => {

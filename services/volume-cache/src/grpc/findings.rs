@@ -8,19 +8,19 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
+use moorage_volume_cache_core::findings::{self, Gaps, Severity, SubjectKind};
+use moorage_volume_cache_core::objects::Kind;
 use tonic::{Code, Status};
 
 use super::fields::{CLAIM, NODE, OBSERVED_POD, PERSISTENT_VOLUME};
-use crate::audit;
-use crate::findings::{self, Gaps, Severity, SubjectKind};
-use crate::live::Live;
-use crate::objects::Kind;
+use crate::controller::cache::SharedCache;
+use crate::controller::findings as audit;
 
 /// A volume that is shared can have a chain for every pod of the cluster.
 const MOST_CHAINS: usize = 500;
 
 pub async fn explain(
-    live: &Arc<Live>,
+    live: &Arc<SharedCache>,
     request: &api::ExplainRequest,
 ) -> Result<api::ExplainResponse, Status> {
     let (kind, stored, key, reason) = match &request.subject {
@@ -47,11 +47,11 @@ pub async fn explain(
         }
     };
     let found = audit::run(live, Some(findings::subject(kind, key))).await;
-    let (facts, chain_count, chains) = live.look(|scene| {
-        let mut chains = scene.chains(kind, key);
+    let (facts, chain_count, chains) = live.look(|cluster| {
+        let mut chains = cluster.chains(kind, key);
         chains.sort_by_key(|chain| chain.on.is_none_or(|on| on.error.is_none()));
         let listed = chains.iter().take(MOST_CHAINS).map(Into::into).collect();
-        (scene.facts(kind, key), chains.len().try_into().unwrap_or(i32::MAX), listed)
+        (cluster.facts(kind, key), chains.len().try_into().unwrap_or(i32::MAX), listed)
     });
     if found.is_empty() && facts.is_empty() {
         let message = absence(&live.gaps, stored, key);
@@ -83,7 +83,7 @@ fn absence(gaps: &Gaps, kind: Kind, key: &str) -> String {
 }
 
 pub async fn list(
-    live: &Arc<Live>,
+    live: &Arc<SharedCache>,
     request: &api::ListFindingsRequest,
 ) -> Result<api::ListFindingsResponse, Status> {
     let (page, namespace) =
@@ -99,7 +99,7 @@ pub async fn list(
         findings,
         next_page_token,
         namespace_unseen: !namespace.is_empty()
-            && !live.look(|scene| scene.cache.graph.has_storage_in(namespace)),
+            && !live.look(|cluster| cluster.cache.graph.has_storage_in(namespace)),
         gaps: live.gaps.describe(),
         time: Some(timestamp(live.now())),
         stale: live.readiness.staleness(),

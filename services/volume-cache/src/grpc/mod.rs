@@ -3,10 +3,9 @@
 mod attach_detach;
 mod fields;
 mod findings;
-mod messages;
 mod placement;
 mod volumes;
 
 pub use self::attach_detach::AttachDetach;
-pub use self::placement::{Placements, pod_fit};
+pub use self::placement::Placements;
 pub use self::volumes::Volumes;

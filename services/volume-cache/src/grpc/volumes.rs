@@ -9,13 +9,13 @@ use moorage_proto::volumecache::v1::volume_service_server::VolumeService;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
+use moorage_volume_cache_core::cache::{ALL, Facet, Filter};
+use moorage_volume_cache_core::search::search;
 use tonic::{Code, Request, Response, Status};
 
 use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, TEXT, VOLUME};
 use super::findings;
-use crate::cache::{ALL, Facet, Filter};
-use crate::live::Live;
-use crate::search::search;
+use crate::controller::cache::SharedCache;
 
 const DEFAULT_MATCHES: usize = 20;
 const MOST_MATCHES: usize = 500;
@@ -23,11 +23,11 @@ const MOST_MATCHES: usize = 500;
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Volumes {
-    live: Arc<Live>,
+    live: Arc<SharedCache>,
 }
 
 impl Volumes {
-    pub fn new(live: Arc<Live>) -> Self {
+    pub fn new(live: Arc<SharedCache>) -> Self {
         Self { live }
     }
 

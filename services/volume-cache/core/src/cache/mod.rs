@@ -4,9 +4,6 @@
 //! reports those that came out different. Views are immutable and shared, so a snapshot is a list
 //! of pointers.
 
-mod node;
-mod table;
-
 #[cfg(test)]
 mod any_order;
 #[cfg(test)]
@@ -16,12 +13,11 @@ use std::sync::Arc;
 
 use moorage_model::Name;
 
-pub use self::node::{NodeView, Presence, Slots};
-use self::table::NO_NAME;
-pub use self::table::{Change, Facet, Filter, Table, View};
 use crate::graph::{Graph, Volume};
+use crate::index::Index;
 pub use crate::links::{ALL, Span};
-use crate::placement::Index;
+use crate::views::affected_by;
+pub use crate::views::{Change, Facet, Filter, NodeView, Presence, Slots, Table, View};
 
 /// What one [`Cache::settle`] changed.
 #[derive(Debug, Default)]
@@ -60,7 +56,7 @@ impl Cache {
             let Some(change) = self.volumes.store(&name, self.graph.volume(&name, &[])) else {
                 continue;
             };
-            outdated.nodes.extend(node::affected_by(&change).cloned());
+            outdated.nodes.extend(affected_by(&change).cloned());
             changes.volumes.push(change);
         }
         for name in &outdated.nodes {
@@ -96,21 +92,5 @@ impl Cache {
     /// What placement looks up.
     pub(crate) fn placement(&self) -> &Index {
         &self.placement
-    }
-}
-
-impl View for Volume {
-    fn name(&self) -> &Name {
-        &self.name
-    }
-
-    fn terms(&self) -> impl Iterator<Item = (Facet, &Name)> {
-        let pods = self.nodes.iter().flat_map(|on| &on.pods);
-        std::iter::once((Facet::Driver, &self.driver))
-            .chain(self.nodes.iter().map(|on| (Facet::Node, &on.node)))
-            .chain(self.backings.iter().map(|backing| (Facet::PersistentVolume, &backing.name)))
-            .chain(self.claims().map(|claim| (Facet::Claim, &claim.key)))
-            .chain(pods.map(|user| (Facet::Pod, &user.pod)))
-            .chain(self.is_failing().then_some((Facet::Troubled, &NO_NAME)))
     }
 }

@@ -7,8 +7,8 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::resource::{self, Stamp};
 use super::rules::{self, Entry, Refusal};
+use super::{Stamp, object_name, patch};
 use crate::cache::Cache;
 use crate::samples::*;
 
@@ -85,17 +85,14 @@ impl Subject {
                 return Ok(Outcome::Exists(rules::look_up(view.as_deref(), entry)?.exists()));
             }
             Call::Add if rules::must_add(view.as_deref(), entry)? => {
-                let patch = resource::addition(
-                    self.cache.graph.declaration(entry.volume()),
-                    entry,
-                    &stamp,
-                )?;
+                let patch =
+                    patch::addition(self.cache.graph.declaration(entry.volume()), entry, &stamp)?;
                 self.store(entry.volume(), Some(patch));
             }
             Call::Delete { allow_missing }
                 if rules::must_delete(view.as_deref(), entry, allow_missing)? =>
             {
-                self.store(entry.volume(), resource::removal(entry));
+                self.store(entry.volume(), patch::removal(entry));
             }
             _ => {}
         }
@@ -103,7 +100,7 @@ impl Subject {
     }
 
     fn store(&mut self, volume: &str, patch: Option<Value>) {
-        let new = || json!({"apiVersion": "moorage.io/v1", "kind": "VolumeDeclaration", "metadata": {"name": resource::object_name(volume)}});
+        let new = || json!({"apiVersion": "moorage.io/v1", "kind": "VolumeDeclaration", "metadata": {"name": object_name(volume)}});
         let object = self.stored.remove(volume).unwrap_or_else(new);
         match patch {
             Some(spec) => self.cache.put(
@@ -178,5 +175,5 @@ fn a_full_declaration_refuses_more_and_its_json_is_within_the_cap() {
         pods.find_map(|pod| subject.call(Call::Add, Entry::Pod(&volume, "a", &pod)).err());
     assert_eq!(refusal, Some(Refusal::Full { volume: volume.clone(), kibibytes: 512 }));
     let bytes = subject.stored[&volume]["spec"].to_string().len();
-    assert!((resource::MOST_BYTES - 21_000..=resource::MOST_BYTES).contains(&bytes), "{bytes}");
+    assert!((patch::MOST_BYTES - 21_000..=patch::MOST_BYTES).contains(&bytes), "{bytes}");
 }

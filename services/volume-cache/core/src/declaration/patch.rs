@@ -1,114 +1,18 @@
-//! The `VolumeDeclaration` custom resource, and the patches that edit it.
+//! The patches that edit a `VolumeDeclaration`.
 //!
 //! Nodes and pods are maps, so a merge patch touches one entry and leaves everything else,
 //! including fields that a newer version of Moorage wrote.
 
-use std::collections::BTreeMap;
-
-use jiff::Timestamp;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{CustomResource, CustomResourceExt};
-use moorage_model::object::{DecodeError, Encoded};
-use moorage_model::{Name, name};
-use schemars::JsonSchema;
-use serde::de::Error as _;
-use serde::{Deserialize, Serialize};
+use moorage_model::Name;
 use serde_json::{Value, json};
 
 use super::rules::{Entry, Refusal};
-use super::{Declaration, DeclaredNode};
+use crate::objects::declaration::{Declaration, Stamp};
 
 /// The most that one volume's declaration may take, well under etcd's 1.5 MiB for an object.
 pub const MOST_BYTES: usize = 512 << 10;
 
-/// What clients have declared of one volume. Change it through Moorage's API.
-#[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "moorage.io",
-    version = "v1",
-    kind = "VolumeDeclaration",
-    category = "moorage",
-    doc = "What clients have declared of one volume. Its name is a hash of the volume's.",
-    printcolumn = r#"{"name": "Volume", "type": "string", "jsonPath": ".spec.volume"}"#,
-    printcolumn = r#"{"name": "User", "type": "string", "jsonPath": ".spec.declared.user"}"#,
-    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
-)]
-pub struct VolumeDeclarationSpec {
-    /// The volume's name.
-    volume: String,
-    /// Who declared the volume.
-    declared: Stamp,
-    /// The nodes that it is declared on, by name.
-    #[serde(default)]
-    nodes: BTreeMap<String, NodeEntry>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-struct NodeEntry {
-    /// Who declared the volume on this node.
-    declared: Stamp,
-    /// The pods that are declared to use it here, by name.
-    #[serde(default)]
-    pods: BTreeMap<String, PodEntry>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-struct PodEntry {
-    /// Who declared the pod.
-    declared: Stamp,
-}
-
-/// Who declared an entry, and when.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub struct Stamp {
-    /// The caller's user name.
-    pub user: String,
-    /// The caller's user agent.
-    #[serde(default)]
-    pub client: String,
-    /// When the entry was first stored.
-    pub time: Timestamp,
-}
-
-/// The CustomResourceDefinition of `VolumeDeclaration`.
-pub fn crd() -> CustomResourceDefinition {
-    VolumeDeclaration::crd()
-}
-
-/// The name of the object for `volume`, whose own name is rarely a valid one.
-pub fn object_name(volume: &str) -> String {
-    format!("volume-{}", name::digest(&[volume]))
-}
-
 impl Declaration {
-    /// The record of a stored object.
-    pub fn decode(object: &Encoded) -> Result<Self, DecodeError> {
-        let VolumeDeclaration { metadata, spec } = object.json()?;
-        // Under any other name it could be neither found nor withdrawn.
-        let expected = object_name(&spec.volume);
-        if metadata.name.as_ref() != Some(&expected) {
-            return Err(serde_json::Error::custom(format!("its name must be {expected}")).into());
-        }
-        let node = |entry: NodeEntry| DeclaredNode {
-            stamp: entry.declared.into(),
-            pods: entry
-                .pods
-                .into_iter()
-                .map(|(pod, entry)| (Name::new(&pod), entry.declared.into()))
-                .collect(),
-        };
-        Ok(Self {
-            volume: Name::new(&spec.volume),
-            version: metadata.resource_version.unwrap_or_default(),
-            stamp: spec.declared.into(),
-            nodes: spec
-                .nodes
-                .into_iter()
-                .map(|(name, entry)| (Name::new(&name), node(entry)))
-                .collect(),
-        })
-    }
-
     /// About how many bytes it takes as JSON.
     fn bytes(&self) -> usize {
         const PUNCTUATION: usize = 90;

@@ -1,8 +1,9 @@
 //! How an object hangs together with others: pod, claim, PersistentVolume, attachment, node.
 
 use moorage_model::{Key, Name};
+use moorage_proto::volumecache::v1::SubjectKind;
 
-use super::{Scene, SubjectKind};
+use super::state::ClusterState;
 use crate::cache::Facet;
 use crate::graph::{AttachState, OnNode, Volume};
 use crate::objects::PodVolume;
@@ -24,7 +25,7 @@ pub struct Chain<'a> {
     pub node: Option<&'a Name>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> ClusterState<'a> {
     /// The chains that run through an object.
     pub fn chains(self, kind: SubjectKind, key: &str) -> Vec<Chain<'a>> {
         let under = |facet| self.cache.volumes().under(facet, key);
@@ -32,7 +33,7 @@ impl<'a> Scene<'a> {
             SubjectKind::Pod => self.through_pod(key),
             SubjectKind::Claim => self.through_claim(key),
             SubjectKind::Node => under(Facet::Node)
-                .flat_map(|volume| self.through_spot(volume, volume.on(key)))
+                .flat_map(|volume| self.through_node(volume, volume.on(key)))
                 .collect(),
             _ => under(Facet::PersistentVolume).flat_map(|it| self.through_volume(it)).collect(),
         }
@@ -91,17 +92,17 @@ impl<'a> Scene<'a> {
 
     fn through_volume(self, volume: &'a Volume) -> Vec<Chain<'a>> {
         let mut chains: Vec<_> =
-            volume.nodes.iter().flat_map(|on| self.through_spot(volume, Some(on))).collect();
+            volume.nodes.iter().flat_map(|on| self.through_node(volume, Some(on))).collect();
         // Pods that are not scheduled yet, or have finished, want it on no node.
         for (name, pod) in volume.claims().flat_map(|it| self.cache.graph.pods_naming(&it.key)) {
             if pod.active_on().and_then(|node| volume.on(node)?.user(name)).is_none() {
                 chains.push(self.chain(volume, Some(name), None));
             }
         }
-        if chains.is_empty() { self.through_spot(volume, None) } else { chains }
+        if chains.is_empty() { self.through_node(volume, None) } else { chains }
     }
 
-    fn through_spot(self, volume: &'a Volume, on: Option<&'a OnNode>) -> Vec<Chain<'a>> {
+    fn through_node(self, volume: &'a Volume, on: Option<&'a OnNode>) -> Vec<Chain<'a>> {
         match on.map_or(&[][..], |on| &on.pods) {
             [] => vec![self.chain(volume, None, on)],
             users => users.iter().map(|user| self.chain(volume, Some(&user.pod), on)).collect(),

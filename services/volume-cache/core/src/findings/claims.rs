@@ -1,22 +1,23 @@
 //! Claims that are unbound, lost, or deleted and still there.
 
 use moorage_model::Key;
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
 
-use super::finding::{Draft, kubectl, listed, subject};
-use super::spot::keys;
-use super::{Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, Standing, SubjectKind};
+use super::finding::{FindingBuilder, kubectl, listed, subject};
+use super::state::{ClusterState, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
+use super::volume_on_node::keys;
 use crate::objects::{Claim, Deletion, Kind, Phase, Pod, SELECTED_NODE};
 
 const PROTECTION: &str = "kubernetes.io/pvc-protection";
 
 struct Case<'a> {
-    scene: Scene<'a>,
+    cluster: ClusterState<'a>,
     key: &'a Key,
     claim: &'a Claim,
 }
 
-pub fn judge(scene: Scene, key: &Key, claim: &Claim) -> Option<Finding> {
-    let case = Case { scene, key, claim };
+pub fn check(cluster: ClusterState, key: &Key, claim: &Claim) -> Option<Finding> {
+    let case = Case { cluster, key, claim };
     match (&claim.deletion, claim.phase) {
         (Some(deletion), _) => Some(case.held(deletion)),
         (None, Phase::Lost) => Some(case.lost()),
@@ -27,11 +28,11 @@ pub fn judge(scene: Scene, key: &Key, claim: &Claim) -> Option<Finding> {
 
 impl<'a> Case<'a> {
     fn pods(&self) -> Vec<(&'a Key, &'a Pod)> {
-        self.scene.cache.graph.pods_naming(self.key).collect()
+        self.cluster.cache.graph.pods_naming(self.key).collect()
     }
 
     /// INFO if `ordinary`; else critical if a pod cannot start.
-    fn draft(&self, reason: FindingReason, ordinary: bool, message: String) -> Draft {
+    fn draft(&self, reason: FindingReason, ordinary: bool, message: String) -> FindingBuilder {
         let pods = self.pods();
         let held_up = pods.iter().any(|(_, pod)| pod.is_starting());
         let severity = match (ordinary, held_up) {
@@ -39,7 +40,7 @@ impl<'a> Case<'a> {
             (false, true) => Severity::Critical,
             (false, false) => Severity::Warning,
         };
-        Draft::new(
+        FindingBuilder::new(
             reason,
             severity,
             subject(SubjectKind::Claim, self.key),
@@ -70,7 +71,7 @@ impl<'a> Case<'a> {
         let mut users = self.pods();
         users.retain(|(_, pod)| pod.node.is_some());
         let last_due = users.iter().filter_map(|(_, pod)| Some(pod.deletion.as_ref()?.due)).max();
-        let ordinary = self.scene.within(last_due.max(Some(deletion.asked)), ORDINARY);
+        let ordinary = self.cluster.within(last_due.max(Some(deletion.asked)), GRACE_PERIOD);
         let finalizers = listed(deletion.finalizers.iter().map(|name| name.as_str()));
         let message = format!("is being deleted, and the finalizer {finalizers} holds it");
         let protected = deletion.finalizers.iter().any(|name| **name == *PROTECTION);
@@ -81,7 +82,7 @@ impl<'a> Case<'a> {
         if let Some((pod, _)) = staying {
             let step = "If the data is to go, delete the pod. The claim then goes, and its volume may too.";
             finding(
-                self.scene.within(Some(deletion.asked), SETTLING),
+                self.cluster.within(Some(deletion.asked), SHORT_GRACE_PERIOD),
                 format!("{message} while pod {pod} uses it"),
             )
             .waiting_will_not_help("nothing has asked that pod to go")
@@ -106,7 +107,7 @@ impl<'a> Case<'a> {
     }
 
     fn unbound(&self) -> Option<Finding> {
-        let (scene, claim, graph) = (self.scene, self.claim, &self.scene.cache.graph);
+        let (cluster, claim, graph) = (self.cluster, self.claim, &self.cluster.cache.graph);
         if claim.bound_to().is_some() {
             return None;
         }
@@ -118,12 +119,12 @@ impl<'a> Case<'a> {
         let finding = |grace, why: String| {
             self.draft(
                 FindingReason::ClaimUnbound,
-                scene.within(since, grace),
+                cluster.within(since, grace),
                 format!("is unbound: {why}"),
             )
             .since(since)
         };
-        let classes_known = scene.gaps.covers(&[Kind::Class]);
+        let classes_known = cluster.gaps.covers(&[Kind::Class]);
         Some(match (class, &claim.persistent_volume) {
             (_, Some(volume))
                 if graph.persistent_volume(volume).is_some_and(|record| {
@@ -133,55 +134,56 @@ impl<'a> Case<'a> {
                 return None;
             }
             (_, Some(volume)) => finding(
-                ORDINARY,
+                GRACE_PERIOD,
                 format!("it asks for PersistentVolume {volume}, and has not got it"),
             )
             .waiting_may_help("that volume exists, is free and fits the claim")
             .next("Compare the two.", kubectl("describe", "pv", volume)),
             (None, None) if claim.class.is_empty() => finding(
-                ORDINARY,
+                GRACE_PERIOD,
                 "it has no storage class, and no free PersistentVolume has been bound to it".into(),
             )
             .waiting_may_help("a fitting volume, or a default class, is added")
             .next("Add one, or make the claim again with a class.", self.describe()),
-            (None, None) if classes_known => {
-                finding(SETTLING, format!("its StorageClass {} does not exist", claim.class))
-                    .waiting_will_not_help("nothing will make its volume")
-                    .next(
-                        "Create that class, or make the claim again with one that exists.",
-                        "kubectl get storageclass".into(),
-                    )
-            }
+            (None, None) if classes_known => finding(
+                SHORT_GRACE_PERIOD,
+                format!("its StorageClass {} does not exist", claim.class),
+            )
+            .waiting_will_not_help("nothing will make its volume")
+            .next(
+                "Create that class, or make the claim again with one that exists.",
+                "kubectl get storageclass".into(),
+            ),
             // Without the class, a claim that rightly waits for a pod looks like one that is stuck.
             (None, None) => return None,
             (Some(class), None) if class.waits_for_pod && claim.selected_node.is_none() => {
                 let (pod, _) =
                     self.pods().into_iter().find(|(_, pod)| pod.active_on().is_some())?;
-                finding(SETTLING, format!("it waits for a scheduler to choose a node, and pod {pod} was put on one directly"))
+                finding(SHORT_GRACE_PERIOD, format!("it waits for a scheduler to choose a node, and pod {pod} was put on one directly"))
                     .waiting_will_not_help("no scheduler sees a pod that has nodeName set")
                     .next("Make the pod again with a node selector in place of nodeName.", self.describe())
             }
             (Some(_), None)
                 if let Some(node) = &claim.selected_node
-                    && scene.standing(node) == Standing::Gone =>
+                    && cluster.node_state(node) == NodeState::Gone =>
             {
                 let step =
                     "If no volume comes, remove the annotation, so that a node is chosen again.";
                 let command = format!("{} {SELECTED_NODE}-", kubectl("annotate", "pvc", self.key));
                 finding(
-                    ORDINARY,
+                    GRACE_PERIOD,
                     format!("its volume was to be made for node {node}, which is gone"),
                 )
                 .waiting_may_help("the provisioner notices, and gives that node up")
                 .next(step, command)
             }
             (Some(class), None) if class.provisions() => {
-                finding(ORDINARY, format!("{} has not made its volume yet", class.provisioner))
+                finding(GRACE_PERIOD, format!("{} has not made its volume yet", class.provisioner))
                     .waiting_may_help("the provisioner is running, and has room")
                     .next("Read its Events.", self.describe())
             }
             (Some(_), None) => finding(
-                ORDINARY,
+                GRACE_PERIOD,
                 format!("no free PersistentVolume of class {} has been bound to it", claim.class),
             )
             .waiting_may_help("a fitting volume is added")

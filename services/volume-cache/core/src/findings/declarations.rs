@@ -1,27 +1,28 @@
 //! Declarations that have outlived what they name.
 
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
 use serde_json::json;
 
 use super::finding::quoted;
-use super::spot::{Spot, called};
-use super::{Finding, FindingReason, Severity, Standing, SubjectKind};
+use super::state::NodeState;
+use super::volume_on_node::{VolumeOnNode, called};
 
-pub fn judge(spot: &Spot) -> Option<Finding> {
-    let (stamp, node) = (spot.on.declared.as_ref()?, &spot.on.node);
-    let mut declared = spot.on.pods.iter().filter(|user| user.declared.is_some());
-    let (what, pod) = if spot.standing == Standing::Gone {
+pub fn check(here: &VolumeOnNode) -> Option<Finding> {
+    let (stamp, node) = (here.on.declared.as_ref()?, &here.on.node);
+    let mut declared = here.on.pods.iter().filter(|user| user.declared.is_some());
+    let (what, pod) = if here.node_state == NodeState::Gone {
         (format!("on node {node}, which does not exist"), declared.next())
     } else {
         // A pod that the cache does not know may be one without volumes, or not Kubernetes' at all.
         let user = declared.find(|user| {
-            let pod = spot.scene.cache.graph.pod(&user.pod);
+            let pod = here.cluster.cache.graph.pod(&user.pod);
             pod.is_some_and(|pod| {
                 pod.finished || pod.node.as_ref().is_some_and(|other| other != node)
             })
         })?;
         (format!("on node {node} for pod {}, which no longer runs there", user.pod), Some(user))
     };
-    let mut request = json!({"volume": &*spot.volume.name, "node": &**node});
+    let mut request = json!({"volume": &*here.volume.name, "node": &**node});
     if let Some(user) = pod {
         request["pod"] = json!(&*user.pod);
     }
@@ -32,11 +33,11 @@ pub fn judge(spot: &Spot) -> Option<Finding> {
     );
     let message = format!(
         "{} is declared {what}. {} declared it at {:.0}.",
-        called(spot.volume),
+        called(here.volume),
         stamp.user,
         stamp.time
     );
-    let draft = spot
+    let draft = here
         .draft(FindingReason::OrphanedDeclaration, Severity::Warning, message)
         .involving(SubjectKind::Pod, pod.map(|user| user.pod.as_str()))
         .waiting_will_not_help("a declaration stays until it is withdrawn");

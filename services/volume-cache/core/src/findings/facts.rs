@@ -1,12 +1,14 @@
 //! How an object and its volumes stand, whether or not anything is wrong.
 
+use moorage_proto::volumecache::v1::SubjectKind;
+
 use super::finding::listed;
-use super::{Scene, SubjectKind};
+use super::state::ClusterState;
 use crate::cache::Facet;
 use crate::graph::{AttachState, Volume};
 use crate::objects::{Kind, PodVolume};
 
-impl Scene<'_> {
+impl ClusterState<'_> {
     /// A sentence each; none if nothing is known of the object.
     pub fn facts(self, kind: SubjectKind, key: &str) -> Vec<String> {
         match kind {

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use jiff::{SignedDuration, Timestamp};
 use moorage_model::name::{digest, split_key};
 use moorage_proto::time;
-use moorage_proto::volumecache::v1::Outlook;
-
-use super::{Finding, FindingReason, Severity, Subject, SubjectKind};
+use moorage_proto::volumecache::v1::{
+    Finding, FindingReason, Outlook, Severity, Subject, SubjectKind,
+};
 
 /// The thing of this kind with this key or name.
 pub fn subject(kind: SubjectKind, key: &str) -> Subject {
@@ -59,9 +59,9 @@ pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 /// A finding being put together.
 #[must_use]
-pub struct Draft(Finding);
+pub struct FindingBuilder(Finding);
 
-impl Draft {
+impl FindingBuilder {
     pub fn new(
         reason: FindingReason,
         severity: Severity,

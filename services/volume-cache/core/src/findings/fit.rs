@@ -5,16 +5,15 @@ use std::cmp::Reverse;
 use foldhash::HashSet;
 use moorage_model::Key;
 use moorage_model::name::split_key;
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
 
-use super::finding::{Draft, kubectl, listed, quoted, subject};
-use super::{
-    Finding, FindingReason, ORDINARY, SETTLING, Scene, Severity, Standing, Subject, SubjectKind,
-    placed,
-};
+use super::finding::{FindingBuilder, kubectl, listed, quoted, subject};
+use super::placed;
+use super::state::{ClusterState, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
 use crate::objects::{Kind, Phase, Pod};
 use crate::placement::{self, Candidate, Cause, Rules, Victims};
 
-impl Scene<'_> {
+impl ClusterState<'_> {
     /// The pods for [`Self::misfit`] to look at, less those whose wait one of `found` explains.
     pub fn unplaced(self, found: &[Finding]) -> Vec<Key> {
         use FindingReason::{ClaimHeld, ClaimLost, ClaimUnbound, PinnedToLostNodes};
@@ -31,24 +30,24 @@ impl Scene<'_> {
     }
 
     /// Why the pod `key` cannot get its volumes, if it cannot. This is apart from
-    /// a [`Survey`](super::Survey) so that a caller need not hold the cache for all pods at once.
+    /// a [`Audit`](super::Audit) so that a caller need not hold the cache for all pods at once.
     pub fn misfit(self, key: &Key) -> Option<Finding> {
         let pod = self.cache.graph.pod(key)?;
         let missing = || self.missing_claim(key, pod).filter(|_| pod.is_starting());
         missing().or_else(|| match &pod.node {
-            Some(node) => placed::judge(self, key, pod, node),
+            Some(node) => placed::check(self, key, pod, node),
             None => self.no_node(key, pod).filter(|_| pod.is_starting()),
         })
     }
 
     fn no_node(self, key: &Key, pod: &Pod) -> Option<Finding> {
         let candidate = Candidate::cached(self.cache, key)?;
-        let mut fit = placement::Scene::new(self.cache, Rules::Strict).filter(
+        let mut fit = placement::SchedulingState::new(self.cache, Rules::Strict).filter(
             &candidate,
             None,
             &Victims::default(),
         );
-        let is_up = |node: &&str| self.standing(node) == Standing::Up;
+        let is_up = |node: &&str| self.node_state(node) == NodeState::Up;
         if fit.feasible.iter().any(is_up)
             || !fit.refusals.iter().all(|refusal| self.can_trust(&refusal.cause))
         {
@@ -78,10 +77,11 @@ impl Scene<'_> {
         };
         // What another pod holds is often on its way to being free.
         let passing = nearest.eviction_may_help();
-        let ordinary = self.within(pod.since, if passing { ORDINARY } else { SETTLING })
+        let ordinary = self
+            .within(pod.since, if passing { GRACE_PERIOD } else { SHORT_GRACE_PERIOD })
             || self.holder_is_leaving(nearest);
         let severity = if ordinary { Severity::Info } else { Severity::Critical };
-        let draft = Draft::new(reason, severity, subject(SubjectKind::Pod, key), message)
+        let draft = FindingBuilder::new(reason, severity, subject(SubjectKind::Pod, key), message)
             .involving(SubjectKind::Claim, pod.claims().map(Key::as_str))
             .since(pod.since)
             .waiting_may_help(if passing {
@@ -99,7 +99,7 @@ impl Scene<'_> {
     fn holder_is_leaving(self, cause: &Cause) -> bool {
         let Cause::ReadWriteOncePod { pod, .. } = cause else { return false };
         let deletion = self.cache.graph.pod(pod).and_then(|pod| pod.deletion.as_ref());
-        self.within(deletion.map(|deletion| deletion.due), ORDINARY)
+        self.within(deletion.map(|deletion| deletion.due), GRACE_PERIOD)
     }
 
     /// Whether `cause` would stand if the kinds that were not looked at had been.
@@ -122,11 +122,14 @@ impl Scene<'_> {
         };
         let claim = pod.claims().find(|claim| graph.claim(claim).is_none() && !left_out(claim));
         let claim = claim.filter(|_| self.gaps.covers(&[Kind::Claim]))?;
-        let severity =
-            if self.within(pod.since, SETTLING) { Severity::Info } else { Severity::Critical };
+        let severity = if self.within(pod.since, SHORT_GRACE_PERIOD) {
+            Severity::Info
+        } else {
+            Severity::Critical
+        };
         let doubt = self.gaps.doubt(Kind::Claim, claim);
         let message = format!("Pod {key} needs claim {claim}, which does not exist.{doubt}");
-        let draft = Draft::new(
+        let draft = FindingBuilder::new(
             FindingReason::ClaimMissing,
             severity,
             subject(SubjectKind::Pod, key),

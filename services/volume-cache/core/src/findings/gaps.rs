@@ -41,22 +41,7 @@ impl Gaps {
     /// Each gap in words.
     pub fn describe(&self) -> Vec<Gap> {
         let gap = |kind: &Kind| {
-            let consequence = match kind {
-                Kind::Pod => "who uses each volume, and orphaned attachments",
-                Kind::Claim => "which pod has which volume, claims, and orphaned attachments",
-                Kind::PersistentVolume => {
-                    "pinned volumes, orphaned attachments, and where pods fit"
-                }
-                Kind::Attachment => "attach states and errors, and orphaned attachments",
-                Kind::Node => "failed and lost nodes, and where pods fit",
-                Kind::CsiNode => "attach limits",
-                Kind::CsiDriver => "attaches that never began",
-                Kind::Class => "unbound claims",
-                Kind::Capacity => "whether drivers have room for new volumes",
-                // A cluster that is read from outside seldom runs Moorage, and so has none.
-                Kind::Declaration => return None,
-            };
-            Some(Gap { kind: kind.spelling().1.into(), consequence: consequence.into() })
+            Some(Gap { kind: kind.spelling().1.into(), consequence: kind.unchecked()?.into() })
         };
         self.kinds.iter().filter_map(gap).collect()
     }

@@ -1,21 +1,22 @@
 //! A volume that only lost nodes can reach.
 
+use moorage_model::selector::{BETA_ZONE, Test, ZONE, ZONE_SEPARATOR};
 use moorage_model::{Key, Name};
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
 
 use super::finding::{kubectl, listed};
-use super::spot::{called, claimants, draft, keys};
-use super::{Finding, FindingReason, Scene, Severity, Standing, SubjectKind};
+use super::state::{ClusterState, NodeState};
+use super::volume_on_node::{called, claimants, draft, keys};
 use crate::graph::Volume;
-use crate::objects::selector::{BETA_ZONE, Test, ZONE, ZONE_SEPARATOR};
 use crate::objects::{Kind, Node, PersistentVolume, Pod};
 
 /// The label and the field that name one node.
 const HOSTS: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
 
-pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
-    let graph = &scene.cache.graph;
-    let is_up = |node: &Name| scene.standing(node) == Standing::Up;
-    if !scene.gaps.covers(&[Kind::Node])
+pub fn check(cluster: ClusterState, volume: &Volume) -> Option<Finding> {
+    let graph = &cluster.cache.graph;
+    let is_up = |node: &Name| cluster.node_state(node) == NodeState::Up;
+    if !cluster.gaps.covers(&[Kind::Node])
         || volume.nodes.iter().any(|on| on.observed && is_up(&on.node))
     {
         return None;
@@ -25,7 +26,7 @@ pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
         .persistent_volume(&backing.name)
         .filter(|record| record.affinity.is_some() || zones(record).is_some())?;
     let pods: Vec<(&Key, &Pod)> =
-        claimants(scene, volume).filter(|(_, pod)| !pod.finished).collect();
+        claimants(cluster, volume).filter(|(_, pod)| !pod.finished).collect();
     // A zone may be scaled to nothing while nobody needs its volumes. A node's own disk is lost.
     let lost_disk = backing.local.as_ref().is_some_and(|local| !local.hosts.iter().any(is_up));
     if pods.is_empty() && !lost_disk {
@@ -55,11 +56,11 @@ pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
         }
         (true, false) => (
             format!("on a lost node, {}", listed(&names)),
-            format!("which has not been Ready{}", scene.lasting(since)),
+            format!("which has not been Ready{}", cluster.lasting(since)),
         ),
         (false, true) => (zone_words(record), "which has no nodes".into()),
         (false, false) => {
-            (zone_words(record), format!("where no node has been Ready{}", scene.lasting(since)))
+            (zone_words(record), format!("where no node has been Ready{}", cluster.lasting(since)))
         }
     };
     let needed = if pods.is_empty() {
@@ -93,9 +94,9 @@ pub fn judge(scene: Scene, volume: &Volume) -> Option<Finding> {
 }
 
 /// Whether the volume is tied to certain machines, which no new node can stand in for.
-pub fn is_on_hosts(scene: Scene, volume: &Volume) -> bool {
+pub fn is_on_hosts(cluster: ClusterState, volume: &Volume) -> bool {
     let mut records =
-        volume.backings.iter().filter_map(|it| scene.cache.graph.persistent_volume(&it.name));
+        volume.backings.iter().filter_map(|it| cluster.cache.graph.persistent_volume(&it.name));
     records.any(|record| record.local.is_some() || !values(record, &HOSTS).is_empty())
 }
 

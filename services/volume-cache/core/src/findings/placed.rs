@@ -1,11 +1,11 @@
 //! A pod that has a node, and cannot get its volumes there or let them go.
 
 use moorage_model::{Key, Name};
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
 
-use super::finding::{Draft, kubectl, listed, subject};
-use super::{
-    Finding, FindingReason, ORDINARY, Scene, Severity, Standing, SubjectKind, failed_node, pinned,
-};
+use super::finding::{FindingBuilder, kubectl, listed, subject};
+use super::state::{ClusterState, GRACE_PERIOD, NodeState};
+use super::{failed_node, pinned};
 use crate::objects::{AccessModes, Kind, Pod, source};
 
 /// Why a pod cannot have one of its claims.
@@ -16,17 +16,17 @@ struct Obstacle {
     step: &'static str,
 }
 
-pub fn judge(scene: Scene, key: &Key, pod: &Pod, node: &Name) -> Option<Finding> {
+pub fn check(cluster: ClusterState, key: &Key, pod: &Pod, node: &Name) -> Option<Finding> {
     let about = |reason, severity, message| {
-        Draft::new(reason, severity, subject(SubjectKind::Pod, key), message)
+        FindingBuilder::new(reason, severity, subject(SubjectKind::Pod, key), message)
             .involving(SubjectKind::Node, [node.as_str()])
             .involving(SubjectKind::Claim, pod.claims().map(Key::as_str))
     };
-    match scene.standing(node) {
-        Standing::Up if pod.is_starting() => {
+    match cluster.node_state(node) {
+        NodeState::Up if pod.is_starting() => {
             let Obstacle { cause, hope, step } =
-                pod.claims().find_map(|claim| obstacle(scene, claim, node))?;
-            let ordinary = scene.within(pod.since, ORDINARY);
+                pod.claims().find_map(|claim| obstacle(cluster, claim, node))?;
+            let ordinary = cluster.within(pod.since, GRACE_PERIOD);
             let severity = if ordinary { Severity::Info } else { Severity::Critical };
             let message = format!("Pod {key} cannot start on node {node}: {cause}.");
             let draft = about(FindingReason::NodeUnsuitable, severity, message).since(pod.since);
@@ -37,13 +37,13 @@ pub fn judge(scene: Scene, key: &Key, pod: &Pod, node: &Name) -> Option<Finding>
             Some(draft.next(step, kubectl("describe", "pod", key)))
         }
         // Where its volumes are known, the findings about them say more.
-        Standing::Down(since) if !scene.gaps.covers(&[Kind::Claim, Kind::PersistentVolume]) => {
+        NodeState::Down(since) if !cluster.gaps.covers(&[Kind::Claim, Kind::PersistentVolume]) => {
             let claims =
                 Some(listed(pod.claims().map(Key::as_str))).filter(|claims| !claims.is_empty())?;
             let state = if pod.deletion.is_some() { "terminating " } else { "" };
             let message = format!(
                 "Pod {key}, which has claim {claims}, is {state}on node {node}, which has not been Ready{}.",
-                scene.lasting(since)
+                cluster.lasting(since)
             );
             let draft = about(FindingReason::HeldOnFailedNode, Severity::Critical, message);
             Some(failed_node::fence(
@@ -55,12 +55,12 @@ pub fn judge(scene: Scene, key: &Key, pod: &Pod, node: &Name) -> Option<Finding>
     }
 }
 
-fn obstacle(scene: Scene, key: &Key, node: &Name) -> Option<Obstacle> {
-    let graph = &scene.cache.graph;
+fn obstacle(cluster: ClusterState, key: &Key, node: &Name) -> Option<Obstacle> {
+    let graph = &cluster.cache.graph;
     let claim = graph.claim(key)?;
     let name = claim.bound_to()?;
     let Some(volume) = graph.persistent_volume(name) else {
-        return scene.gaps.covers(&[Kind::PersistentVolume]).then(|| Obstacle {
+        return cluster.gaps.covers(&[Kind::PersistentVolume]).then(|| Obstacle {
             cause: format!("claim {key} is bound to PersistentVolume {name}, which does not exist"),
             hope: Some("that volume is created again"),
             step: "If the disk still exists, create the PersistentVolume again under the same name.",

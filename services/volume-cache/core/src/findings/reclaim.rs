@@ -1,18 +1,20 @@
 //! PersistentVolumes that are meant to go, and do not.
 
-use super::finding::{Draft, kubectl, listed, subject};
-use super::{Finding, FindingReason, ORDINARY, Scene, Severity, SubjectKind};
+use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
+
+use super::finding::{FindingBuilder, kubectl, listed, subject};
+use super::state::{ClusterState, GRACE_PERIOD};
 use crate::graph::Backing;
 use crate::objects::Phase;
 
-pub fn judge(scene: Scene, backing: &Backing) -> Option<Finding> {
+pub fn check(cluster: ClusterState, backing: &Backing) -> Option<Finding> {
     let name = &backing.name;
-    let record = scene.cache.graph.persistent_volume(name)?;
+    let record = cluster.cache.graph.persistent_volume(name)?;
     let claims = || backing.claims.iter().map(|claim| claim.key.as_str());
     let draft = |severity, what: String| {
         let about = subject(SubjectKind::PersistentVolume, name);
         let message = format!("PersistentVolume {name} {what}.");
-        Draft::new(FindingReason::PersistentVolumeStuck, severity, about, message)
+        FindingBuilder::new(FindingReason::PersistentVolumeStuck, severity, about, message)
             .involving(SubjectKind::Claim, claims())
     };
     let Some(deletion) = &record.deletion else {
@@ -23,7 +25,7 @@ pub fn judge(scene: Scene, backing: &Backing) -> Option<Finding> {
                 .next("Read its message and its Events.", kubectl("describe", "pv", name))
         });
     };
-    let ordinary = scene.within(Some(deletion.asked), ORDINARY);
+    let ordinary = cluster.within(Some(deletion.asked), GRACE_PERIOD);
     let severity = if ordinary { Severity::Info } else { Severity::Warning };
     let held = format!(
         "is being deleted, and the finalizer {} holds it",

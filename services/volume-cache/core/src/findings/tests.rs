@@ -2,9 +2,13 @@
 
 use FindingReason::*;
 use Severity::{Critical, Info, Warning};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::audit::VOLUMES_PER_STEP;
 use super::*;
+use crate::cache::Cache;
+use crate::objects::Kind;
 use crate::samples::*;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -82,12 +86,9 @@ fn cluster(changed: &[Value], gone: &[Value]) -> Cache {
 }
 
 fn found_with(cache: &Cache, gaps: &Gaps, releases: &Releases) -> Vec<Finding> {
-    let scene = Scene { cache, gaps, releases, now: NOW };
-    let mut survey = Survey::default();
-    while survey.advance(scene) {}
-    let mut found = survey.found;
-    found.extend(scene.unplaced(&found).iter().filter_map(|pod| scene.misfit(pod)));
-    found.sort_by_key(rank);
+    let state = ClusterState { cache, gaps, releases, now: NOW };
+    let found = collect(|rule| rule(state), None);
+    let found: Vec<_> = found.into_iter().map(|(_, finding)| finding).collect();
     for finding in &found {
         assert!(!finding.command.is_empty() && finding.outlook != 0, "{finding:?}");
     }
@@ -486,7 +487,7 @@ fn chains_run_from_pod_to_node_and_show_a_waiting_pod_who_has_its_volume() {
     let others =
         [next("b", 9), pod("unplaced", "", "data"), pod("early", "b", "absent"), claim("idle", "")];
     let (cache, gaps, releases) = (cluster(&others, &[]), Gaps::default(), Releases::default());
-    let scene = Scene { cache: &cache, gaps: &gaps, releases: &releases, now: NOW };
+    let state = ClusterState { cache: &cache, gaps: &gaps, releases: &releases, now: NOW };
     let line = |chain: Chain| {
         let [pod, claim, pv, node] = [chain.pod, chain.claim, chain.persistent_volume, chain.node]
             .map(|name| name.map_or("-", |name| name.as_str()));
@@ -507,7 +508,7 @@ fn chains_run_from_pod_to_node_and_show_a_waiting_pod_who_has_its_volume() {
         (Node, "b", &[next]),
     ];
     for (kind, key, expected) in cases {
-        let lines: Vec<_> = scene.chains(kind, key).into_iter().map(line).collect();
+        let lines: Vec<_> = state.chains(kind, key).into_iter().map(line).collect();
         assert_eq!(lines, expected, "{key}");
     }
 }

@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 use moorage_model::Key;
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
-use super::finding::{Draft, kubectl, listed, quoted, subject};
-use super::{FindingReason, Scene, Severity, Standing, SubjectKind};
+use super::finding::{FindingBuilder, kubectl, listed, quoted, subject};
+use super::state::{ClusterState, NodeState};
 use crate::graph::{AttachState, OnNode, Volume};
 use crate::objects::{Kind, Phase, Pod};
 
-pub struct Spot<'a> {
-    pub scene: Scene<'a>,
+pub struct VolumeOnNode<'a> {
+    pub cluster: ClusterState<'a>,
     pub volume: &'a Volume,
     pub on: &'a OnNode,
-    pub standing: Standing,
+    pub node_state: NodeState,
 }
 
 /// What people know a volume by: its claim, else its PersistentVolume, else its own name.
@@ -36,12 +37,12 @@ pub fn draft(
     reason: FindingReason,
     severity: Severity,
     mut message: String,
-) -> Draft {
+) -> FindingBuilder {
     if let Some(first) = message.get_mut(..1) {
         first.make_ascii_uppercase();
     }
     let (kind, _, name) = handle(volume);
-    Draft::new(reason, severity, subject(kind, name), message)
+    FindingBuilder::new(reason, severity, subject(kind, name), message)
         .involving(SubjectKind::Claim, volume.claims().map(|claim| claim.key.as_str()))
         .involving(
             SubjectKind::PersistentVolume,
@@ -51,31 +52,31 @@ pub fn draft(
 
 /// The pods that name one of `volume`'s claims, in any state.
 pub fn claimants<'a>(
-    scene: Scene<'a>,
+    cluster: ClusterState<'a>,
     volume: &'a Volume,
 ) -> impl Iterator<Item = (&'a Key, &'a Pod)> {
-    volume.claims().flat_map(move |claim| scene.cache.graph.pods_naming(&claim.key))
+    volume.claims().flat_map(move |claim| cluster.cache.graph.pods_naming(&claim.key))
 }
 
 pub fn keys<'a>(pods: &[(&'a Key, &Pod)]) -> Vec<&'a str> {
     pods.iter().map(|(key, _)| key.as_str()).collect()
 }
 
-impl<'a> Spot<'a> {
-    pub fn new(scene: Scene<'a>, volume: &'a Volume, on: &'a OnNode) -> Self {
-        Self { scene, volume, on, standing: scene.standing(&on.node) }
+impl<'a> VolumeOnNode<'a> {
+    pub fn new(cluster: ClusterState<'a>, volume: &'a Volume, on: &'a OnNode) -> Self {
+        Self { cluster, volume, on, node_state: cluster.node_state(&on.node) }
     }
 
-    /// The volume's other spots.
-    pub fn others(&self) -> impl Iterator<Item = Spot<'a>> {
+    /// The volume on its other nodes.
+    pub fn others(&self) -> impl Iterator<Item = VolumeOnNode<'a>> {
         let others = self.volume.nodes.iter().filter(|other| other.node != self.on.node);
-        others.map(|other| Self::new(self.scene, self.volume, other))
+        others.map(|other| Self::new(self.cluster, self.volume, other))
     }
 
     /// The observed pods that want the volume here.
     pub fn pods(&self) -> Vec<(&'a Key, &'a Pod)> {
         let (graph, users) =
-            (&self.scene.cache.graph, self.on.pods.iter().filter(|user| user.uid.is_some()));
+            (&self.cluster.cache.graph, self.on.pods.iter().filter(|user| user.uid.is_some()));
         users.filter_map(|user| Some((&user.pod, graph.pod(&user.pod)?))).collect()
     }
 
@@ -88,7 +89,7 @@ impl<'a> Spot<'a> {
     /// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
     /// that is not shows that the claim's namespace was left out of a dump.
     pub fn pods_are_in_view(&self) -> bool {
-        let (graph, gaps) = (&self.scene.cache.graph, self.scene.gaps);
+        let (graph, gaps) = (&self.cluster.cache.graph, self.cluster.gaps);
         let claim_unseen = self.volume.backings.iter().any(|backing| {
             backing.claims.is_empty()
                 && graph
@@ -103,7 +104,7 @@ impl<'a> Spot<'a> {
 
     /// While one node has the volume, no other can.
     pub fn is_exclusive(&self) -> bool {
-        let graph = &self.scene.cache.graph;
+        let graph = &self.cluster.cache.graph;
         let mut known = self
             .volume
             .backings
@@ -153,11 +154,16 @@ impl<'a> Spot<'a> {
 
     /// When the last pod here let the volume go, if that was seen.
     pub fn released(&self) -> Option<Timestamp> {
-        self.scene.releases.at(&self.volume.name, &self.on.node)
+        self.cluster.releases.at(&self.volume.name, &self.on.node)
     }
 
     /// A finding that involves everything here, and the pods that wait.
-    pub fn draft(&self, reason: FindingReason, severity: Severity, message: String) -> Draft {
+    pub fn draft(
+        &self,
+        reason: FindingReason,
+        severity: Severity,
+        message: String,
+    ) -> FindingBuilder {
         let waiters = self.waiters();
         draft(self.volume, reason, severity, message + &self.who_waits())
             .involving(SubjectKind::Node, [self.on.node.as_str()])

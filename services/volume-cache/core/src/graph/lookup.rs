@@ -4,22 +4,22 @@ use foldhash::HashMap;
 use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 
-use super::Graph;
+use super::store::Graph;
 use crate::objects::{
     Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Node, PersistentVolume, Pod,
 };
 
 fn records<'a, R>(
-    shelf: &'a HashMap<Key, R>,
+    table: &'a HashMap<Key, R>,
     keys: impl Iterator<Item = &'a Key>,
 ) -> impl Iterator<Item = (&'a Key, &'a R)> {
-    keys.filter_map(|key| shelf.get_key_value(key))
+    keys.filter_map(|key| table.get_key_value(key))
 }
 
 impl Graph {
     /// The pod of this key, if it has a volume.
     pub fn pod(&self, key: &str) -> Option<&Pod> {
-        self.pods.get(key)
+        self.records.pods.get(key)
     }
 
     /// The key of the pod with this UID, if it has a volume.
@@ -29,72 +29,72 @@ impl Graph {
 
     /// The claim of this key.
     pub fn claim(&self, key: &str) -> Option<&Claim> {
-        self.claims.get(key)
+        self.records.claims.get(key)
     }
 
     /// The cache's own copy of a claim's key.
     pub fn claim_key(&self, key: &str) -> Option<&Key> {
-        self.claims.get_key_value(key).map(|(key, _)| key)
+        self.records.claims.get_key_value(key).map(|(key, _)| key)
     }
 
     /// The PersistentVolume of this name.
     pub fn persistent_volume(&self, name: &str) -> Option<&PersistentVolume> {
-        self.persistent_volumes.get(name)
+        self.records.persistent_volumes.get(name)
     }
 
     /// The Node of this name.
     pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(name)
+        self.records.nodes.get(name)
     }
 
     /// The CSINode of this name.
     pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
-        self.csi_nodes.get(name)
+        self.records.csi_nodes.get(name)
     }
 
     /// The CSIDriver of this name.
     pub fn csi_driver(&self, name: &str) -> Option<&CsiDriver> {
-        self.csi_drivers.get(name)
+        self.records.csi_drivers.get(name)
     }
 
     /// The StorageClass of this name.
     pub fn class(&self, name: &str) -> Option<&Class> {
-        self.classes.get(name)
+        self.records.classes.get(name)
     }
 
     /// The CSIStorageCapacity of this key.
     pub fn capacity(&self, key: &str) -> Option<&Capacity> {
-        self.capacities.get(key)
+        self.records.capacities.get(key)
     }
 
     /// Every pod that has a volume.
     pub fn pods(&self) -> impl Iterator<Item = (&Key, &Pod)> {
-        self.pods.iter()
+        self.records.pods.iter()
     }
 
     /// Every claim.
     pub fn claims(&self) -> impl Iterator<Item = (&Key, &Claim)> {
-        self.claims.iter()
+        self.records.claims.iter()
     }
 
     /// Every PersistentVolume.
     pub fn persistent_volumes(&self) -> impl Iterator<Item = (&Name, &PersistentVolume)> {
-        self.persistent_volumes.iter()
+        self.records.persistent_volumes.iter()
     }
 
     /// Every Node.
     pub fn nodes(&self) -> impl Iterator<Item = (&Name, &Node)> {
-        self.nodes.iter()
+        self.records.nodes.iter()
     }
 
     /// Every CSIDriver.
     pub fn csi_drivers(&self) -> impl Iterator<Item = &CsiDriver> {
-        self.csi_drivers.values()
+        self.records.csi_drivers.values()
     }
 
     /// The pods that are active on `node`.
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
-        records(&self.pods, self.pods_by_node.of(node))
+        records(&self.records.pods, self.pods_by_node.of(node))
     }
 
     /// The pods that name `claim`, in any state.
@@ -102,7 +102,7 @@ impl Graph {
         &'a self,
         claim: &str,
     ) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
-        records(&self.pods, self.pods_by_claim.of(claim))
+        records(&self.records.pods, self.pods_by_claim.of(claim))
     }
 
     /// The active pods that have `disk` inline.
@@ -110,7 +110,7 @@ impl Graph {
         &'a self,
         disk: &str,
     ) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
-        records(&self.pods, self.pods_by_disk.of(disk))
+        records(&self.records.pods, self.pods_by_disk.of(disk))
     }
 
     /// The VolumeAttachments on `node`.
@@ -118,7 +118,7 @@ impl Graph {
         &'a self,
         node: &str,
     ) -> impl Iterator<Item = (&'a Name, &'a Attachment)> + use<'a> {
-        records(&self.attachments, self.attachments_by_node.of(node))
+        records(&self.records.attachments, self.attachments_by_node.of(node))
     }
 
     /// The PersistentVolumes whose `claimRef` names `claim`, with whatever UID.
@@ -126,7 +126,7 @@ impl Graph {
         &'a self,
         claim: &str,
     ) -> impl Iterator<Item = (&'a Name, &'a PersistentVolume)> + use<'a> {
-        records(&self.persistent_volumes, self.persistent_volumes_by_claim.of(claim))
+        records(&self.records.persistent_volumes, self.persistent_volumes_by_claim.of(claim))
     }
 
     /// The claims whose volumes are being made for `node`.
@@ -134,7 +134,7 @@ impl Graph {
         &'a self,
         node: &str,
     ) -> impl Iterator<Item = (&'a Key, &'a Claim)> + use<'a> {
-        records(&self.claims, self.claims_by_selected_node.of(node))
+        records(&self.records.claims, self.claims_by_selected_node.of(node))
     }
 
     /// Every claim whose volume is being made for some node.
@@ -150,6 +150,6 @@ impl Graph {
 
     /// Whether any node has a CSINode.
     pub fn has_csi_nodes(&self) -> bool {
-        !self.csi_nodes.is_empty()
+        !self.records.csi_nodes.is_empty()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use moorage_model::{Key, Name};
 
-use super::Graph;
-use crate::declaration::{Declaration, Stamp};
+use super::store::Graph;
+use crate::objects::declaration::{Declaration, Stamp};
 use crate::objects::source::{self, Attacher};
 use crate::objects::{AttachError, Attachment, ClaimRef, Local, Pod, PodVolume};
 
@@ -151,7 +151,7 @@ impl Graph {
     pub fn volume(&self, name: &Name, also: &[&Name]) -> Option<Volume> {
         let held = self.identities.attachments_of(name).chain(also.iter().copied());
         let attachments: Vec<_> =
-            held.filter_map(|held| self.attachments.get_key_value(held)).collect();
+            held.filter_map(|held| self.records.attachments.get_key_value(held)).collect();
         let backings = self.backings(name, &attachments);
         let declaration = self.declaration(name);
 
@@ -173,7 +173,7 @@ impl Graph {
         let driver = source::driver(name).map(Name::new).unwrap_or_default();
         let attacher = self.attacher(name);
         let skips_attach =
-            self.csi_drivers.get(&driver).is_some_and(|driver| !driver.attach_required);
+            self.records.csi_drivers.get(&driver).is_some_and(|driver| !driver.attach_required);
         let effective = if skips_attach { Attacher::Nobody } else { attacher };
         Some(Volume {
             name: name.clone(),
@@ -190,7 +190,7 @@ impl Graph {
 
     fn backings(&self, volume: &Name, attachments: &[(&Name, &Attachment)]) -> Box<[Backing]> {
         let named = attachments.iter().filter_map(|(_, attachment)| attachment.persistent_volume());
-        let missing = named.filter(|name| !self.persistent_volumes.contains_key(*name));
+        let missing = named.filter(|name| !self.records.persistent_volumes.contains_key(*name));
         let mut names: Vec<_> =
             self.persistent_volumes_by_volume.of(volume).chain(missing).collect();
         names.sort();
@@ -199,9 +199,9 @@ impl Graph {
     }
 
     fn backing(&self, name: &Name) -> Backing {
-        let record = self.persistent_volumes.get(name);
+        let record = self.records.persistent_volumes.get(name);
         let claims = self.claims_by_persistent_volume.of(name).filter_map(|key| {
-            let claim = self.claims.get(key)?;
+            let claim = self.records.claims.get(key)?;
             let accepted = record.is_none_or(|record| record.accepts(key, claim));
             accepted.then(|| ClaimRef { key: key.clone(), uid: claim.uid.clone() })
         });
@@ -216,10 +216,10 @@ impl Graph {
 
     /// The pods that have the volume inline or through a claim, scheduled or not.
     fn users<'a>(&'a self, volume: &Name, backings: &[Backing]) -> Vec<(&'a Key, &'a Pod)> {
-        let record = |key: &Key| self.pods.get_key_value(key);
+        let record = |key: &Key| self.records.pods.get_key_value(key);
         let mut users: Vec<_> = self.pods_by_inline_volume.of(volume).filter_map(record).collect();
         for ClaimRef { key: claim, .. } in backings.iter().flat_map(|backing| &backing.claims) {
-            let owner = self.claims.get(claim).and_then(|claim| claim.owner.as_ref());
+            let owner = self.records.claims.get(claim).and_then(|claim| claim.owner.as_ref());
             users.extend(self.pods_by_claim.of(claim).filter_map(record).filter(|(_, pod)| {
                 owner == Some(&pod.uid) || pod.volumes.contains(&PodVolume::Claim(claim.clone()))
             }));
@@ -228,8 +228,10 @@ impl Graph {
     }
 
     fn add_listings<'a>(&'a self, volume: &Name, nodes: &mut Nodes<'a>) {
-        for (name, node) in
-            self.nodes_by_listed_volume.of(volume).filter_map(|name| self.nodes.get_key_value(name))
+        for (name, node) in self
+            .nodes_by_listed_volume
+            .of(volume)
+            .filter_map(|name| self.records.nodes.get_key_value(name))
         {
             let listed_attached = node.attached.contains(volume);
             // A dead kubelet goes on listing a volume as in use after it is detached.
@@ -245,8 +247,9 @@ impl Graph {
     fn attacher(&self, volume: &Name) -> Attacher {
         let persistent = self.persistent_volumes_by_volume.of(volume);
         let persistent =
-            persistent.filter_map(|name| Some(&self.persistent_volumes.get(name)?.source));
-        let pods = self.pods_by_inline_volume.of(volume).filter_map(|key| self.pods.get(key));
+            persistent.filter_map(|name| Some(&self.records.persistent_volumes.get(name)?.source));
+        let pods =
+            self.pods_by_inline_volume.of(volume).filter_map(|key| self.records.pods.get(key));
         let inline = pods.flat_map(|pod| &pod.volumes).filter_map(|entry| match entry {
             PodVolume::Inline(source) if source.volume == *volume => Some(source),
             _ => None,

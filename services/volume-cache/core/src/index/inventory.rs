@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::place::Place;
 use super::topology::{NodeId, Topology};
 
-/// One thing in stock.
+/// One thing in inventory.
 #[derive(Debug)]
 pub struct Item<R> {
     /// Its size.
@@ -42,19 +42,19 @@ pub struct Regions<R> {
 
 /// The items of every class.
 #[derive(Debug)]
-pub(super) struct Stock<R> {
+pub(super) struct Inventory<R> {
     by_class: HashMap<Name, Regions<R>>,
     /// Each item's class, region and size.
     shelved: HashMap<Name, (Name, usize, i64)>,
 }
 
-impl<R> Default for Stock<R> {
+impl<R> Default for Inventory<R> {
     fn default() -> Self {
         Self { by_class: HashMap::default(), shelved: HashMap::default() }
     }
 }
 
-impl<R> Stock<R> {
+impl<R> Inventory<R> {
     pub fn insert(&mut self, class: &Name, place: Place, item: Arc<Item<R>>, topology: &Topology) {
         let regions = self.by_class.entry(class.clone()).or_insert_with(Regions::new);
         let id = regions.open(place, topology);

@@ -3,34 +3,34 @@
 //! Nodes have small, dense ids, so that a set of them is a bitset and a table of them is an array.
 //! An id is valid until the next settle: a deleted node's id goes to the next new one.
 
+mod inventory;
 mod occupancy;
 mod place;
-mod stock;
 mod topology;
 
 use std::sync::Arc;
 
 use moorage_model::Name;
 
+use self::inventory::Inventory;
+pub use self::inventory::{Item, Regions};
 pub use self::occupancy::{Gauge, Occupancy, Seat, Slot};
 pub use self::place::Place;
-use self::stock::Stock;
-pub use self::stock::{Item, Regions};
 pub use self::topology::{NodeId, NodeSet, Topology};
-use super::Rules;
-use crate::cache::{NodeView, Table};
 use crate::graph::{Graph, Outdated, Volume};
 use crate::objects::{Capacity, PersistentVolume};
+use crate::rules::Rules;
+use crate::views::{NodeView, Table};
 
 /// Nodes by label, slots by node, and free volumes and capacity by class and node.
 #[derive(Debug, Default)]
 pub struct Index {
-    pub(super) topology: Topology,
-    pub(super) occupancy: Occupancy,
-    /// The rules differ on which nodes reach a volume, so each has a stock.
-    free_by_strict: Stock<PersistentVolume>,
-    free_by_upstream: Stock<PersistentVolume>,
-    pools: Stock<Capacity>,
+    pub(crate) topology: Topology,
+    pub(crate) occupancy: Occupancy,
+    /// The rules differ on which nodes reach a volume, so each has an inventory.
+    free_by_strict: Inventory<PersistentVolume>,
+    free_by_upstream: Inventory<PersistentVolume>,
+    pools: Inventory<Capacity>,
 }
 
 impl Index {
@@ -65,14 +65,14 @@ impl Index {
         let mut free: Vec<_> = outdated.free_volumes.iter().map(|it| (it, free(it))).collect();
         free.sort_by_cached_key(|(_, volume)| (*volume)?.local.as_ref()?.hosts.first());
         for (name, volume) in free {
-            self.restock_volume(name, volume);
+            self.update_volume(name, volume);
         }
         for key in &outdated.capacities {
-            self.restock_pool(key, graph.capacity(key));
+            self.update_pool(key, graph.capacity(key));
         }
     }
 
-    fn restock_volume(&mut self, name: &Name, volume: Option<&PersistentVolume>) {
+    fn update_volume(&mut self, name: &Name, volume: Option<&PersistentVolume>) {
         self.free_by_strict.remove(name, &self.topology);
         self.free_by_upstream.remove(name, &self.topology);
         let Some(volume) = volume else { return };
@@ -81,16 +81,16 @@ impl Index {
             name: name.clone(),
             record: volume.clone(),
         });
-        for (rules, stock) in [
+        for (rules, inventory) in [
             (Rules::Strict, &mut self.free_by_strict),
             (Rules::Upstream, &mut self.free_by_upstream),
         ] {
             let place = Place::of_unbound(volume, rules);
-            stock.insert(&volume.class, place, item.clone(), &self.topology);
+            inventory.insert(&volume.class, place, item.clone(), &self.topology);
         }
     }
 
-    fn restock_pool(&mut self, key: &Name, capacity: Option<&Capacity>) {
+    fn update_pool(&mut self, key: &Name, capacity: Option<&Capacity>) {
         self.pools.remove(key, &self.topology);
         if let Some(capacity @ Capacity { topology: Some(selector), .. }) = capacity {
             let bytes = capacity.free.or(capacity.largest).unwrap_or(0);
@@ -100,7 +100,7 @@ impl Index {
     }
 
     /// The free PersistentVolumes of `class`, if it has any.
-    pub(super) fn free(&self, class: &str, rules: Rules) -> Option<&Regions<PersistentVolume>> {
+    pub(crate) fn free(&self, class: &str, rules: Rules) -> Option<&Regions<PersistentVolume>> {
         match rules {
             Rules::Strict => self.free_by_strict.of_class(class),
             Rules::Upstream => self.free_by_upstream.of_class(class),
@@ -108,7 +108,7 @@ impl Index {
     }
 
     /// The CSIStorageCapacities of `class`, if it has any.
-    pub(super) fn pools(&self, class: &str) -> Option<&Regions<Capacity>> {
+    pub(crate) fn pools(&self, class: &str) -> Option<&Regions<Capacity>> {
         self.pools.of_class(class)
     }
 

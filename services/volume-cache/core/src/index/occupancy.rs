@@ -7,11 +7,11 @@ use moorage_model::hash_table::make_room;
 use moorage_model::{Key, Name};
 
 use super::topology::{NodeId, NodeSet};
-use crate::cache::{Facet, NodeView, Table};
 use crate::graph::{Graph, Volume};
 use crate::objects::migration::Plugin;
 use crate::objects::source::{self, Attacher, Source};
 use crate::objects::{Attachment, Claim, Pod, PodVolume};
+use crate::views::{Facet, NodeView, Table};
 
 /// The need of one volume for one attach slot.
 #[derive(Clone, Copy, Debug)]

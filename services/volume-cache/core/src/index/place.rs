@@ -1,13 +1,13 @@
 //! Which nodes can reach a PersistentVolume: by its node affinity, and by its zone labels.
 
 use moorage_model::Name;
+use moorage_model::selector::{
+    BETA_REGION, BETA_ZONE, Labels, REGION, Requirement, Selector, Term, Test, ZONE, ZONE_SEPARATOR,
+};
 
 use super::topology::{NodeSet, Topology};
 use crate::objects::PersistentVolume;
-use crate::objects::selector::{
-    BETA_REGION, BETA_ZONE, Labels, REGION, Requirement, Selector, Term, Test, ZONE, ZONE_SEPARATOR,
-};
-use crate::placement::Rules;
+use crate::rules::Rules;
 
 /// Each label that ties a volume down, with the node label that stands in where a node lacks it.
 const ZONE_LABELS: [(&str, Option<&str>); 4] =

@@ -3,10 +3,9 @@
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use moorage_model::Name;
+use moorage_model::selector::{Labels, Requirement, Selector, Term, Test};
 use slab::Slab;
 use smallvec::SmallVec;
-
-use crate::objects::selector::{Labels, Requirement, Selector, Term, Test};
 
 /// A node's place in every set and table of nodes.
 pub type NodeId = usize;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::{Name, wire};
 
+use super::record::Record;
 use super::source::Source;
 
 /// A VolumeAttachment.
@@ -83,5 +85,11 @@ impl Attachment {
             Subject::PersistentVolume(name) => Some(name),
             Subject::Inline(_) => None,
         }
+    }
+}
+
+impl Record for Attachment {
+    fn read(object: &Encoded) -> Result<Option<Self>, DecodeError> {
+        Ok(Some(Self::new(object.slim()?)))
     }
 }

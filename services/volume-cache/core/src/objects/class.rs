@@ -1,8 +1,9 @@
 //! Storage classes, and the free storage that drivers report for them.
 
+use moorage_model::selector::Selector;
 use moorage_model::{Name, quantity, wire};
 
-use super::selector::Selector;
+use super::record::record;
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
@@ -62,3 +63,5 @@ impl Capacity {
 pub(super) fn bytes(amount: Option<&wire::Quantity>) -> Option<i64> {
     quantity::parse(&amount?.text).ok()
 }
+
+record!(Class, Capacity);

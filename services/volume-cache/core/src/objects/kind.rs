@@ -1,90 +1,117 @@
-//! Kubernetes' objects, cut down on arrival to what the cache uses.
+//! The table of the kinds that the cache follows.
 //!
-//! Records are compared to tell whether an update matters, so they hold nothing that changes
-//! without meaning something, such as a heartbeat.
+//! A new kind is one row of [`each_kind`], and its record: a struct that implements `Record` here
+//! and `Relate` in the graph.
 
-mod attachment;
-mod class;
-mod deletion;
-pub mod migration;
-mod node;
-mod pod;
-pub mod source;
-mod storage;
-
+use foldhash::HashMap;
+use moorage_model::Key;
 use moorage_model::object::{DecodeError, Encoded};
-pub use moorage_model::selector;
 
-pub use self::attachment::{AttachError, Attachment, Subject};
-pub use self::class::{Capacity, Class};
-pub use self::deletion::Deletion;
-pub use self::node::{CsiDriver, CsiNode, Node};
-pub use self::pod::{Disk, Pod, PodVolume};
-pub use self::storage::{
-    AccessModes, Claim, ClaimRef, Local, PersistentVolume, Phase, SELECTED_NODE, Shape,
-};
-use crate::declaration::Declaration;
+use super::attachment::Attachment;
+use super::class::{Capacity, Class};
+use super::declaration::Declaration;
+use super::node::{CsiDriver, CsiNode, Node};
+use super::pod::Pod;
+use super::record::Record;
+use super::storage::{Claim, PersistentVolume};
 
-/// A kind of object that the cache follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Pod,
-    Claim,
-    PersistentVolume,
-    Attachment,
-    Node,
-    CsiNode,
-    CsiDriver,
-    Class,
-    Capacity,
-    Declaration,
+/// Hands the table to the macro `$with`. A row has the record, the field that stores it, how
+/// Kubernetes spells the kind, its scope, whether the service needs it, and what cannot be checked
+/// without it.
+macro_rules! each_kind {
+    ($with:ident) => {
+        $with! {
+            Pod pods "v1" "Pod" "pods" Namespaced Required
+                "who uses each volume, and orphaned attachments";
+            Claim claims "v1" "PersistentVolumeClaim" "persistentvolumeclaims" Namespaced Required
+                "which pod has which volume, claims, and orphaned attachments";
+            PersistentVolume persistent_volumes "v1" "PersistentVolume" "persistentvolumes"
+                Cluster Required "pinned volumes, orphaned attachments, and where pods fit";
+            Attachment attachments "storage.k8s.io/v1" "VolumeAttachment" "volumeattachments"
+                Cluster Required "attach states and errors, and orphaned attachments";
+            Node nodes "v1" "Node" "nodes" Cluster Required
+                "failed and lost nodes, and where pods fit";
+            CsiNode csi_nodes "storage.k8s.io/v1" "CSINode" "csinodes" Cluster Required
+                "attach limits";
+            CsiDriver csi_drivers "storage.k8s.io/v1" "CSIDriver" "csidrivers" Cluster Required
+                "attaches that never began";
+            Class classes "storage.k8s.io/v1" "StorageClass" "storageclasses" Cluster Required
+                "unbound claims";
+            Capacity capacities "storage.k8s.io/v1" "CSIStorageCapacity" "csistoragecapacities"
+                Namespaced Required "whether drivers have room for new volumes";
+            // A cluster that is read from outside seldom runs Moorage, so this is no gap to name.
+            Declaration declarations "moorage.io/v1" "VolumeDeclaration" "volumedeclarations"
+                Cluster Required "";
+        }
+    };
+}
+pub(crate) use each_kind;
+
+#[derive(PartialEq)]
+enum Scope {
+    Cluster,
+    Namespaced,
 }
 
-/// The record of one object.
-#[derive(Clone, Debug)]
-pub enum Object {
-    Pod(Pod),
-    Claim(Claim),
-    PersistentVolume(PersistentVolume),
-    Attachment(Attachment),
-    Node(Node),
-    CsiNode(CsiNode),
-    CsiDriver(CsiDriver),
-    Class(Class),
-    Capacity(Capacity),
-    Declaration(Declaration),
+#[derive(PartialEq)]
+enum Need {
+    Required,
+    /// Without the permission or the CRD it is a named gap, and the service is ready all the same.
+    Optional,
 }
+
+struct Row {
+    spelling: (&'static str, &'static str, &'static str),
+    scope: Scope,
+    need: Need,
+    unchecked: &'static str,
+}
+
+macro_rules! define {
+    ($($record:ident $field:ident $version:literal $name:literal $plural:literal
+        $scope:ident $need:ident $unchecked:literal;)*) => {
+        /// A kind of object that the cache follows.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($record,)* }
+
+        /// The record of one object.
+        #[derive(Clone, Debug)]
+        pub enum Object { $($record($record),)* }
+
+        /// The records of every kind, by key.
+        #[derive(Debug, Default)]
+        pub(crate) struct Records { $(pub $field: HashMap<Key, $record>,)* }
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$record),*];
+
+            fn row(self) -> Row {
+                match self {
+                    $(Self::$record => Row {
+                        spelling: ($version, $name, $plural),
+                        scope: Scope::$scope,
+                        need: Need::$need,
+                        unchecked: $unchecked,
+                    },)*
+                }
+            }
+
+            /// The record of an object of this kind, or `None` if it has nothing to do with volumes.
+            pub fn decode(self, object: &Encoded) -> Result<Option<Object>, DecodeError> {
+                Ok(match self {
+                    $(Self::$record => <$record as Record>::read(object)?.map(Object::$record),)*
+                })
+            }
+        }
+    };
+}
+each_kind!(define);
 
 impl Kind {
-    /// Every kind.
-    pub const ALL: [Self; 10] = [
-        Self::Pod,
-        Self::Claim,
-        Self::PersistentVolume,
-        Self::Attachment,
-        Self::Node,
-        Self::CsiNode,
-        Self::CsiDriver,
-        Self::Class,
-        Self::Capacity,
-        Self::Declaration,
-    ];
-
     /// The kind's API version, its name and its plural, as Kubernetes spells them.
     pub fn spelling(self) -> (&'static str, &'static str, &'static str) {
-        const STORAGE: &str = "storage.k8s.io/v1";
-        match self {
-            Self::Pod => ("v1", "Pod", "pods"),
-            Self::Claim => ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-            Self::PersistentVolume => ("v1", "PersistentVolume", "persistentvolumes"),
-            Self::Attachment => (STORAGE, "VolumeAttachment", "volumeattachments"),
-            Self::Node => ("v1", "Node", "nodes"),
-            Self::CsiNode => (STORAGE, "CSINode", "csinodes"),
-            Self::CsiDriver => (STORAGE, "CSIDriver", "csidrivers"),
-            Self::Class => (STORAGE, "StorageClass", "storageclasses"),
-            Self::Capacity => (STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
-            Self::Declaration => ("moorage.io/v1", "VolumeDeclaration", "volumedeclarations"),
-        }
+        self.row().spelling
     }
 
     /// The kind that Kubernetes calls `name` in the group of `api_version`, or in any if that is not
@@ -100,24 +127,17 @@ impl Kind {
 
     /// Whether its objects are in namespaces.
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::Pod | Self::Claim | Self::Capacity)
+        self.row().scope == Scope::Namespaced
     }
 
-    /// The record of an object of this kind, or `None` if it has nothing to do with volumes.
-    pub fn decode(self, object: &Encoded) -> Result<Option<Object>, DecodeError> {
-        Ok(match self {
-            Self::Pod => Pod::new(&object.slim()?).map(Object::Pod),
-            Self::Claim => Some(Object::Claim(Claim::new(&object.slim()?))),
-            Self::PersistentVolume => {
-                Some(Object::PersistentVolume(PersistentVolume::new(&object.slim()?)))
-            }
-            Self::Attachment => Some(Object::Attachment(Attachment::new(object.slim()?))),
-            Self::Node => Some(Object::Node(Node::new(&object.slim()?))),
-            Self::CsiNode => Some(Object::CsiNode(CsiNode::new(&object.slim()?))),
-            Self::CsiDriver => Some(Object::CsiDriver(CsiDriver::new(&object.slim()?))),
-            Self::Class => Some(Object::Class(Class::new(&object.slim()?))),
-            Self::Capacity => Some(Object::Capacity(Capacity::new(&object.slim()?))),
-            Self::Declaration => Some(Object::Declaration(Declaration::decode(object)?)),
-        })
+    /// Whether the service is ready, and places pods, without it.
+    #[doc(hidden)]
+    pub fn is_optional(self) -> bool {
+        self.row().need == Need::Optional
+    }
+
+    /// What cannot be checked without it, if that is worth saying.
+    pub(crate) fn unchecked(self) -> Option<&'static str> {
+        Some(self.row().unchecked).filter(|text| !text.is_empty())
     }
 }

@@ -1,9 +1,7 @@
 //! In-tree cloud volumes, which Kubernetes hands to CSI drivers under a translated handle.
 
+use moorage_model::selector::{BETA_ZONE, ZONE, ZONE_SEPARATOR};
 use moorage_model::wire;
-
-use super::selector::{BETA_ZONE, ZONE, ZONE_SEPARATOR};
-use super::source::Source;
 
 /// An in-tree plugin that a CSI driver has replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,16 +67,18 @@ impl Plugin {
         }
     }
 
-    fn source(self, handle: &str, translatable: bool) -> Source {
-        let migration = Some(Migration { plugin: self, translatable });
-        Source { migration, ..Source::csi(self.driver(), handle) }
+    fn source(self, handle: &str, translatable: bool) -> Translated {
+        (Migration { plugin: self, translatable }, handle.to_owned())
     }
 }
+
+/// A migration, with the handle that the CSI driver gets.
+pub(super) type Translated = (Migration, String);
 
 pub(super) fn of_persistent(
     metadata: &wire::ObjectMeta,
     spec: &wire::PersistentVolumeSpec,
-) -> Option<Source> {
+) -> Option<Translated> {
     let source = &spec.inline;
     if let Some(disk) = &source.gce_persistent_disk {
         let labels = [BETA_ZONE, ZONE].into_iter().filter_map(|key| metadata.labels.get(key));
@@ -101,7 +101,7 @@ pub(super) fn of_persistent(
     .source()
 }
 
-pub(super) fn of_inline(namespace: &str, volume: &wire::Volume) -> Option<Source> {
+pub(super) fn of_inline(namespace: &str, volume: &wire::Volume) -> Option<Translated> {
     let source = &volume.inline;
     if let Some(disk) = &source.gce_persistent_disk {
         return Some(gce(disk, None));
@@ -129,7 +129,7 @@ struct Disks<'a> {
 }
 
 impl Disks<'_> {
-    fn source(self) -> Option<Source> {
+    fn source(self) -> Option<Translated> {
         let plain = [
             (Plugin::Cinder, self.cinder.map(|disk| &disk.volume_id)),
             (Plugin::Vsphere, self.vsphere.map(|disk| &disk.volume_path)),
@@ -141,7 +141,7 @@ impl Disks<'_> {
 }
 
 /// `aws://ZONE/vol-1` is `vol-1`.
-fn ebs(disk: &wire::CloudDisk) -> Source {
+fn ebs(disk: &wire::CloudDisk) -> Translated {
     let Some(url) = disk.volume_id.strip_prefix("aws://") else {
         return Plugin::Ebs.source(&disk.volume_id, true);
     };
@@ -149,14 +149,14 @@ fn ebs(disk: &wire::CloudDisk) -> Source {
     Plugin::Ebs.source(id, id.starts_with("vol-") && !id.contains('/'))
 }
 
-fn azure_disk(disk: &wire::AzureDisk) -> Source {
+fn azure_disk(disk: &wire::AzureDisk) -> Translated {
     let managed = disk.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case("Managed"));
     Plugin::AzureDisk.source(&disk.disk_uri, managed)
 }
 
 /// A disk labelled with several zones is regional. Each must then be `REGION-LETTER`, all of one
 /// region such as `us-east1`.
-fn gce(disk: &wire::GceDisk, zones: Option<&str>) -> Source {
+fn gce(disk: &wire::GceDisk, zones: Option<&str>) -> Translated {
     fn region_of(zone: &str) -> &str {
         zone.rsplit_once('-').map_or(zone, |(region, _)| region)
     }
@@ -173,7 +173,7 @@ fn gce(disk: &wire::GceDisk, zones: Option<&str>) -> Source {
     Plugin::Gce.source(&handle, translatable)
 }
 
-fn azure_file(group: &str, share: &wire::AzureFile, name: &str, namespace: &str) -> Source {
+fn azure_file(group: &str, share: &wire::AzureFile, name: &str, namespace: &str) -> Translated {
     let secret = &*share.secret_name;
     let named = secret
         .split_once("azure-storage-account-")

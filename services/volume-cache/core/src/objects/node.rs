@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use moorage_model::attach_limit::{LiveLimit, Period};
+use moorage_model::selector::{BETA_ZONE, Labels, ZONE};
 use moorage_model::{Name, wire};
 
 use super::migration::Plugin;
-use super::selector::{BETA_ZONE, Labels, ZONE};
+use super::record::record;
 
 const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
 
@@ -134,3 +135,5 @@ impl CsiDriver {
         }
     }
 }
+
+record!(Node, CsiNode, CsiDriver);

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use moorage_model::{Key, Name, name, wire};
 
-use super::Deletion;
+use super::deletion::Deletion;
+use super::record::record;
 use super::source::{Source, rbd_pool};
 
 /// A pod. The cache keeps only those that have a volume.
@@ -136,3 +137,5 @@ impl PodVolume {
         }
     }
 }
+
+record!(Pod);

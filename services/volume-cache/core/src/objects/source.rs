@@ -7,7 +7,7 @@
 use moorage_model::{Name, wire};
 use sha2::{Digest, Sha256};
 
-use super::migration::{self, Migration};
+use super::migration::{self, Migration, Translated};
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const STAND_IN_PREFIX: &str = "moorage.io/unidentified/";
@@ -35,7 +35,11 @@ pub struct Source {
 }
 
 impl Source {
-    pub(super) fn csi(driver: &str, handle: &str) -> Self {
+    fn migrated((migration, handle): Translated) -> Self {
+        Self { migration: Some(migration), ..Self::csi(migration.plugin.driver(), &handle) }
+    }
+
+    fn csi(driver: &str, handle: &str) -> Self {
         Self { volume: csi_volume(driver, handle), attacher: Attacher::Csi, migration: None }
     }
 
@@ -84,7 +88,7 @@ impl Source {
             Self::in_tree(first_present(plugins).unwrap_or("other"), name, Attacher::Nobody)
         };
         let csi = source.csi.as_ref().map(|csi| Self::csi(&csi.driver, &csi.volume_handle));
-        csi.or_else(|| migration::of_persistent(metadata, spec))
+        csi.or_else(|| migration::of_persistent(metadata, spec).map(Self::migrated))
             .or_else(|| source.iscsi.as_ref().map(Self::iscsi))
             .or_else(|| source.fc.as_ref().map(Self::fibre_channel))
             .or_else(|| source.rbd.as_ref().map(Self::rbd))
@@ -110,6 +114,7 @@ impl Source {
             Some(Self::in_tree(first_present(plugins)?, &id(), Attacher::Nobody))
         };
         migration::of_inline(&pod.namespace, volume)
+            .map(Self::migrated)
             .or_else(|| source.csi.as_ref().map(ephemeral))
             .or_else(|| source.iscsi.as_ref().map(Self::iscsi))
             .or_else(|| source.fc.as_ref().map(Self::fibre_channel))

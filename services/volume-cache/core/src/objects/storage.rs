@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use moorage_model::selector::{Labels, Selector};
 use moorage_model::{Key, Name, name, wire};
 
-use super::Deletion;
 use super::class::bytes;
-use super::selector::{Labels, Selector};
+use super::deletion::Deletion;
+use super::record::record;
 use super::source::Source;
 
 /// The annotation by which a scheduler asks for a claim's volume to be made for a node.
@@ -252,3 +253,5 @@ fn hosts(affinity: &wire::VolumeNodeAffinity) -> Box<[Name]> {
         .flat_map(|rule| rule.values.iter().map(|host| Name::new(host)))
         .collect()
 }
+
+record!(Claim, PersistentVolume);

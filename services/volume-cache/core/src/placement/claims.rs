@@ -2,7 +2,8 @@
 
 use moorage_model::{Key, Name};
 
-use super::{Candidate, Cause};
+use super::candidate::Candidate;
+use super::cause::Cause;
 use crate::graph::Graph;
 use crate::objects::{Claim, Class, PersistentVolume, Phase, PodVolume};
 

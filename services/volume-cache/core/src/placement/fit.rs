@@ -1,22 +1,15 @@
-//! The questions that a scheduler asks, answered from one cache, one ledger and one set of rules.
-
-use std::sync::LazyLock;
+//! The questions that a scheduler asks, answered from one [`SchedulingState`].
 
 use moorage_model::Name;
 
+use super::candidate::Candidate;
+use super::cause::Cause;
 use super::claims::{self, PodClaim};
-use super::index::{Index, NodeSet};
-use super::trial::Trial;
-use super::{Candidate, Cause, ClaimPlan, Ledger, Rules, Victims};
-use crate::cache::Cache;
-
-/// A cluster as placement sees it.
-#[derive(Clone, Copy, Debug)]
-pub struct Scene<'a> {
-    pub(super) cache: &'a Cache,
-    pub(super) ledger: &'a Ledger,
-    pub(super) rules: Rules,
-}
+use super::filter::PodFilter;
+use super::reservation::record::ClaimPlan;
+use super::state::SchedulingState;
+use super::victims::Victims;
+use crate::index::NodeSet;
 
 /// Where one pod fits. Each node that was tried is either feasible or in one refusal.
 #[derive(Debug, Default)]
@@ -53,22 +46,7 @@ impl<'a> Fit<'a> {
     }
 }
 
-impl<'a> Scene<'a> {
-    /// The scene of a settled cache in which nothing is reserved.
-    pub fn new(cache: &'a Cache, rules: Rules) -> Self {
-        static NOTHING: LazyLock<Ledger> = LazyLock::new(Ledger::default);
-        Self { cache, ledger: &NOTHING, rules }
-    }
-
-    /// The same with what `ledger` holds. A pod's own reservation never counts against it.
-    pub fn with(self, ledger: &'a Ledger) -> Self {
-        Self { ledger, ..self }
-    }
-
-    pub(super) fn index(self) -> &'a Index {
-        self.cache.placement()
-    }
-
+impl<'a> SchedulingState<'a> {
     /// The claims of `pod`, each once, in the order of its spec.
     pub fn claims(self, pod: &'a Candidate) -> Vec<PodClaim<'a>> {
         let mut claims = Vec::<PodClaim>::new();
@@ -92,19 +70,19 @@ impl<'a> Scene<'a> {
         let (mut left, unknown) = self.select(nodes);
         let mut fit = Fit::default();
         fit.refuse(&Cause::NodeUnknown, unknown);
-        let mut trial = match Trial::new(self, pod) {
-            Ok(trial) => trial,
+        let mut filter = match PodFilter::new(self, pod) {
+            Ok(filter) => filter,
             Err(cause) => {
                 fit.refuse(&cause, left.ones().map(name));
                 return fit;
             }
         };
-        for gate in trial.gates() {
+        for gate in filter.gates() {
             fit.refuse(&gate.cause, left.difference(&gate.allowed).map(name));
             left.intersect_with(&gate.allowed);
         }
         for node in left.ones() {
-            match trial.judge(node, victims) {
+            match filter.judge(node, victims) {
                 Ok(evictions) => {
                     fit.feasible.push(name(node));
                     if evictions > 0 {
@@ -120,13 +98,13 @@ impl<'a> Scene<'a> {
     /// How each claim of `pod` would get its volume on `node`, or why the pod does not fit there.
     pub fn plan(self, pod: &'a Candidate, node: &Name) -> Result<Vec<ClaimPlan>, Cause> {
         let node = self.index().topology.id(node).ok_or(Cause::NodeUnknown)?;
-        let mut trial = Trial::new(self, pod)?;
-        if let Some(gate) = trial.gates().iter().find(|gate| !gate.allowed.contains(node)) {
+        let mut filter = PodFilter::new(self, pod)?;
+        if let Some(gate) = filter.gates().iter().find(|gate| !gate.allowed.contains(node)) {
             return Err(gate.cause.clone());
         }
-        trial.judge(node, &Victims::default())?;
+        filter.judge(node, &Victims::default())?;
         let plans =
-            self.claims(pod).into_iter().filter_map(|claim| trial.plan(claim.key, claim.record?));
+            self.claims(pod).into_iter().filter_map(|claim| filter.plan(claim.key, claim.record?));
         Ok(plans.collect())
     }
 

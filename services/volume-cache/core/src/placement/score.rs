@@ -8,10 +8,12 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::index::NodeId;
-use super::trial::Trial;
-use super::{Candidate, Scene, Victims};
+use super::candidate::Candidate;
+use super::filter::PodFilter;
+use super::state::SchedulingState;
+use super::victims::Victims;
 use crate::graph::AttachState;
+use crate::index::NodeId;
 
 const ATTACHED: f64 = 60.0;
 const TIGHT_FIT: f64 = 25.0;
@@ -33,23 +35,27 @@ struct Merits {
     free_slots: Option<i32>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> SchedulingState<'a> {
     /// Those of `nodes`, or of all nodes, that can take the volumes of `pod`, best first.
     pub fn score(self, pod: &'a Candidate, nodes: Option<&'a [String]>) -> Vec<Rank<'a>> {
-        let Ok(mut trial) = Trial::new(self, pod) else { return Vec::new() };
+        let Ok(mut filter) = PodFilter::new(self, pod) else { return Vec::new() };
         let (mut left, _) = self.select(nodes);
-        for gate in trial.gates() {
+        for gate in filter.gates() {
             left.intersect_with(&gate.allowed);
         }
         let no_victims = Victims::default();
         let merits = left.ones().filter_map(|node| {
-            trial.judge(node, &no_victims).ok()?;
-            Some(Merits { node, tightness: trial.tightness(), free_slots: trial.free_slots(node) })
+            filter.judge(node, &no_victims).ok()?;
+            Some(Merits {
+                node,
+                tightness: filter.tightness(),
+                free_slots: filter.free_slots(node),
+            })
         });
         let merits: Vec<_> = merits.collect();
         let tightest = merits.iter().map(|merits| merits.tightness).fold(0.0, f64::max);
         let most_slots = merits.iter().filter_map(|merits| merits.free_slots).max().unwrap_or(0);
-        let attached = self.attached_shares(&trial);
+        let attached = self.attached_shares(&filter);
 
         let mut ranks = BTreeMap::<i32, Vec<&str>>::new();
         for Merits { node, tightness, free_slots } in merits {
@@ -65,9 +71,9 @@ impl<'a> Scene<'a> {
     }
 
     /// For each node, the share of the pod's attached volumes that are attached to it.
-    fn attached_shares(self, trial: &Trial<'a>) -> HashMap<NodeId, f64> {
+    fn attached_shares(self, filter: &PodFilter<'a>) -> HashMap<NodeId, f64> {
         let (mut counts, mut total) = (HashMap::<NodeId, f64>::default(), 0.0);
-        for volume in trial.volumes().into_iter().filter_map(|name| self.cache.volumes().get(name))
+        for volume in filter.volumes().into_iter().filter_map(|name| self.cache.volumes().get(name))
         {
             let attached = volume.nodes.iter().filter(|on| {
                 matches!(on.state, AttachState::Attached | AttachState::Attaching)

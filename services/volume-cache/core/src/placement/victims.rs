@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use moorage_model::{Key, Name};
 
-use super::Scene;
+use super::state::SchedulingState;
 
 /// Pods in the order that they would go.
 #[derive(Debug, Default)]
@@ -35,14 +35,19 @@ pub struct Victims {
 impl Victims {
     /// Sets the victims for `node`, or with none for every node that has no list of its own. Each is
     /// a key or a UID. One that is not known keeps its place in the order and frees nothing.
-    pub fn set(&mut self, scene: Scene<'_>, node: Option<&str>, pods: &[impl AsRef<str>]) {
-        let graph = &scene.cache.graph;
+    pub fn set(
+        &mut self,
+        state: SchedulingState<'_>,
+        node: Option<&str>,
+        pods: &[impl AsRef<str>],
+    ) {
+        let graph = &state.cache.graph;
         let mut order = Order::default();
         for (index, name) in pods.iter().map(AsRef::as_ref).enumerate() {
             let key = graph.key_of_pod(name).map_or(name, Key::as_str);
             let running = || Some((Key::new(key), graph.pod(key)?.active_on()?));
             let reserved =
-                || scene.ledger.of_pod(name).next().map(|it| (it.pod.key.clone(), &it.node));
+                || state.store.of_pod(name).next().map(|it| (it.pod.key.clone(), &it.node));
             if let Some((key, node)) = running().or_else(reserved) {
                 order.counts.entry(key).or_insert(index + 1);
                 order.nodes.insert(node.clone());

@@ -66,7 +66,7 @@ impl Slots {
 
 impl NodeView {
     /// The view of the node `name`, which has `volumes` on it.
-    pub(super) fn build<'a>(
+    pub(crate) fn build<'a>(
         name: &Name,
         graph: &'a Graph,
         volumes: impl Iterator<Item = &'a Arc<Volume>>,
@@ -114,7 +114,7 @@ impl NodeView {
 
 /// The nodes whose views a change to a volume can alter. A share that is on every node does not
 /// have them all rebuilt when it comes to one more.
-pub(super) fn affected_by(change: &Change<Volume>) -> impl Iterator<Item = &Name> {
+pub(crate) fn affected_by(change: &Change<Volume>) -> impl Iterator<Item = &Name> {
     let bearing = |volume: &Option<Arc<Volume>>, node: &str| {
         let volume = volume.as_ref()?;
         Some((volume.takes_slot, volume.on(node)?.observed))

@@ -85,7 +85,7 @@ impl<V> Default for Table<V> {
 
 impl<V: View> Table<V> {
     /// Puts `view` under `name`, and returns the change unless there is none.
-    pub(super) fn store(&mut self, name: &Name, view: Option<V>) -> Option<Change<V>> {
+    pub(crate) fn store(&mut self, name: &Name, view: Option<V>) -> Option<Change<V>> {
         if self.views.get(name).map(|old| &**old) == view.as_ref() {
             return None;
         }

@@ -6,63 +6,60 @@ use moorage_model::Key;
 use moorage_model::text::clip;
 use moorage_proto::volumecache::v1 as api;
 use moorage_runtime::status::{ErrorReason, detailed, failure, invalid};
+use moorage_volume_cache_core::placement::{Cause, ReserveError, Step};
 use tonic::{Code, Status};
 use tonic_types::ErrorDetails;
 
-use crate::placement::binder::BindError;
-use crate::placement::desk::DeskError;
-use crate::placement::{Cause, ReserveError, Step};
+use crate::controller::reservations::{BindError, ReservationError};
 
 /// A status travels in headers, of which some clients take only 8 KiB.
 const MOST_REPORT_BYTES: usize = 2000;
 
-impl From<DeskError> for Status {
-    fn from(error: DeskError) -> Self {
+impl From<ReservationError> for Status {
+    fn from(error: ReservationError) -> Self {
         let message = error.to_string();
         match error {
-            DeskError::Reserve(error) => error.into(),
-            DeskError::Stale(stale) => stale.into(),
-            DeskError::NotLeading => failure(Code::Unavailable, ErrorReason::NotLeader, message),
-            DeskError::NoReservation(_) => {
+            ReservationError::Reserve(error) => not_reserved(error),
+            ReservationError::Stale(stale) => stale.into(),
+            ReservationError::NotLeading => {
+                failure(Code::Unavailable, ErrorReason::NotLeader, message)
+            }
+            ReservationError::NoReservation(_) => {
                 failure(Code::NotFound, ErrorReason::ReservationNotFound, message)
             }
-            DeskError::WrongToken { .. } => invalid("token", message),
+            ReservationError::WrongToken { .. } => invalid("token", message),
         }
     }
 }
 
-impl From<ReserveError> for Status {
-    fn from(error: ReserveError) -> Self {
-        let message = error.to_string();
-        match error {
-            ReserveError::DoesNotFit { cause: Cause::NodeUnknown, .. } => {
-                failure(Code::NotFound, ErrorReason::NodeNotFound, message)
-            }
-            ReserveError::DoesNotFit { pod, node, cause } => {
-                let refusal = api::RefusalReason::from(&cause).as_str_name();
-                let metadata = [
-                    ("pod", pod.to_string()),
-                    ("node", node.to_string()),
-                    ("refusal", refusal.trim_start_matches("REFUSAL_REASON_").to_owned()),
-                    ("evictionMayHelp", cause.eviction_may_help().to_string()),
-                ];
-                let metadata = metadata.map(|(key, value)| (key.to_owned(), value)).into();
-                detailed(
-                    Code::FailedPrecondition,
-                    ErrorReason::DoesNotFit,
-                    &message,
-                    metadata,
-                    ErrorDetails::new(),
-                )
-            }
-            ReserveError::Reserved { .. } | ReserveError::Assigned { .. } => {
-                failure(Code::AlreadyExists, ErrorReason::PlacedElsewhere, message)
-            }
-            ReserveError::Repeated(pod) => invalid("placements", format!("has pod {pod} twice")),
-            ReserveError::Full => {
-                failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, message)
-            }
+fn not_reserved(error: ReserveError) -> Status {
+    let message = error.to_string();
+    match error {
+        ReserveError::DoesNotFit { cause: Cause::NodeUnknown, .. } => {
+            failure(Code::NotFound, ErrorReason::NodeNotFound, message)
         }
+        ReserveError::DoesNotFit { pod, node, cause } => {
+            let refusal = api::RefusalReason::from(&cause).as_str_name();
+            let metadata = [
+                ("pod", pod.to_string()),
+                ("node", node.to_string()),
+                ("refusal", refusal.trim_start_matches("REFUSAL_REASON_").to_owned()),
+                ("evictionMayHelp", cause.eviction_may_help().to_string()),
+            ];
+            let metadata = metadata.map(|(key, value)| (key.to_owned(), value)).into();
+            detailed(
+                Code::FailedPrecondition,
+                ErrorReason::DoesNotFit,
+                &message,
+                metadata,
+                ErrorDetails::new(),
+            )
+        }
+        ReserveError::Reserved { .. } | ReserveError::Assigned { .. } => {
+            failure(Code::AlreadyExists, ErrorReason::PlacedElsewhere, message)
+        }
+        ReserveError::Repeated(pod) => invalid("placements", format!("has pod {pod} twice")),
+        ReserveError::Full => failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, message),
     }
 }
 

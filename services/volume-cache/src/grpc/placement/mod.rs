@@ -1,7 +1,6 @@
 //! `PlacementService`: filter, score, reserve and bind.
 
 mod failures;
-mod messages;
 mod pods;
 mod requests;
 
@@ -14,27 +13,28 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementService;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
+use moorage_volume_cache_core::messages::placement::{pod_fit, pod_scores};
+use moorage_volume_cache_core::placement::{
+    Candidate, Placement, Rules, SchedulingState, Terms, Victims,
+};
 use tonic::{Code, Request, Response, Status};
 
-pub use self::messages::pod_fit;
 use self::requests::{MOST_PAIRS, MOST_PODS, at_most, span};
 use super::fields::{NODE, POD};
-use crate::placement::binder::BindError;
-use crate::placement::desk::{DEFAULT_TTL, Desk};
-use crate::placement::{Candidate, Placement, Rules, Scene, Terms, Victims};
+use crate::controller::reservations::{BindError, DEFAULT_TTL, ReservationManager};
 
 const DEFAULT_BIND_TIMEOUT: Duration = Duration::from_secs(600);
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Placements {
-    desk: Arc<Desk>,
+    manager: Arc<ReservationManager>,
     rules: Rules,
 }
 
 impl Placements {
-    pub fn new(desk: Arc<Desk>, rules: Rules) -> Self {
-        Self { desk, rules }
+    pub fn new(manager: Arc<ReservationManager>, rules: Rules) -> Self {
+        Self { manager, rules }
     }
 
     fn rules(&self, asked: i32) -> Result<Rules, Status> {
@@ -42,14 +42,14 @@ impl Placements {
     }
 
     fn require_nodes<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<(), Status> {
-        let cache = self.desk.live.read();
+        let cache = self.manager.live.read();
         let Some(unknown) = names.into_iter().find(|name| cache.graph.node(name).is_none()) else {
             return Ok(());
         };
         let message = format!("there is no node {:?}", NODE.required(unknown)?);
         Err(aged(
             failure(Code::NotFound, ErrorReason::NodeNotFound, message),
-            &self.desk.live.readiness,
+            &self.manager.live.readiness,
         ))
     }
 
@@ -65,14 +65,14 @@ impl Placements {
         }
         at_most("pods", pods.len(), MOST_PODS)?;
         let tried =
-            if nodes.is_empty() { self.desk.live.read().nodes().total() } else { nodes.len() };
+            if nodes.is_empty() { self.manager.live.read().nodes().total() } else { nodes.len() };
         at_most("pairs of pod and node", pods.len() * tried, MOST_PAIRS)?;
         if !allow_unknown_nodes {
             self.require_nodes(nodes)?;
         }
         let sources =
             pods.iter().enumerate().map(|(index, pod)| (format!("pods[{index}]"), Some(pod)));
-        pods::resolve_all(&self.desk, sources.collect()).await
+        pods::resolve_all(&self.manager, sources.collect()).await
     }
 
     /// Answers for each pod under a lock of its own, so that a large call does not hold up the watch.
@@ -80,14 +80,14 @@ impl Placements {
         &self,
         pods: &[Candidate],
         rules: Rules,
-        answer: impl for<'a> Fn(Scene<'a>, &'a Candidate) -> T,
+        answer: impl for<'a> Fn(SchedulingState<'a>, &'a Candidate) -> T,
     ) -> Vec<T> {
         let mut answers = Vec::with_capacity(pods.len());
         for pod in pods {
             if !answers.is_empty() {
                 tokio::task::yield_now().await;
             }
-            answers.push(self.desk.view(rules, |scene| answer(scene, pod)));
+            answers.push(self.manager.view(rules, |state| answer(state, pod)));
         }
         answers
     }
@@ -99,13 +99,14 @@ impl PlacementService for Placements {
         &self,
         request: Request<api::GetPodClaimsRequest>,
     ) -> Reply<api::GetPodClaimsResponse> {
-        let pod = pods::resolve(&self.desk, "pod".into(), request.get_ref().pod.as_ref()).await?;
+        let pod =
+            pods::resolve(&self.manager, "pod".into(), request.get_ref().pod.as_ref()).await?;
         let claims = self
-            .desk
-            .view(self.rules, |scene| scene.claims(&pod).into_iter().map(Into::into).collect());
+            .manager
+            .view(self.rules, |state| state.claims(&pod).into_iter().map(Into::into).collect());
         Ok(Response::new(api::GetPodClaimsResponse {
             claims,
-            stale: self.desk.live.readiness.staleness(),
+            stale: self.manager.live.readiness.staleness(),
         }))
     }
 
@@ -120,20 +121,20 @@ impl PlacementService for Placements {
             )?;
         }
         let mut victims = Victims::default();
-        self.desk.view(rules, |scene| {
+        self.manager.view(rules, |state| {
             for api::Victims { pods, node } in &request.victims {
-                victims.set(scene, Some(node.as_str()).filter(|node| !node.is_empty()), pods);
+                victims.set(state, Some(node.as_str()).filter(|node| !node.is_empty()), pods);
             }
         });
 
         let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
-        let fits = self.for_each(&pods, rules, |scene, pod| {
-            pod_fit(pod, &scene.filter(pod, nodes, &victims), request.omit_refused_nodes)
+        let fits = self.for_each(&pods, rules, |state, pod| {
+            pod_fit(pod, &state.filter(pod, nodes, &victims), request.omit_refused_nodes)
         });
         Ok(Response::new(api::FilterResponse {
             fits: fits.await,
             rules: api::PlacementRules::from(rules).into(),
-            stale: self.desk.live.readiness.staleness(),
+            stale: self.manager.live.readiness.staleness(),
         }))
     }
 
@@ -142,13 +143,12 @@ impl PlacementService for Placements {
         let rules = self.rules(request.rules)?;
         let pods = self.admit(&request.pods, &request.nodes, request.allow_unknown_nodes).await?;
         let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
-        let scores = self.for_each(&pods, rules, |scene, pod| {
-            messages::pod_scores(pod, &scene.score(pod, nodes))
-        });
+        let scores =
+            self.for_each(&pods, rules, |state, pod| pod_scores(pod, &state.score(pod, nodes)));
         Ok(Response::new(api::ScoreResponse {
             scores: scores.await,
             rules: api::PlacementRules::from(rules).into(),
-            stale: self.desk.live.readiness.staleness(),
+            stale: self.manager.live.readiness.staleness(),
         }))
     }
 
@@ -167,13 +167,14 @@ impl PlacementService for Placements {
         let sources = placements.iter().enumerate();
         let sources =
             sources.map(|(index, it)| (format!("placements[{index}].pod"), it.pod.as_ref()));
-        let pods = pods::resolve_all(&self.desk, sources.collect()).await?;
+        let pods = pods::resolve_all(&self.manager, sources.collect()).await?;
         let placements: Vec<_> = pods
             .into_iter()
             .zip(placements)
             .map(|(pod, it)| Placement { pod, node: Name::new(&it.node) })
             .collect();
-        let reservations = self.desk.reserve(&placements, terms)?.iter().map(Into::into).collect();
+        let reservations =
+            self.manager.reserve(&placements, terms)?.iter().map(Into::into).collect();
         Ok(Response::new(api::ReserveResponse { reservations }))
     }
 
@@ -183,7 +184,7 @@ impl PlacementService for Placements {
             return Err(invalid("tokens", "is empty"));
         }
         at_most("tokens", tokens.len(), MOST_PODS)?;
-        let renewed = self.desk.renew(tokens, span("ttl", *ttl, DEFAULT_TTL)?)?;
+        let renewed = self.manager.renew(tokens, span("ttl", *ttl, DEFAULT_TTL)?)?;
         Ok(Response::new(api::RenewResponse {
             reservations: renewed.iter().map(Into::into).collect(),
         }))
@@ -195,7 +196,9 @@ impl PlacementService for Placements {
             return Err(invalid("tokens", "is empty, and so is pods"));
         }
         at_most("tokens and pods", tokens.len() + pods.len(), MOST_PODS)?;
-        Ok(Response::new(api::ReleaseResponse { released: self.desk.release(tokens, pods) as i32 }))
+        Ok(Response::new(api::ReleaseResponse {
+            released: self.manager.release(tokens, pods) as i32,
+        }))
     }
 
     async fn list_reservations(
@@ -205,8 +208,8 @@ impl PlacementService for Placements {
         let api::ListReservationsRequest { node, pod, page_size, page_token } = request.get_ref();
         let (node, pod) = (NODE.optional(node)?, POD.optional(pod)?);
         let page = Page::parse(*page_size, page_token)?;
-        let (reservations, next_page_token) = self.desk.ledger(|ledger| {
-            let matching = ledger.all().filter(|it| {
+        let (reservations, next_page_token) = self.manager.store(|store| {
+            let matching = store.all().filter(|it| {
                 node.is_none_or(|node| *it.node == *node)
                     && pod.is_none_or(|pod| *it.pod.key == *pod || *it.pod.pod.uid == *pod)
             });
@@ -219,7 +222,7 @@ impl PlacementService for Placements {
                     .map(|(key, it)| (key, api::Reservation::from(*it))),
             )
         });
-        let stale = self.desk.live.readiness.staleness();
+        let stale = self.manager.live.readiness.staleness();
         Ok(Response::new(api::ListReservationsResponse { reservations, next_page_token, stale }))
     }
 
@@ -228,10 +231,10 @@ impl PlacementService for Placements {
         let (rules, timeout) =
             (self.rules(*rules)?, span("timeout", *timeout, DEFAULT_BIND_TIMEOUT)?);
         self.require_nodes([node])?;
-        let pod = pods::resolve(&self.desk, "pod".into(), pod.as_ref()).await?;
+        let pod = pods::resolve(&self.manager, "pod".into(), pod.as_ref()).await?;
         let placement = Placement { pod, node: Name::new(node) };
         let token = Some(token.as_str()).filter(|token| !token.is_empty());
-        let outcome = self.desk.bind(placement, token, rules, timeout)?;
+        let outcome = self.manager.bind(placement, token, rules, timeout)?;
 
         // The next leader takes a bind up from what was written, so the caller need only call again.
         let unavailable = |reason, state: &str| {
@@ -244,12 +247,12 @@ impl PlacementService for Placements {
         tokio::select! {
             outcome = outcome => match outcome {
                 Ok(reservation) => Ok(Response::new(api::BindResponse { reservation: Some((&reservation).into()) })),
-                Err(BindError::Ended) if !self.desk.is_leading() => {
+                Err(BindError::Ended) if !self.manager.is_leading() => {
                     Err(unavailable(ErrorReason::NotLeader, "stopped leading"))
                 }
                 Err(error) => Err(error.into()),
             },
-            () = self.desk.host.draining().cancelled() => {
+            () = self.manager.host.draining().cancelled() => {
                 Err(unavailable(ErrorReason::Draining, "began to shut down"))
             }
         }

@@ -7,6 +7,8 @@ use moorage_model::wire;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::pod_source::Source;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
+use moorage_volume_cache_core::objects::Kind;
+use moorage_volume_cache_core::placement::Candidate;
 use prost::Message;
 use prost_types::value::Kind as Field;
 use serde::Deserialize;
@@ -14,9 +16,8 @@ use serde_json::Value;
 use tonic::{Code, Status};
 
 use super::requests::{MOST_VOLUMES, at_most};
-use crate::objects::Kind;
-use crate::placement::desk::Desk;
-use crate::placement::{Candidate, binder};
+use crate::controller::binder;
+use crate::controller::reservations::ReservationManager;
 
 /// How many of one call's pods are read from the API at once.
 const READS_AT_ONCE: usize = 8;
@@ -34,23 +35,23 @@ struct InlinePod {
 }
 
 pub async fn resolve_all(
-    desk: &Desk,
+    manager: &ReservationManager,
     sources: Vec<(String, Option<&api::PodSource>)>,
 ) -> Result<Vec<Candidate>, Status> {
     let pods: Vec<_> =
-        sources.into_iter().map(|(field, source)| resolve(desk, field, source)).collect();
+        sources.into_iter().map(|(field, source)| resolve(manager, field, source)).collect();
     futures::stream::iter(pods).buffered(READS_AT_ONCE).try_collect().await
 }
 
 /// `field` is where the request has `source`.
 pub async fn resolve(
-    desk: &Desk,
+    manager: &ReservationManager,
     field: String,
     source: Option<&api::PodSource>,
 ) -> Result<Candidate, Status> {
     let decoded = match source.and_then(|source| source.source.as_ref()) {
         None => return Err(invalid(&field, "is not set: give name, json, object or protobuf")),
-        Some(Source::Name(key)) => return named(desk, &field, key).await,
+        Some(Source::Name(key)) => return named(manager, &field, key).await,
         Some(Source::Json(text)) => {
             serde_json::from_str(text).map_err(|error| error.to_string()).and_then(from_json)
         }
@@ -67,22 +68,22 @@ pub async fn resolve(
 }
 
 /// The cache has no pod that is very new or has no volumes, so only the API can say there is none.
-async fn named(desk: &Desk, field: &str, key: &str) -> Result<Candidate, Status> {
+async fn named(manager: &ReservationManager, field: &str, key: &str) -> Result<Candidate, Status> {
     if !key.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
         return Err(invalid(
             &format!("{field}.name"),
             format!("must be namespace/name, not {key:?}"),
         ));
     }
-    if let Some(pod) = Candidate::cached(&desk.live.read(), key) {
+    if let Some(pod) = Candidate::cached(&manager.live.read(), key) {
         return Ok(pod);
     }
     let missing =
         || failure(Code::NotFound, ErrorReason::PodNotFound, format!("there is no pod {key}"));
-    let cluster = desk.cluster.as_ref().ok_or_else(missing)?;
+    let cluster = manager.cluster.as_ref().ok_or_else(missing)?;
     match binder::get(cluster, Kind::Pod, key).await {
         Ok(pod) => pod.as_ref().map(Candidate::new).ok_or_else(missing),
-        Err(error) => Err(aged(error.into(), &desk.live.readiness)),
+        Err(error) => Err(aged(error.into(), &manager.live.readiness)),
     }
 }
 

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use moorage_proto::volumecache::v1 as api;
 use moorage_runtime::status::{ErrorReason, failure, invalid};
+use moorage_volume_cache_core::placement::Rules;
 use tonic::{Code, Status};
-
-use crate::placement::Rules;
 
 pub const MOST_PODS: usize = 1_000;
 pub const MOST_PAIRS: usize = 1_000_000;

@@ -3,9 +3,10 @@
 use foldhash::{HashMap, HashSet};
 use moorage_model::Key;
 
+use crate::index::{Item, NodeId, Regions};
 use crate::objects::Capacity;
-use crate::placement::index::{Item, NodeId, Regions};
-use crate::placement::{Rules, Scene};
+use crate::placement::state::SchedulingState;
+use crate::rules::Rules;
 
 /// One CSIStorageCapacity.
 pub type Pool = Item<Capacity>;
@@ -22,20 +23,20 @@ pub struct Usage<'a> {
 
 impl<'a> Usage<'a> {
     /// Counts every claim but those in `own`, which are about to be charged.
-    pub fn new(scene: Scene<'a>, own: &[&'a Key]) -> Self {
-        let mut usage = Self { summed: scene.rules == Rules::Strict, ..Self::default() };
+    pub fn new(state: SchedulingState<'a>, own: &[&'a Key]) -> Self {
+        let mut usage = Self { summed: state.rules == Rules::Strict, ..Self::default() };
         let mut counted: HashSet<_> = own.iter().copied().collect();
-        for (claim, charge) in scene.ledger.charges(&scene.cache.graph) {
+        for (claim, charge) in state.store.charges(&state.cache.graph) {
             if counted.insert(claim) {
                 usage.add(&charge.pool, charge.bytes);
             }
         }
-        if scene.rules == Rules::Upstream {
+        if state.rules == Rules::Upstream {
             return usage;
         }
         // These were placed by another scheduler, or under an earlier leader.
-        let index = scene.index();
-        for (_, claim) in scene.cache.graph.provisioning().filter(|(key, _)| !counted.contains(key))
+        let index = state.index();
+        for (_, claim) in state.cache.graph.provisioning().filter(|(key, _)| !counted.contains(key))
         {
             let node = claim.selected_node.as_ref().and_then(|node| index.topology.id(node));
             let pools = node.zip(index.pools(&claim.class));

@@ -5,12 +5,15 @@
 use moorage_model::{Key, Name};
 
 use crate::graph::AttachState;
+use crate::index::NodeSet;
 use crate::objects::source::Attacher;
 use crate::objects::{AccessModes, Disk, PersistentVolume, Pod, PodVolume};
+use crate::placement::candidate::Candidate;
+use crate::placement::cause::Cause;
 use crate::placement::claims::Claims;
-use crate::placement::index::NodeSet;
+use crate::placement::state::SchedulingState;
 use crate::placement::victims::Order;
-use crate::placement::{Candidate, Cause, Rules, Scene};
+use crate::rules::Rules;
 
 /// A pod that is in the way.
 struct Holder<'a> {
@@ -40,8 +43,12 @@ impl Conflict<'_> {
     }
 }
 
-pub fn all<'a>(scene: Scene<'a>, pod: &'a Candidate, claims: &Claims<'a>) -> Vec<Conflict<'a>> {
-    let rivals = Rivals { scene, pod };
+pub fn all<'a>(
+    state: SchedulingState<'a>,
+    pod: &'a Candidate,
+    claims: &Claims<'a>,
+) -> Vec<Conflict<'a>> {
+    let rivals = Rivals { state, pod };
     let mut conflicts: Vec<_> =
         pod.pod.disks.iter().filter_map(|disk| rivals.for_disk(disk)).collect();
     let bound = claims.bound.iter().map(|it| (it.key, it.claim, Some(it.volume)));
@@ -55,7 +62,7 @@ pub fn all<'a>(scene: Scene<'a>, pod: &'a Candidate, claims: &Claims<'a>) -> Vec
         let single_node = volume.map_or(claim.shape.modes.is_single_node(), |volume| {
             volume.shape.modes.is_single_node() && volume.source.attacher != Attacher::Nobody
         });
-        if single_node && scene.rules == Rules::Strict {
+        if single_node && state.rules == Rules::Strict {
             conflicts.extend(rivals.for_single_node(key, volume));
         }
     }
@@ -64,7 +71,7 @@ pub fn all<'a>(scene: Scene<'a>, pod: &'a Candidate, claims: &Claims<'a>) -> Vec
 
 #[derive(Clone, Copy)]
 struct Rivals<'a> {
-    scene: Scene<'a>,
+    state: SchedulingState<'a>,
     pod: &'a Candidate,
 }
 
@@ -78,7 +85,7 @@ impl<'a> Rivals<'a> {
     ) -> Vec<Holder<'a>> {
         let observed =
             observed.into_iter().filter_map(|(key, pod)| Some((key, pod, pod.active_on()?)));
-        let reserved = self.scene.ledger.using(used).map(|it| (&it.pod.key, &it.pod.pod, &it.node));
+        let reserved = self.state.store.using(used).map(|it| (&it.pod.key, &it.pod.pod, &it.node));
         let others = observed
             .chain(reserved)
             .filter(|(key, pod, _)| !self.pod.is(key, &pod.uid) && clash(pod));
@@ -88,21 +95,21 @@ impl<'a> Rivals<'a> {
     }
 
     fn nodes_of(self, holders: &[Holder<'_>]) -> NodeSet {
-        self.scene.index().topology.named(holders.iter().map(|holder| holder.node))
+        self.state.index().topology.named(holders.iter().map(|holder| holder.node))
     }
 
     fn for_disk(self, disk: &Disk) -> Option<Conflict<'a>> {
         let clashes = |theirs: &Disk| theirs.name == disk.name && !(theirs.shared && disk.shared);
-        let observed = self.scene.cache.graph.pods_with_disk(&disk.name);
+        let observed = self.state.cache.graph.pods_with_disk(&disk.name);
         let holders = self.among(observed, &disk.name, |pod| pod.disks.iter().any(clashes));
         let cause = Cause::DiskConflict { disk: disk.name.clone() };
         (!holders.is_empty()).then(|| Conflict { cause, nodes: self.nodes_of(&holders), holders })
     }
 
     fn for_single_pod(self, claim: &Key) -> Option<Conflict<'a>> {
-        let graph = &self.scene.cache.graph;
+        let graph = &self.state.cache.graph;
         // kube-scheduler overlooks ephemeral volumes, and pods whose node is gone.
-        let strict = self.scene.rules == Rules::Strict;
+        let strict = self.state.rules == Rules::Strict;
         let by_name = PodVolume::Claim(claim.clone());
         let owner = graph.claim(claim)?.owner.as_ref();
         let uses = |pod: &Pod| pod.volumes.contains(&by_name) || strict && owner == Some(&pod.uid);
@@ -113,7 +120,7 @@ impl<'a> Rivals<'a> {
         holders.retain(|holder| strict || graph.node(holder.node).is_some());
         let cause =
             Cause::ReadWriteOncePod { claim: claim.clone(), pod: holders.first()?.key.clone() };
-        Some(Conflict { cause, nodes: self.scene.index().topology.all(), holders })
+        Some(Conflict { cause, nodes: self.state.index().topology.all(), holders })
     }
 
     /// A pod that is terminating, or on a node that is down, will not keep the volume, so it closes
@@ -123,7 +130,7 @@ impl<'a> Rivals<'a> {
         claim: &Key,
         volume: Option<&PersistentVolume>,
     ) -> Option<Conflict<'a>> {
-        let cache = self.scene.cache;
+        let cache = self.state.cache;
         let view = volume.and_then(|volume| cache.volumes().get(&volume.source.volume));
         let mut holders = self.among([], claim, |_| true);
         for on in view.iter().flat_map(|view| &view.nodes) {
@@ -149,7 +156,7 @@ impl<'a> Rivals<'a> {
             pod: first.key.clone(),
             node: first.node.clone(),
         };
-        let mut nodes = self.scene.index().topology.all();
+        let mut nodes = self.state.index().topology.all();
         nodes.difference_with(&self.nodes_of(&holders));
         Some(Conflict { cause, nodes, holders })
     }

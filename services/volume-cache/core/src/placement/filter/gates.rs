@@ -2,10 +2,12 @@
 
 use moorage_model::Name;
 
+use crate::index::{NodeSet, Place};
 use crate::objects::PersistentVolume;
+use crate::placement::cause::Cause;
 use crate::placement::claims::Bound;
-use crate::placement::index::{NodeSet, Place};
-use crate::placement::{Cause, Rules, Scene};
+use crate::placement::state::SchedulingState;
+use crate::rules::Rules;
 
 /// The only nodes that are free of one cause.
 pub struct Gate {
@@ -13,12 +15,12 @@ pub struct Gate {
     pub allowed: NodeSet,
 }
 
-pub(super) fn of_bound(scene: Scene<'_>, bound: &Bound<'_>) -> Vec<Gate> {
+pub(super) fn of_bound(state: SchedulingState<'_>, bound: &Bound<'_>) -> Vec<Gate> {
     let (claim, volume) = (|| bound.key.clone(), || bound.name.clone());
-    let index = scene.index();
+    let index = state.index();
     let mut gates = vec![Gate {
         cause: Cause::NodeAffinity { claim: claim(), volume: volume() },
-        allowed: by_affinity(scene, bound.volume),
+        allowed: by_affinity(state, bound.volume),
     }];
     if let Some(migration) = bound.volume.source.migration.filter(|it| !it.translatable) {
         let mut allowed = index.topology.all();
@@ -26,7 +28,7 @@ pub(super) fn of_bound(scene: Scene<'_>, bound: &Bound<'_>) -> Vec<Gate> {
         gates.push(Gate { cause: Cause::VolumeInvalid { volume: volume() }, allowed });
     }
     // kube-scheduler overlooks the zone labels of an ephemeral volume.
-    if scene.rules == Rules::Strict || !bound.ephemeral {
+    if state.rules == Rules::Strict || !bound.ephemeral {
         let allowed = Place::of_zones(bound.volume).nodes(&index.topology);
         gates.push(Gate { cause: Cause::Zone { claim: claim(), volume: volume() }, allowed });
     }
@@ -34,19 +36,19 @@ pub(super) fn of_bound(scene: Scene<'_>, bound: &Bound<'_>) -> Vec<Gate> {
 }
 
 /// Whether `node` can use a volume that has just been bound for it.
-pub fn reaches(scene: Scene<'_>, node: &Name, volume: &PersistentVolume) -> bool {
-    let topology = &scene.index().topology;
+pub fn reaches(state: SchedulingState<'_>, node: &Name, volume: &PersistentVolume) -> bool {
+    let topology = &state.index().topology;
     topology.id(node).is_some_and(|node| {
-        by_affinity(scene, volume).contains(node)
-            && (scene.rules == Rules::Upstream
+        by_affinity(state, volume).contains(node)
+            && (state.rules == Rules::Upstream
                 || Place::of_zones(volume).nodes(topology).contains(node))
     })
 }
 
 /// A node that hands an in-tree volume to its CSI driver is matched by that driver's zone label.
-fn by_affinity(scene: Scene<'_>, volume: &PersistentVolume) -> NodeSet {
-    let index = scene.index();
-    let place = Place::of_affinity(volume, scene.rules);
+fn by_affinity(state: SchedulingState<'_>, volume: &PersistentVolume) -> NodeSet {
+    let index = state.index();
+    let place = Place::of_affinity(volume, state.rules);
     let mut nodes = place.nodes(&index.topology);
     if let Some(migration) = volume.source.migration
         && let Some(label) = migration.plugin.zone_label()

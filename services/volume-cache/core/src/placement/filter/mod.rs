@@ -18,13 +18,17 @@ pub(super) use self::gates::{Gate, reaches};
 use self::slots::Slots;
 use self::supply::Supply;
 use super::claims::Claims;
-use super::index::NodeId;
-use super::{Candidate, Cause, ClaimPlan, Method, Scene, Victims};
+use crate::index::NodeId;
 use crate::objects::source::Source;
 use crate::objects::{Claim, ClaimRef, PodVolume};
+use crate::placement::candidate::Candidate;
+use crate::placement::cause::Cause;
+use crate::placement::reservation::record::{ClaimPlan, Method};
+use crate::placement::state::SchedulingState;
+use crate::placement::victims::Victims;
 
-pub(super) struct Trial<'a> {
-    scene: Scene<'a>,
+pub(super) struct PodFilter<'a> {
+    state: SchedulingState<'a>,
     /// The volumes that the pod has already: bound or inline.
     sources: Vec<&'a Source>,
     gates: Vec<Gate>,
@@ -33,10 +37,10 @@ pub(super) struct Trial<'a> {
     slots: Slots<'a>,
 }
 
-impl<'a> Trial<'a> {
-    /// The trial of `pod`, or why it fits nowhere.
-    pub fn new(scene: Scene<'a>, pod: &'a Candidate) -> Result<Self, Cause> {
-        let graph = &scene.cache.graph;
+impl<'a> PodFilter<'a> {
+    /// The filter of `pod`, or why it fits nowhere.
+    pub fn new(state: SchedulingState<'a>, pod: &'a Candidate) -> Result<Self, Cause> {
+        let graph = &state.cache.graph;
         let claims = Claims::of(graph, pod)?;
         let mut sources: Vec<_> = claims.bound.iter().map(|bound| &bound.volume.source).collect();
         for volume in &pod.pod.volumes {
@@ -49,11 +53,11 @@ impl<'a> Trial<'a> {
         }
 
         let mut gates: Vec<_> =
-            claims.bound.iter().flat_map(|it| gates::of_bound(scene, it)).collect();
-        let supply = Supply::new(scene, pod, &claims.waiting, &mut gates);
-        let conflicts = conflicts::all(scene, pod, &claims);
-        let slots = Slots::new(scene, pod, &sources);
-        Ok(Self { scene, sources, gates, supply, conflicts, slots })
+            claims.bound.iter().flat_map(|it| gates::of_bound(state, it)).collect();
+        let supply = Supply::new(state, pod, &claims.waiting, &mut gates);
+        let conflicts = conflicts::all(state, pod, &claims);
+        let slots = Slots::new(state, pod, &sources);
+        Ok(Self { state, sources, gates, supply, conflicts, slots })
     }
 
     /// The sets that a node must be in before it is worth judging.
@@ -67,7 +71,7 @@ impl<'a> Trial<'a> {
         self.slots.need(node, self.supply.slots());
         self.slots.check_drivers(node)?;
 
-        let name = self.scene.index().topology.name(node);
+        let name = self.state.index().topology.name(node);
         let mut evictions = 0;
         for conflict in self.conflicts.iter().filter(|conflict| conflict.nodes.contains(node)) {
             evictions = evictions.max(conflict.evictions(name, victims.for_node(name))?);

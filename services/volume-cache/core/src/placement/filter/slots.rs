@@ -3,10 +3,14 @@
 use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
+use crate::index::{Gauge, NodeId, Seat, Slot};
 use crate::objects::source::Source;
-use crate::placement::index::{Gauge, NodeId, Seat, Slot};
-use crate::placement::victims::Order;
-use crate::placement::{Candidate, Cause, ClaimPlan, Method, Reservation, Rules, Scene, Victims};
+use crate::placement::candidate::Candidate;
+use crate::placement::cause::Cause;
+use crate::placement::reservation::record::{ClaimPlan, Method, Reservation};
+use crate::placement::state::SchedulingState;
+use crate::placement::victims::{Order, Victims};
+use crate::rules::Rules;
 
 /// The pod's volumes of one driver, each once.
 struct Need<'a> {
@@ -32,7 +36,7 @@ impl Tally {
 }
 
 pub struct Slots<'a> {
-    scene: Scene<'a>,
+    state: SchedulingState<'a>,
     pod: &'a Candidate,
     needs: Vec<Need<'a>>,
     /// Volumes that the pod has already, and that do not count on every node.
@@ -40,12 +44,12 @@ pub struct Slots<'a> {
 }
 
 impl<'a> Slots<'a> {
-    pub fn new(scene: Scene<'a>, pod: &'a Candidate, sources: &[&'a Source]) -> Self {
+    pub fn new(state: SchedulingState<'a>, pod: &'a Candidate, sources: &[&'a Source]) -> Self {
         let (constant, occasional): (Vec<_>, _) = sources
             .iter()
             .filter_map(|source| Slot::of_source(source))
-            .partition(|slot| scene.rules == Rules::Strict || slot.is_always_counted());
-        let mut slots = Self { scene, pod, needs: Vec::new(), occasional };
+            .partition(|slot| state.rules == Rules::Strict || slot.is_always_counted());
+        let mut slots = Self { state, pod, needs: Vec::new(), occasional };
         constant.into_iter().for_each(|slot| slots.add(slot));
         slots.needs.iter_mut().for_each(|need| need.fixed = need.ids.len());
         slots
@@ -54,7 +58,7 @@ impl<'a> Slots<'a> {
     /// Sets the slots that the waiting claims need on `node`.
     pub fn need(&mut self, node: NodeId, slots: impl Iterator<Item = Slot<'a>>) {
         self.needs.iter_mut().for_each(|need| need.ids.truncate(need.fixed));
-        let node = self.scene.index().topology.name(node);
+        let node = self.state.index().topology.name(node);
         for slot in slots.chain(self.occasional.clone()) {
             if self.counts(&slot, node) {
                 self.add(slot);
@@ -68,15 +72,15 @@ impl<'a> Slots<'a> {
             Some(need) => need.ids.push(id),
             None => {
                 // A driver that no node lists may not be a CSI driver, or may not register.
-                let strict = self.scene.rules == Rules::Strict;
-                let required = self.scene.index().occupancy.installed(driver).filter(|_| strict);
+                let strict = self.state.rules == Rules::Strict;
+                let required = self.state.index().occupancy.installed(driver).filter(|_| strict);
                 self.needs.push(Need { driver, required, ids: vec![id], fixed: 0 });
             }
         }
     }
 
     fn gauges(&self, node: NodeId) -> impl Iterator<Item = (&Need<'a>, Option<&'a Gauge>)> {
-        let occupancy = &self.scene.index().occupancy;
+        let occupancy = &self.state.index().occupancy;
         let needs = self.needs.iter().filter(|need| !need.ids.is_empty());
         needs.map(move |need| (need, occupancy.gauge(node, need.driver)))
     }
@@ -100,7 +104,7 @@ impl<'a> Slots<'a> {
             let Some(tally) = self.tally(node, need, gauge) else { continue };
             // A node that is over its limit still takes a pod that adds nothing to it.
             if tally.new > 0 && tally.free() < 0 {
-                let name = self.scene.index().topology.name(node);
+                let name = self.state.index().topology.name(node);
                 let freed = self.freed(name, need, victims.for_node(name));
                 let enough = freed.get(tally.free().unsigned_abs() as usize - 1);
                 let count =
@@ -120,12 +124,12 @@ impl<'a> Slots<'a> {
 
     /// Whether there is room even if no volume shares a slot, which spares most nodes a tally.
     fn is_roomy(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> bool {
-        let (limit, used) = match self.scene.rules {
+        let (limit, used) = match self.state.rules {
             Rules::Upstream => (gauge.published, gauge.counted),
             Rules::Strict => (gauge.allowed, gauge.held + gauge.promised),
         };
         limit.is_none_or(|limit| {
-            let reserved = self.scene.ledger.on_node(self.scene.index().topology.name(node));
+            let reserved = self.state.store.on_node(self.state.index().topology.name(node));
             let most = need.ids.len() + reserved.map(|it| it.pod.pod.volumes.len()).sum::<usize>();
             used + most as i32 <= limit
         })
@@ -133,8 +137,8 @@ impl<'a> Slots<'a> {
 
     /// `None` if there is no limit.
     fn tally(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> Option<Tally> {
-        let seat = |id: &Name| self.scene.index().occupancy.seat(node, id);
-        let (limit, used, in_used, reusable) = match self.scene.rules {
+        let seat = |id: &Name| self.state.index().occupancy.seat(node, id);
+        let (limit, used, in_used, reusable) = match self.state.rules {
             // The pod's own volume counts twice where it is attached and no pod wants it.
             Rules::Upstream => {
                 (gauge.published?, gauge.counted, Seat::WANTED | Seat::ATTACHED, Seat::WANTED)
@@ -153,7 +157,7 @@ impl<'a> Slots<'a> {
                 Seat::HELD,
             ),
         };
-        let name = self.scene.index().topology.name(node);
+        let name = self.state.index().topology.name(node);
         let mut reserved: Vec<_> = self.reserved(name, need.driver).map(|(_, id)| id).collect();
         reserved.sort();
         reserved.dedup();
@@ -164,12 +168,12 @@ impl<'a> Slots<'a> {
     }
 
     fn counts(&self, slot: &Slot<'_>, node: &str) -> bool {
-        self.scene.rules == Rules::Strict || slot.is_counted_upstream(&self.scene.cache.graph, node)
+        self.state.rules == Rules::Strict || slot.is_counted_upstream(&self.state.cache.graph, node)
     }
 
     /// Each other pod that is reserved on `node`, with each of its slots of `driver`.
     fn reserved(&self, node: &str, driver: &str) -> impl Iterator<Item = (&'a Key, &'a Name)> {
-        let others = self.scene.ledger.on_node(node).filter(|it| !it.is_for(self.pod));
+        let others = self.state.store.on_node(node).filter(|it| !it.is_for(self.pod));
         others.flat_map(move |reservation| {
             let slots = self
                 .slots_of(reservation)
@@ -180,7 +184,7 @@ impl<'a> Slots<'a> {
 
     /// A claim that is still unbound takes the slot of the volume that is held for it.
     fn slots_of(&self, reservation: &'a Reservation) -> impl Iterator<Item = Slot<'a>> + use<'a> {
-        let graph = &self.scene.cache.graph;
+        let graph = &self.state.cache.graph;
         let matched = |plan: &'a ClaimPlan| match &plan.method {
             Method::Static(volume) if graph.claim(&plan.claim.key)?.persistent_volume.is_none() => {
                 Some((&plan.claim.key, graph.persistent_volume(volume)?))
@@ -198,7 +202,7 @@ impl<'a> Slots<'a> {
         if !victims.touches(node) {
             return Vec::new();
         }
-        let cache = self.scene.cache;
+        let cache = self.state.cache;
         let running = cache.graph.pods_on(node).flat_map(|(key, pod)| {
             let slots = Slot::of_pod(&cache.graph, pod)
                 .filter(|slot| slot.driver == need.driver && self.counts(slot, node));
@@ -210,7 +214,7 @@ impl<'a> Slots<'a> {
         }
         let declared = |id: &str| {
             let on = cache.volumes().get(id).and_then(|volume| volume.on(node));
-            self.scene.rules == Rules::Strict && on.is_some_and(|on| on.declared.is_some())
+            self.state.rules == Rules::Strict && on.is_some_and(|on| on.declared.is_some())
         };
         users.retain(|id, _| !need.ids.contains(id) && !declared(id));
         let mut counts: Vec<_> =

@@ -6,14 +6,17 @@ use std::ops::Range;
 
 use moorage_model::{Key, Name};
 
-use super::Gate;
 use super::capacity::{Pool, Usage};
+use super::gates::Gate;
 use super::matching::Matching;
+use crate::index::{NodeId, NodeSet, Place, Regions, Slot};
 use crate::objects::{Capacity, Claim, PersistentVolume};
+use crate::placement::candidate::Candidate;
+use crate::placement::cause::Cause;
 use crate::placement::claims::{Waiting, could_serve, suits};
-use crate::placement::index::{NodeId, NodeSet, Place, Regions, Slot};
-use crate::placement::reservation::Charge;
-use crate::placement::{Candidate, Cause, Method, Rules, Scene};
+use crate::placement::reservation::record::{Charge, Method};
+use crate::placement::state::SchedulingState;
+use crate::rules::Rules;
 
 /// A PersistentVolume that a claim could take.
 #[derive(Clone, Copy)]
@@ -63,7 +66,7 @@ struct Want<'a> {
 }
 
 pub struct Supply<'a> {
-    scene: Scene<'a>,
+    state: SchedulingState<'a>,
     pod: &'a Candidate,
     /// Smallest first, the order in which kube-scheduler lets them choose.
     wants: Vec<Want<'a>>,
@@ -74,7 +77,7 @@ pub struct Supply<'a> {
 impl<'a> Supply<'a> {
     /// Also adds a gate for each claim whose volume or node is settled already.
     pub fn new(
-        scene: Scene<'a>,
+        state: SchedulingState<'a>,
         pod: &'a Candidate,
         waiting: &[Waiting<'a>],
         gates: &mut Vec<Gate>,
@@ -82,10 +85,10 @@ impl<'a> Supply<'a> {
         let mut wants = Vec::<Want>::new();
         for claim in waiting {
             let repeated = wants.iter().any(|want| want.key == claim.key);
-            let held = scene.ledger.hold(claim.key, claim.claim, pod, &scene.cache.graph);
+            let held = state.store.hold(claim.key, claim.claim, pod, &state.cache.graph);
             // kube-scheduler finds a volume for a claim as often as the pod lists it.
-            if !repeated || scene.rules == Rules::Upstream && held.is_none() {
-                wants.push(Want::new(scene, claim, held, repeated, gates));
+            if !repeated || state.rules == Rules::Upstream && held.is_none() {
+                wants.push(Want::new(state, claim, held, repeated, gates));
             }
         }
         wants.sort_by_key(|want| want.claim.shape.bytes);
@@ -93,20 +96,20 @@ impl<'a> Supply<'a> {
         let metered =
             wants.iter().filter(|want| want.provisioner.as_ref().is_some_and(|it| it.metered));
         let metered: Vec<_> = metered.map(|want| want.key).collect();
-        let usage = if metered.is_empty() { Usage::default() } else { Usage::new(scene, &metered) };
-        Self { scene, pod, matching: Matching::new(wants.len()), wants, usage }
+        let usage = if metered.is_empty() { Usage::default() } else { Usage::new(state, &metered) };
+        Self { state, pod, matching: Matching::new(wants.len()), wants, usage }
     }
 
     /// Finds every claim a source on `node`.
     pub fn assign(&mut self, node: NodeId) -> Result<(), Cause> {
-        let (scene, pod, claims) = (self.scene, self.pod, self.wants.len());
+        let (state, pod, claims) = (self.state, self.pod, self.wants.len());
         for (want, options) in self.wants.iter_mut().zip(&mut self.matching.options) {
-            want.list(node, claims, options, |name| !scene.ledger.holds_volume(name, pod));
+            want.list(node, claims, options, |name| !state.store.holds_volume(name, pod));
         }
         self.matching.greedy();
         let outcome = self.provision_the_rest(node);
         let has_choice = claims > 1 && self.matching.taken.iter().any(Option::is_some);
-        if outcome.is_ok() || scene.rules == Rules::Upstream || !has_choice {
+        if outcome.is_ok() || state.rules == Rules::Upstream || !has_choice {
             return outcome;
         }
 
@@ -169,9 +172,9 @@ impl<'a> Supply<'a> {
 }
 
 impl<'a> Want<'a> {
-    /// `held` is what the ledger has settled for the claim on behalf of others, and on which node.
+    /// `held` is what the store has settled for the claim on behalf of others, and on which node.
     fn new(
-        scene: Scene<'a>,
+        state: SchedulingState<'a>,
         waiting: &Waiting<'a>,
         held: Option<(&'a Method, &'a Name)>,
         repeated: bool,
@@ -179,7 +182,7 @@ impl<'a> Want<'a> {
     ) -> Self {
         let Waiting { key, claim, class } = *waiting;
         let (graph, index, strict) =
-            (&scene.cache.graph, scene.index(), scene.rules == Rules::Strict);
+            (&state.cache.graph, state.index(), state.rules == Rules::Strict);
         let (held_volume, held_node) = match held {
             Some((Method::Static(name), _)) => {
                 (graph.persistent_volume(name).map(|it| (name, it)), None)
@@ -195,7 +198,7 @@ impl<'a> Want<'a> {
         };
         let kept = held_volume.or_else(prebound).filter(|_| selected.is_none());
         let kept = kept.map(|(name, volume)| Offer { name, volume });
-        let reach = kept.map(|it| Place::of_unbound(it.volume, scene.rules).nodes(&index.topology));
+        let reach = kept.map(|it| Place::of_unbound(it.volume, state.rules).nodes(&index.topology));
 
         if let Some(node) = selected {
             let cause = Cause::OtherNodeSelected { claim: key.clone(), node: node.clone() };
@@ -210,7 +213,7 @@ impl<'a> Want<'a> {
         }
 
         let chooses = selected.is_none() && (kept.is_none() || repeated);
-        let shelf = index.free(&claim.class, scene.rules).filter(|_| chooses).map(|regions| {
+        let shelf = index.free(&claim.class, state.rules).filter(|_| chooses).map(|regions| {
             Shelf { regions, found: Vec::new(), found_by_region: vec![None; regions.id_limit()] }
         });
         let reports = graph.csi_driver(&class.provisioner).is_some_and(|it| it.reports_capacity);

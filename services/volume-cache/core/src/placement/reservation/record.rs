@@ -1,29 +1,12 @@
-//! What is held for pods between the choice of a node and the watch showing the result.
-//!
-//! ```text
-//! reserve ─► Held ─► Binding ─► Bound ─► the pod shows its node
-//!              │        │         │
-//!              └────────┴─────────┴─► released, expired, failed, or the pod is deleted
-//! ```
-//!
-//! A reservation holds its pod's slots, and its claims' volumes and capacity. What a bind writes to
-//! Kubernetes is held on as a [`Write`](write::Write), even if the reservation ends, until the cache
-//! shows the effect. Holding something that the cache counts too is harmless: each is counted once.
-
-mod ledger;
-mod reserve;
-mod step;
-mod write;
+//! A reservation, and how each of its claims gets a volume.
 
 use std::time::{Duration, Instant};
 
 use moorage_model::{Key, Name};
 
-pub use self::ledger::Ledger;
-pub use self::reserve::{Placement, ReserveError, Terms};
-pub(crate) use self::step::{Sighting, Step};
-use super::{Candidate, Rules};
 use crate::objects::ClaimRef;
+use crate::placement::candidate::Candidate;
+use crate::rules::Rules;
 
 /// How far a reservation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +72,7 @@ pub struct Reservation {
     /// How long it was last made to last, and so lasts after a bind.
     pub ttl: Duration,
     /// The cache has shown the pod, so that its absence means that it is deleted.
-    seen: bool,
+    pub(super) seen: bool,
 }
 
 impl Reservation {
@@ -98,11 +81,11 @@ impl Reservation {
         pod.is(&self.pod.key, &self.pod.pod.uid)
     }
 
-    fn renew(&mut self, ttl: Duration, now: Instant) {
+    pub(super) fn renew(&mut self, ttl: Duration, now: Instant) {
         (self.ttl, self.expires) = (ttl, now + ttl);
     }
 
-    fn has_expired(&self, now: Instant) -> bool {
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
         self.stage != Stage::Binding && self.expires <= now
     }
 }

@@ -4,9 +4,13 @@ use std::time::{Duration, Instant};
 
 use moorage_model::{Key, Name};
 
-use super::{Ledger, Reservation, Stage};
+use super::record::{Reservation, Stage};
+use super::store::ReservationStore;
 use crate::cache::Cache;
-use crate::placement::{Candidate, Cause, Rules, Scene};
+use crate::placement::candidate::Candidate;
+use crate::placement::cause::Cause;
+use crate::placement::state::SchedulingState;
+use crate::rules::Rules;
 
 /// Bounds the memory that callers can tie up.
 const MOST_RESERVATIONS: usize = 50_000;
@@ -46,7 +50,7 @@ pub enum ReserveError {
     /// The request has one pod twice.
     #[error("pod {0} is listed twice")]
     Repeated(Key),
-    /// The ledger is full.
+    /// The store is full.
     #[error("there are {MOST_RESERVATIONS} reservations already, which is the limit")]
     Full,
 }
@@ -60,7 +64,7 @@ struct Entry {
     replaces: Option<Name>,
 }
 
-impl Ledger {
+impl ReservationStore {
     /// Holds what each pod needs on its node, each judged with those before it in place.
     pub fn reserve(
         &mut self,
@@ -127,7 +131,7 @@ impl Ledger {
             return Err(ReserveError::Full);
         }
 
-        let claims = Scene::new(cache, terms.rules).with(self).plan(pod, node);
+        let claims = SchedulingState::new(cache, terms.rules).with(self).plan(pod, node);
         let claims = claims.map_err(|cause| ReserveError::DoesNotFit {
             pod: key(),
             node: node.clone(),

@@ -4,11 +4,11 @@
 
 use moorage_model::Name;
 
-use super::{ClaimPlan, Method};
+use super::record::{ClaimPlan, Method};
 use crate::objects::{Claim, PersistentVolume, Phase};
-use crate::placement::Scene;
 use crate::placement::claims::{could_serve, suits};
-use crate::placement::trial::reaches;
+use crate::placement::filter::reaches;
+use crate::placement::state::SchedulingState;
 
 /// What to do about one claim.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,14 +25,15 @@ pub enum Step {
 
 /// A claim and the volume that [`ClaimPlan::volume`] names, from the cache or straight from the API.
 #[derive(Clone, Copy)]
-pub struct Sighting<'a> {
+pub struct ClaimAndVolume<'a> {
     pub claim: Option<&'a Claim>,
     pub volume: Option<&'a PersistentVolume>,
 }
 
 impl ClaimPlan {
     /// The PersistentVolume that the next step depends on.
-    pub(crate) fn volume<'a>(&'a self, claim: Option<&'a Claim>) -> Option<&'a Name> {
+    #[doc(hidden)]
+    pub fn volume<'a>(&'a self, claim: Option<&'a Claim>) -> Option<&'a Name> {
         let planned = match &self.method {
             Method::Static(volume) => Some(volume),
             _ => None,
@@ -41,28 +42,29 @@ impl ClaimPlan {
     }
 
     /// `written` says that the write has been made or seen, so that its absence is a withdrawal.
-    pub(crate) fn step(
+    #[doc(hidden)]
+    pub fn step(
         &self,
-        scene: Scene<'_>,
+        state: SchedulingState<'_>,
         node: &Name,
-        sighting: Sighting<'_>,
+        objects: ClaimAndVolume<'_>,
         written: bool,
     ) -> Step {
         let failed = |why: &str| Step::Failed(why.to_owned());
         let Some(claim) =
-            sighting.claim.filter(|it| it.uid == self.claim.uid && it.deletion.is_none())
+            objects.claim.filter(|it| it.uid == self.claim.uid && it.deletion.is_none())
         else {
             return failed("the claim was deleted");
         };
         if claim.phase == Phase::Lost {
             return failed("the claim has lost its PersistentVolume");
         }
-        if scene.cache.graph.node(node).is_none() {
+        if state.cache.graph.node(node).is_none() {
             return Step::Failed(format!("node {node} was deleted"));
         }
         if let Some(name) = &claim.persistent_volume {
-            return match sighting.volume {
-                Some(volume) if !reaches(scene, node, volume) => {
+            return match objects.volume {
+                Some(volume) if !reaches(state, node, volume) => {
                     Step::Failed(format!("it has volume {name}, which node {node} cannot reach"))
                 }
                 Some(_) if claim.bind_completed => Step::Bound(name.clone()),
@@ -72,7 +74,7 @@ impl ClaimPlan {
         match (&self.method, &claim.selected_node) {
             (_, Some(selected)) if selected == node => Step::Wait,
             (_, Some(other)) => Step::Failed(format!("it is being provisioned for node {other}")),
-            (Method::Static(name), None) => self.static_step(name, claim, sighting.volume, written),
+            (Method::Static(name), None) => self.static_step(name, claim, objects.volume, written),
             (Method::Provision(_), None) if written => {
                 failed("the provisioner removed selected-node, so it cannot make the volume there")
             }

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
+use super::record::{Charge, ClaimPlan, Method, Reservation, Stage};
 use super::write::Write;
-use super::{Charge, ClaimPlan, Method, Reservation, Stage};
 use crate::cache::Cache;
 use crate::graph::Graph;
 use crate::links::{Edit, Links};
 use crate::objects::Claim;
-use crate::placement::Candidate;
+use crate::placement::candidate::Candidate;
 
 /// Everything that is held.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct ReservationStore {
     by_token: HashMap<Name, Reservation>,
     /// From a pod's key, and from its UID.
     by_pod: Links,
@@ -28,7 +28,7 @@ pub struct Ledger {
     claims_by_written_volume: Links,
 }
 
-impl Ledger {
+impl ReservationStore {
     pub(super) fn insert(&mut self, reservation: Reservation) {
         self.relate(Edit::Link, &reservation);
         self.by_token.insert(reservation.token.clone(), reservation);

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use moorage_model::Name;
 
-use super::{ClaimPlan, Method};
+use super::record::{ClaimPlan, Method};
 use crate::graph::Graph;
 use crate::objects::{Capacity, Claim};
 
 /// How long to wait for the effect. By default a provisioner reports capacity every minute, but not
 /// at all if the figure is unchanged.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const EFFECT_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub struct Write {
@@ -43,7 +43,7 @@ impl Write {
             (Method::Provision(_), Some(claim)) => self.is_provisioned(claim, graph, now),
             _ => true,
         };
-        over || now >= self.since + PATIENCE
+        over || now >= self.since + EFFECT_TIMEOUT
     }
 
     fn is_provisioned(&mut self, claim: &Claim, graph: &Graph, now: Instant) -> bool {

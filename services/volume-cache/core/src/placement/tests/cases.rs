@@ -79,7 +79,8 @@ fn upstream_words(cause: &Cause) -> &'static str {
 #[test]
 fn upstream_rules_give_kube_schedulers_nodes_and_reasons() {
     for (name, cache, pod, expected) in cases() {
-        let fit = Scene::new(&cache, Rules::Upstream).filter(&pod, None, &Victims::default());
+        let fit =
+            SchedulingState::new(&cache, Rules::Upstream).filter(&pod, None, &Victims::default());
         assert_eq!(sorted(&fit.feasible), expected.feasible, "{name}: {fit:#?}");
         let refused: usize = fit.refusals.iter().map(|refusal| refusal.nodes.len()).sum();
         assert_eq!(fit.feasible.len() + refused, cache.nodes().total(), "{name}");
@@ -93,7 +94,8 @@ fn upstream_rules_give_kube_schedulers_nodes_and_reasons() {
 fn strict_rules_mend_every_quirk_and_differ_only_where_listed() {
     let mut wrong = Vec::new();
     for (name, cache, pod, expected) in cases() {
-        let fit = Scene::new(&cache, Rules::Strict).filter(&pod, None, &Victims::default());
+        let fit =
+            SchedulingState::new(&cache, Rules::Strict).filter(&pod, None, &Victims::default());
         let upstream: Vec<_> = expected.feasible.iter().map(String::as_str).collect();
         let listed = STRICT.iter().find(|(case, _)| *case == name).map(|(_, nodes)| *nodes);
         assert!(listed.is_some() || !name.starts_with("quirk-"), "{name} is not mended");
@@ -109,15 +111,15 @@ fn strict_rules_mend_every_quirk_and_differ_only_where_listed() {
 fn score_and_plan_accept_exactly_the_nodes_that_filter_does() {
     for (name, cache, pod, _) in cases() {
         for rules in [Rules::Strict, Rules::Upstream] {
-            let scene = Scene::new(&cache, rules);
-            let fit = scene.filter(&pod, None, &Victims::default());
+            let state = SchedulingState::new(&cache, rules);
+            let fit = state.filter(&pod, None, &Victims::default());
             let ranked: Vec<_> =
-                scene.score(&pod, None).into_iter().flat_map(|rank| rank.nodes).collect();
+                state.score(&pod, None).into_iter().flat_map(|rank| rank.nodes).collect();
             assert_eq!(sorted(&ranked), sorted(&fit.feasible), "{name}");
             for node in fit.feasible {
                 assert_eq!(
-                    scene.plan(&pod, &node.into()).unwrap().len(),
-                    scene.claims(&pod).len(),
+                    state.plan(&pod, &node.into()).unwrap().len(),
+                    state.claims(&pod).len(),
                     "{name}"
                 );
             }
@@ -125,7 +127,7 @@ fn score_and_plan_accept_exactly_the_nodes_that_filter_does() {
                 assert!(
                     nodes
                         .into_iter()
-                        .all(|node| scene.plan(&pod, &node.into()) == Err(cause.clone())),
+                        .all(|node| state.plan(&pod, &node.into()) == Err(cause.clone())),
                     "{name}"
                 );
             }

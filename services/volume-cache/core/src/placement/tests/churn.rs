@@ -46,10 +46,10 @@ fn answers(cache: &Cache) -> BTreeMap<String, String> {
     for claims in [&["c1"][..], &["c2", "c3"], &["probe-made"], &["probe-local"]] {
         let pod = candidate(&pod("new", "", claims));
         for rules in BOTH {
-            let scene = Scene::new(cache, rules);
-            let refusals = scene.filter(&pod, None, &Victims::default()).refusals.into_iter();
+            let state = SchedulingState::new(cache, rules);
+            let refusals = state.filter(&pod, None, &Victims::default()).refusals.into_iter();
             let ranks =
-                scene.score(&pod, None).into_iter().map(|it| (it.nodes, it.score.to_string()));
+                state.score(&pod, None).into_iter().map(|it| (it.nodes, it.score.to_string()));
             for (nodes, answer) in refusals.map(|it| (it.nodes, it.cause.to_string())).chain(ranks)
             {
                 answers.extend(

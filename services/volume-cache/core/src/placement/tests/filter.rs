@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn strict(cache: &Cache) -> Scene<'_> {
-    Scene::new(cache, Rules::Strict)
+fn strict(cache: &Cache) -> SchedulingState<'_> {
+    SchedulingState::new(cache, Rules::Strict)
 }
 
 #[test]
@@ -18,11 +18,17 @@ fn a_volume_that_still_detaches_keeps_its_slot() {
     let detaching = with(samples::attachment("v0", "v0", "a"), deleted);
     cache.take(&pod("v0", "a", &[]));
     update(&mut cache, std::slice::from_ref(&detaching));
-    assert_eq!(BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["data"])), ["", ""]);
+    assert_eq!(
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["data"])),
+        ["", ""]
+    );
 
     cache.take(&detaching);
     cache.settle();
-    assert_eq!(BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["data"])), ["a", "a"]);
+    assert_eq!(
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["data"])),
+        ["a", "a"]
+    );
 }
 
 #[test]
@@ -31,7 +37,7 @@ fn a_node_that_does_not_list_the_driver_yet_is_refused_only_while_others_do() {
     assert_eq!(feasible(strict(&cache), &["data"]), "new");
     update(&mut cache, &node("old", 5));
     assert_eq!(
-        BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["data"])),
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["data"])),
         ["old", "new old"]
     );
     update(&mut cache, &node("new", 5));
@@ -53,7 +59,10 @@ fn only_strict_rules_count_live_limits_and_declared_volumes() {
     let others =
         [driver, lowered, declaration, pod("old", "a", &["v"]), waiting("data", "made", 1)];
     let cache = cluster(&[&node("a", 2), &node("b", 1), &node("c", 1), &bound("v"), &others]);
-    assert_eq!(BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["data"])), ["c", "a b c"]);
+    assert_eq!(
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["data"])),
+        ["c", "a b c"]
+    );
 }
 
 #[test]
@@ -98,7 +107,7 @@ fn strict_rules_give_the_free_volume_to_the_claim_that_capacity_cannot_hold() {
     ];
     let cache = cluster(&[&node("a", 5), &objects]);
     assert_eq!(
-        BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["small", "large"])),
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["small", "large"])),
         ["a", ""]
     );
 }
@@ -107,7 +116,10 @@ fn strict_rules_give_the_free_volume_to_the_claim_that_capacity_cannot_hold() {
 fn strict_rules_count_a_matched_volume_against_its_own_driver() {
     let objects = [free("pv-a", "a", 1), free("pv-b", "b", 1), waiting("data", "local", 1)];
     let cache = cluster(&[&node("a", 0), &node("b", 1), &objects]);
-    assert_eq!(BOTH.map(|rules| feasible(Scene::new(&cache, rules), &["data"])), ["b", "a b"]);
+    assert_eq!(
+        BOTH.map(|rules| feasible(SchedulingState::new(&cache, rules), &["data"])),
+        ["b", "a b"]
+    );
 }
 
 #[test]
@@ -132,11 +144,11 @@ fn what_an_earlier_leader_wrote_holds_volumes_slots_and_capacity() {
 }
 
 /// How many of `victims` must go for node `a` to take `claims`.
-fn evictions(scene: Scene<'_>, claims: &[&str], victims: &[&str]) -> Option<usize> {
+fn evictions(state: SchedulingState<'_>, claims: &[&str], victims: &[&str]) -> Option<usize> {
     let mut lists = Victims::default();
-    lists.set(scene, Some("a"), victims);
+    lists.set(state, Some("a"), victims);
     let pod = candidate(&pod("new", "", claims));
-    let fit = scene.filter(&pod, None, &lists);
+    let fit = state.filter(&pod, None, &lists);
     assert!(fit.refusals.iter().all(|refusal| refusal.cause.eviction_may_help()), "{fit:?}");
     assert!(!fit.feasible.contains(&"b"), "the list is for node a alone");
     fit.feasible.contains(&"a").then(|| fit.evictions.first().map_or(0, |(_, count)| *count))
@@ -170,7 +182,7 @@ fn a_what_if_names_the_shortest_run_of_victims_that_makes_room() {
     for (claims, victims, needed) in cases {
         for rules in BOTH {
             assert_eq!(
-                evictions(Scene::new(&cache, rules), claims, victims),
+                evictions(SchedulingState::new(&cache, rules), claims, victims),
                 needed,
                 "{claims:?} {victims:?}"
             );
@@ -185,7 +197,7 @@ fn a_full_node_that_is_also_out_of_reach_is_not_worth_an_eviction() {
     let cache = cluster(&[&node("a", 0), &node("b", 0), &objects]);
     let pod = candidate(&pod("new", "", &["data"]));
     for rules in BOTH {
-        let fit = Scene::new(&cache, rules).filter(&pod, None, &Victims::default());
+        let fit = SchedulingState::new(&cache, rules).filter(&pod, None, &Victims::default());
         let helps: Vec<_> =
             fit.refusals.iter().map(|it| (it.nodes[0], it.cause.eviction_may_help())).collect();
         assert_eq!(helps, [("a", false), ("b", true)]);

@@ -51,7 +51,9 @@ fn kube_scheduler_counts_in_tree_portworx_volumes_only_where_they_are_migrated()
         let cache = Cache::of(others.iter().cloned().chain(neighbours));
         let candidate = candidate(&pod("app", "", ours.clone()));
         let feasible = |rules| {
-            Scene::new(&cache, rules).filter(&candidate, None, &Victims::default()).feasible
+            SchedulingState::new(&cache, rules)
+                .filter(&candidate, None, &Victims::default())
+                .feasible
         };
         assert_eq!(feasible(Rules::Upstream), ["in-tree"], "{ours}");
         assert!(feasible(Rules::Strict).is_empty(), "{ours}");

@@ -6,9 +6,11 @@ mod filter;
 mod migration;
 mod reservations;
 
+use moorage_model::name;
 use serde_json::{Value, from_value, json};
 
 use super::*;
+use crate::cache::Cache;
 use crate::objects::SELECTED_NODE;
 use crate::samples::{self, DRIVER, with};
 
@@ -108,9 +110,9 @@ fn update(cache: &mut Cache, objects: &[Value]) {
 }
 
 /// The nodes that take a pending pod with these claims, with spaces between.
-fn feasible(scene: Scene<'_>, claims: &[&str]) -> String {
+fn feasible(state: SchedulingState<'_>, claims: &[&str]) -> String {
     let pod = candidate(&pod("new", "", claims));
-    sorted(&scene.filter(&pod, None, &Victims::default()).feasible).join(" ")
+    sorted(&state.filter(&pod, None, &Victims::default()).feasible).join(" ")
 }
 
 fn candidate(pod: &Value) -> Candidate {

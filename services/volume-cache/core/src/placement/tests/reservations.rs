@@ -3,28 +3,32 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::placement::reservation::Sighting;
 
 const TTL: Duration = Duration::from_secs(60);
 
-/// A cache, a ledger and a clock.
+/// A cache, a store and a clock.
 struct Books {
     cache: Cache,
-    ledger: Ledger,
+    store: ReservationStore,
     rules: Rules,
     now: Instant,
 }
 
 impl Books {
     fn new(rules: Rules, parts: &[&[Value]]) -> Self {
-        Self { cache: cluster(parts), ledger: Ledger::default(), rules, now: Instant::now() }
+        Self {
+            cache: cluster(parts),
+            store: ReservationStore::default(),
+            rules,
+            now: Instant::now(),
+        }
     }
 
     fn reserve_all(&mut self, pods: &[(Value, &str)]) -> Result<Vec<Reservation>, ReserveError> {
         let placement =
             |(pod, node): &(Value, &str)| Placement { pod: candidate(pod), node: (*node).into() };
         let terms = Terms { rules: self.rules, ttl: TTL, dry_run: false };
-        self.ledger.reserve(
+        self.store.reserve(
             &self.cache,
             &pods.iter().map(placement).collect::<Vec<_>>(),
             terms,
@@ -44,14 +48,14 @@ impl Books {
     /// Reserves, and goes as far as a bind's write.
     fn write(&mut self, name: &str, claim: &str, node: &str) -> Reservation {
         let reservation = self.reserve(name, &[claim], node).unwrap();
-        self.ledger.begin_bind(&reservation.token);
-        assert!(self.ledger.note_write(&reservation.token, &reservation.claims[0], self.now));
+        self.store.begin_bind(&reservation.token);
+        assert!(self.store.note_write(&reservation.token, &reservation.claims[0], self.now));
         reservation
     }
 
     fn observe(&mut self, objects: &[Value]) {
         update(&mut self.cache, objects);
-        self.ledger.reconcile(&self.cache, self.now);
+        self.store.reconcile(&self.cache, self.now);
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -60,7 +64,7 @@ impl Books {
     }
 
     fn feasible(&self, claims: &[&str]) -> String {
-        feasible(Scene::new(&self.cache, self.rules).with(&self.ledger), claims)
+        feasible(SchedulingState::new(&self.cache, self.rules).with(&self.store), claims)
     }
 }
 
@@ -86,12 +90,13 @@ fn under_either_rules_a_volume_a_slot_and_capacity_each_go_to_one_pod() {
                 Err(ReserveError::DoesNotFit { .. })
             ));
             assert_eq!((books.feasible(&["c2"]), books.feasible(&["c1"])), ("".into(), "a".into()));
-            let own =
-                Scene::new(&books.cache, rules).with(&books.ledger).plan(&first.pod, &first.node);
+            let own = SchedulingState::new(&books.cache, rules)
+                .with(&books.store)
+                .plan(&first.pod, &first.node);
             assert_eq!(own.unwrap(), first.claims);
 
-            books.ledger.release(&first.token);
-            assert!(books.ledger.is_empty());
+            books.store.release(&first.token);
+            assert!(books.store.is_empty());
             books.reserve("p2", &["c2"], "a").unwrap();
         }
     }
@@ -109,7 +114,7 @@ fn a_gang_that_does_not_all_fit_holds_nothing_and_renews_nothing() {
             "pod ns/p3 does not fit on node a: the node has too few free attach slots for driver {DRIVER}"
         )
     );
-    assert!(books.ledger.all().map(|it| it.expires).eq([first.expires]));
+    assert!(books.store.all().map(|it| it.expires).eq([first.expires]));
     let twice = [gang[1].clone(), gang[1].clone()];
     assert_eq!(books.reserve_all(&twice).unwrap_err(), ReserveError::Repeated("ns/p2".into()));
     assert_eq!(books.reserve_all(&gang[..2]).unwrap()[0].token, first.token);
@@ -135,20 +140,20 @@ fn a_reservation_expires_unless_it_is_renewed_or_binding() {
     let mut books = Books::new(Rules::Strict, &[&node("a", 3), &claims("made", 1)]);
     let [idle, renewed, binding] =
         ["c1", "c2", "c3"].map(|it| books.reserve(it, &[it], "a").unwrap().token);
-    books.ledger.begin_bind(&binding);
+    books.store.begin_bind(&binding);
     books.wait(59);
-    books.ledger.renew(&renewed, TTL, books.now);
+    books.store.renew(&renewed, TTL, books.now);
     books.wait(1);
     assert_eq!(
-        [&idle, &renewed, &binding].map(|it| books.ledger.get(it).is_some()),
+        [&idle, &renewed, &binding].map(|it| books.store.get(it).is_some()),
         [false, true, true]
     );
     books.wait(1000);
-    books.ledger.complete_bind(&binding, vec!["pv".into()], books.now);
+    books.store.complete_bind(&binding, vec!["pv".into()], books.now);
     books.wait(59);
-    assert_eq!(books.ledger.all().len(), 1);
+    assert_eq!(books.store.all().len(), 1);
     books.wait(1);
-    assert!(books.ledger.is_empty());
+    assert!(books.store.is_empty());
 }
 
 #[test]
@@ -170,7 +175,7 @@ fn a_slot_is_counted_once_at_every_step_from_reservation_to_running_pod() {
             let room = (books.feasible(&["c2"]), books.feasible(&["c2", "c3"]));
             assert_eq!(room, ("a".into(), "".into()), "{rules:?} {step}");
         }
-        assert_eq!(books.ledger.all().len(), 1, "a bind under way is finished first");
+        assert_eq!(books.store.all().len(), 1, "a bind under way is finished first");
     }
 }
 
@@ -183,7 +188,7 @@ fn a_reservation_ends_when_its_pod_is_placed_or_deleted() {
     books.reserve("not-made-yet", &["c3"], "a").unwrap();
     books.cache.take(&pods[1]);
     books.observe(&[pod("placed", "b", &["c1"])]);
-    assert!(books.ledger.all().map(|it| &*it.pod.key).eq(["ns/not-made-yet"]));
+    assert!(books.store.all().map(|it| &*it.pod.key).eq(["ns/not-made-yet"]));
     let refusal = ReserveError::Assigned { pod: "ns/placed".into(), node: "b".into() };
     assert_eq!(books.reserve("placed", &["c1"], "a").unwrap_err(), refusal);
 }
@@ -194,11 +199,11 @@ fn a_written_volume_stays_held_after_a_release_until_the_watch_shows_it() {
     let mut books =
         Books::new(Rules::Upstream, &[&node("a", 9), &node("b", 9), &claims("local", 1), &volumes]);
     let written = books.write("p", "c1", "a");
-    books.ledger.release(&written.token);
+    books.store.release(&written.token);
     books.wait(10);
     assert_eq!((books.feasible(&["c1"]), books.feasible(&["c2"])), ("a".into(), "b".into()));
     books.observe(&[kept_for(free("pv", "a", 1), "c1")]);
-    assert!(books.ledger.is_empty());
+    assert!(books.store.is_empty());
     assert_eq!((books.feasible(&["c1"]), books.feasible(&["c2"])), ("a".into(), "b".into()));
 }
 
@@ -224,11 +229,11 @@ fn capacity_is_held_until_a_report_counts_the_volume_or_two_minutes_pass() {
         let mut books =
             Books::new(Rules::Upstream, &[&node("a", 9), &claims("made", 50), &objects]);
         let written = books.write("p", "c1", "a");
-        books.ledger.release(&written.token);
+        books.store.release(&written.token);
         events.into_iter().for_each(|event| books.observe(&[event]));
         books.observe(&[waiting("large", "made", 51)]);
         books.wait(seconds);
-        assert_eq!(!books.ledger.is_empty(), held, "{case}");
+        assert_eq!(!books.store.is_empty(), held, "{case}");
         assert!(!held || books.feasible(&["large"]).is_empty(), "{case}");
     }
 }
@@ -279,9 +284,9 @@ fn a_bind_writes_only_what_is_still_free_and_fails_on_whatever_was_withdrawn() {
         let claim = cache.graph.claim("ns/c");
         let volume = plan.volume(claim).and_then(|name| cache.graph.persistent_volume(name));
         let step = plan.step(
-            Scene::new(&cache, Rules::Strict),
+            SchedulingState::new(&cache, Rules::Strict),
             &"a".into(),
-            Sighting { claim, volume },
+            ClaimAndVolume { claim, volume },
             written,
         );
         assert!(format!("{step:?}").contains(expected), "{step:?} is not {expected}");

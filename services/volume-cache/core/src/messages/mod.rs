@@ -1,0 +1,4 @@
+//! Views and placement's answers as the API's messages.
+
+pub mod placement;
+mod volumes;

@@ -1,0 +1,37 @@
+//! The pod that a question is about.
+
+use moorage_model::{Key, name, wire};
+
+use crate::cache::Cache;
+use crate::objects::Pod;
+
+/// A pod to place. It need not exist, and need not have volumes.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// Its namespace and name.
+    pub key: Key,
+    /// Its record.
+    pub pod: Pod,
+}
+
+impl Candidate {
+    /// The candidate that `pod` describes.
+    pub fn new(pod: &wire::Pod) -> Self {
+        Self { key: name::key(&pod.metadata.namespace, &pod.metadata.name), pod: Pod::of_any(pod) }
+    }
+
+    /// The cache's pod of this key. The cache has only pods with volumes.
+    pub fn cached(cache: &Cache, key: &str) -> Option<Self> {
+        cache.graph.pod(key).map(|pod| Self { key: Key::new(key), pod: pod.clone() })
+    }
+
+    /// Whether it is the pod with this key and UID. Where a UID is unknown, the key decides.
+    pub(super) fn is(&self, key: &Key, uid: &str) -> bool {
+        self.key == *key && (uid.is_empty() || self.pod.uid.is_empty() || *self.pod.uid == *uid)
+    }
+
+    /// The cache's record of it.
+    pub(super) fn observed<'a>(&self, cache: &'a Cache) -> Option<&'a Pod> {
+        cache.graph.pod(&self.key).filter(|pod| self.is(&self.key, &pod.uid))
+    }
+}

@@ -1,0 +1,8 @@
+//! What carries the core's decisions out: the watches that feed it, and the writes to Kubernetes.
+
+pub mod binder;
+pub mod cache;
+pub mod crd;
+pub mod declarations;
+pub mod findings;
+pub mod reservations;
