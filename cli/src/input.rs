@@ -1,8 +1,7 @@
 //! Files that people hand to a command, as text.
 //!
-//! Editors and shells save UTF-8 with or without a byte order mark, and Windows PowerShell's `>`
-//! saves UTF-16. All of these are read, with any line ending, and gzipped. Bytes that fit none are refused with
-//! their line, never replaced.
+//! They are UTF-8, or UTF-16 with a byte order mark as Windows PowerShell's `>` saves it, with any
+//! line ending, and may be gzipped. Other bytes are refused with their line, never replaced.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -37,7 +36,7 @@ pub fn read(path: &Path, most_mib: u64) -> anyhow::Result<String> {
         if bytes.starts_with(&[0x1f, 0x8b]) {
             bytes = unzip(&bytes, most + 1)?;
         }
-        if bytes.len() as u64 > most { Err(too_large()) } else { decode(bytes) }
+        if bytes.len() as u64 > most { Err(too_large()) } else { decode(&bytes) }
     };
     read().with_context(|| format!("cannot read {}", name(path)))
 }
@@ -56,46 +55,16 @@ fn unzip(packed: &[u8], most: u64) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
-    ensure!(bytes.get(257..262) != Some(b"ustar"), "it is a tar archive; unpack it first");
-    // Without a mark, UTF-16 shows in the zero half of the first character, which is ASCII.
-    let mut text = match bytes[..] {
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => bail!("it is compressed; unpack it first"),
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => bail!("it is UTF-32; save it as UTF-8"),
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let line = line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    if text.contains('\r') {
-        text = text.replace("\r\n", "\n").replace('\r', "\n");
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if let Some(at) = text.find(|it| it == '\0' || malformed && it == char::REPLACEMENT_CHARACTER) {
+        let (line, encoding) = (text[..at].split('\n').count(), encoding.name());
+        bail!(
+            "line {line} is not {encoding} text; save it as UTF-8, or unpack it if it is an archive"
+        );
     }
     // Files that were joined with `cat` have a mark at the start of each.
-    if text.contains('\u{feff}') {
-        text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
-    }
-    if let Some(at) = text.find('\0') {
-        bail!("line {} has a NUL byte, so this is not text", line_after(&text.as_bytes()[..at]));
-    }
-    Ok(text)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> anyhow::Result<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    ensure!(odd.is_empty(), "it looks like UTF-16, but ends in the middle of a character");
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let broken = |_| anyhow!("line {} is not valid UTF-16", line_after(text.as_bytes()));
-        text.push(character.map_err(broken)?);
-    }
-    Ok(text)
-}
-
-/// The number of the line on which `before` ends.
-fn line_after(before: &[u8]) -> usize {
-    before.split(|byte| *byte == b'\n').count()
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
 #[cfg(test)]
@@ -105,32 +74,33 @@ mod tests {
     #[test]
     fn every_encoding_mark_and_line_ending_gives_the_same_text() {
         let text = "a: é\nb: 🚢\n";
-        for mark in ["", "\u{feff}"] {
-            for ending in ["\n", "\r\n", "\r"] {
-                let saved = format!("{mark}{}", text.replace('\n', ending));
-                let wide =
-                    |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
-                for bytes in [saved.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)]
-                {
-                    assert_eq!(decode(bytes).unwrap(), text, "{saved:?}");
-                }
+        for ending in ["\n", "\r\n", "\r"] {
+            let plain = text.replace('\n', ending);
+            let marked = format!("\u{feff}{plain}");
+            let wide = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
+            let forms: [Vec<u8>; 4] = [
+                wide(u16::to_le_bytes),
+                wide(u16::to_be_bytes),
+                plain.into(),
+                marked.clone().into(),
+            ];
+            for bytes in forms {
+                assert_eq!(decode(&bytes).unwrap(), text, "{bytes:?}");
             }
         }
-        assert_eq!(decode("\u{feff}a\n\u{feff}b".into()).unwrap(), "a\nb");
+        assert_eq!(decode("\u{feff}a\n\u{feff}b".as_bytes()).unwrap(), "a\nb");
     }
 
     #[test]
     fn what_is_not_text_is_refused_with_the_cause() {
-        let cases: [(&[u8], &str); 6] = [
+        let cases: [(&[u8], &str); 4] = [
             (b"a\ncaf\xe9", "line 2 is not UTF-8"),
-            (b"ab\n\nc\0", "line 3 has a NUL"),
-            (b"\xff\xfea\0b", "middle of a character"),
-            (b"\xff\xfe\n\0\x00\xd8", "line 2 is not valid UTF-16"),
-            (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
-            (b"\x1f\x8b\x08", "compressed"),
+            (b"ab\n\nc\0", "line 3 is not UTF-8"),
+            (b"\xff\xfe\n\0\x00\xd8", "line 2 is not UTF-16LE"),
+            (b"PK\x03\x04\x14\0", "unpack it"),
         ];
         for (bytes, cause) in cases {
-            let error = decode(bytes.into()).unwrap_err().to_string();
+            let error = decode(bytes).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

@@ -7,8 +7,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use http::HeaderMap;
-use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
+use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
+use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -106,34 +107,12 @@ fn provider(endpoint: &str, service: &str) -> Result<SdkTracerProvider, Telemetr
 pub(crate) fn adopt(span: &Span, headers: &HeaderMap) {
     if !span.is_disabled() {
         // This fails only when spans are logged but not exported, and then there is no trace.
-        span.set_parent(TraceContextPropagator::new().extract(&Incoming(headers))).ok();
+        span.set_parent(TraceContextPropagator::new().extract(&HeaderExtractor(headers))).ok();
     }
 }
 
 /// Names the current span in `headers`. Without one, a caller's header passes through as it is.
 pub(crate) fn propagate(headers: &mut HeaderMap) {
     TraceContextPropagator::new()
-        .inject_context(&Span::current().context(), &mut Outgoing(headers));
-}
-
-struct Incoming<'a>(&'a HeaderMap);
-
-impl Extractor for Incoming<'_> {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.to_str().ok()
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        self.0.keys().map(http::HeaderName::as_str).collect()
-    }
-}
-
-struct Outgoing<'a>(&'a mut HeaderMap);
-
-impl Injector for Outgoing<'_> {
-    fn set(&mut self, key: &str, value: String) {
-        if let (Ok(key), Ok(value)) = (http::HeaderName::try_from(key), value.try_into()) {
-            self.0.insert(key, value);
-        }
-    }
+        .inject_context(&Span::current().context(), &mut HeaderInjector(headers));
 }

@@ -5,16 +5,11 @@ use std::sync::Arc;
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
-use yasna::models::TaggedDerValue;
-use yasna::tags::{TAG_IA5STRING, TAG_PRINTABLESTRING, TAG_SEQUENCE, TAG_UTF8STRING};
-use yasna::{ASN1Result, PCBit};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use super::identity::Identity;
 use super::refusal::Refusal;
 use crate::tls;
-
-const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
-const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 
 /// The user of `chain`, if one of `authorities` vouches for it as a client at the time `now`.
 pub(super) fn identify(
@@ -28,45 +23,24 @@ pub(super) fn identify(
         webpki::Error::CertExpired { .. } => refused("has expired"),
         other => refused(&format!("is not valid ({other})")),
     };
-    let (leaf, intermediates) = chain.split_first().ok_or_else(|| refused("is missing"))?;
-    let leaf = EndEntityCert::try_from(leaf).map_err(invalid)?;
+    let (der, intermediates) = chain.split_first().ok_or_else(|| refused("is missing"))?;
+    let leaf = EndEntityCert::try_from(der).map_err(invalid)?;
     let (algorithms, usage) = (tls::algorithms().all, KeyUsage::client_auth());
     leaf.verify_for_usage(algorithms, &authorities.roots, intermediates, now, usage, None, None)
         .map_err(invalid)?;
 
-    let subject = attributes(leaf.subject()).map_err(|_| refused("has an unreadable subject"))?;
-    let values = |wanted: &[u64]| {
-        let found = subject.iter().filter(|(kind, _)| kind == wanted).map(|(_, value)| text(value));
-        found.collect::<Option<Vec<_>>>().ok_or_else(|| refused("has a subject that is not UTF-8"))
+    let (_, leaf) =
+        X509Certificate::from_der(der).map_err(|_| refused("has an unreadable subject"))?;
+    let text = |value: &AttributeTypeAndValue| {
+        value.as_str().map(str::to_owned).map_err(|_| refused("has a subject that is not UTF-8"))
     };
-    let mut groups = values(ORGANIZATION)?;
+    let mut groups: Vec<_> =
+        leaf.subject().iter_organization().map(text).collect::<Result<_, _>>()?;
     groups.push("system:authenticated".into());
-    match values(COMMON_NAME)?.as_slice() {
+    match &*leaf.subject().iter_common_name().map(text).collect::<Result<Vec<_>, _>>()? {
         [name] if !name.is_empty() => Ok(Identity::member_of(name.clone(), groups)),
         _ => Err(refused("must have one common name (CN)")),
     }
-}
-
-/// The types and values in a distinguished name, which comes without its outer SEQUENCE.
-fn attributes(name: &[u8]) -> ASN1Result<Vec<(Vec<u64>, TaggedDerValue)>> {
-    let name = TaggedDerValue::from_tag_pc_and_bytes(TAG_SEQUENCE, PCBit::Constructed, name.into());
-    let der = yasna::construct_der(|writer| writer.write_tagged_der(&name));
-    let sets = yasna::parse_ber(&der, |name| {
-        name.collect_sequence_of(|set| {
-            set.collect_set_of(|attribute| {
-                attribute.read_sequence(|fields| {
-                    let kind = fields.next().read_oid()?.components().clone();
-                    Ok((kind, fields.next().read_tagged_der()?))
-                })
-            })
-        })
-    })?;
-    Ok(sets.concat())
-}
-
-fn text(value: &TaggedDerValue) -> Option<String> {
-    let is_utf8 = [TAG_UTF8STRING, TAG_PRINTABLESTRING, TAG_IA5STRING].contains(&value.tag());
-    String::from_utf8(value.value().to_vec()).ok().filter(|_| is_utf8)
 }
 
 #[cfg(test)]

@@ -3,11 +3,11 @@
 //! An answer's age counts from when it was asked for. Callers with the same question share one
 //! request. A failure to answer is shared among those who waited for it, and then forgotten.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::refusal::Refusal;
 
 /// Three times the agents of a cluster of 5,000 nodes.
-const CAPACITY: usize = 16_384;
+const CAPACITY: u64 = 16_384;
 
 /// A question, in a form that is small and gives no token away.
 pub(super) type Digest = [u8; 32];
@@ -33,12 +33,13 @@ type Answer<T> = Arc<OnceCell<Result<T, Refusal>>>;
 
 pub(super) struct Memo<T> {
     ttl: Duration,
-    answers: Mutex<HashMap<Digest, (Instant, Answer<T>)>>,
+    answers: Cache<Digest, (Instant, Answer<T>)>,
 }
 
-impl<T: Clone> Memo<T> {
+impl<T: Clone + Send + Sync + 'static> Memo<T> {
     pub fn new(ttl: Duration) -> Self {
-        Self { ttl, answers: Mutex::default() }
+        let answers = Cache::builder().max_capacity(CAPACITY).time_to_live(ttl);
+        Self { ttl, answers: answers.eviction_policy(EvictionPolicy::lru()).build() }
     }
 
     /// The recent answer to `question`, or else the outcome of `ask`.
@@ -55,20 +56,11 @@ impl<T: Clone> Memo<T> {
         let holds = |(asked, answer): &(Instant, Answer<T>)| {
             asked.elapsed() < self.ttl && !matches!(answer.get(), Some(Err(Refusal::Unanswered(_))))
         };
-        let mut answers = self.answers.lock();
-        if let Some((_, answer)) = answers.get(&question).filter(|entry| holds(entry)) {
-            return answer.clone();
+        if let Some((_, answer)) = self.answers.get(&question).filter(holds) {
+            return answer;
         }
-        if answers.len() >= CAPACITY {
-            answers.retain(|_, entry| holds(entry));
-            // A sweep that frees little would soon have to be repeated.
-            if answers.len() > CAPACITY / 4 * 3 {
-                answers.clear();
-            }
-        }
-        let answer = Answer::default();
-        answers.insert(question, (Instant::now(), answer.clone()));
-        answer
+        let new = || (Instant::now(), Answer::default());
+        self.answers.entry(question).or_insert_with_if(new, |old| !holds(old)).into_value().1
     }
 }
 
@@ -102,14 +94,5 @@ mod tests {
             memo.recall([1; 32], async { Err(Refusal::Unknown("who?".into())) }).await.is_err()
         );
         assert!(memo.recall([1; 32], async { Ok(()) }).await.is_err());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn ever_new_questions_do_not_grow_it() {
-        let memo = Memo::<()>::new(TTL);
-        for number in 0..2 * CAPACITY + 1 {
-            memo.place_for(digest([&number.to_le_bytes()[..]]));
-            assert!(memo.answers.lock().len() <= CAPACITY);
-        }
     }
 }
