@@ -6,13 +6,12 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
 use moorage_model::text::{printable, span};
-use moorage_proto::meta::v1::Staleness;
 use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
-use super::listing::{self, Page};
+use super::listing::{self};
 use super::namespace::NamespaceArgs;
 use super::output::{Format, OutputArgs, warn_if_stale};
 use super::server::failed;
@@ -191,14 +190,6 @@ pub fn tell_gaps(out: &mut impl Write, gaps: &[api::Gap]) -> std::io::Result<()>
         )?;
     }
     Ok(())
-}
-
-impl Page for api::ListFindingsResponse {
-    type Item = api::Finding;
-
-    fn parts(&mut self) -> (&mut Vec<api::Finding>, &mut String, &mut Option<Staleness>) {
-        (&mut self.findings, &mut self.next_page_token, &mut self.stale)
-    }
 }
 
 #[cfg(test)]

@@ -5,9 +5,8 @@ use jiff::Timestamp;
 use moorage_model::attach_limit::count_for;
 use moorage_proto::csiupdater::v1 as api;
 use moorage_proto::csiupdater::v1::attach_limit_service_client::AttachLimitServiceClient;
-use moorage_proto::meta::v1::Staleness;
 
-use super::listing::{self, Item, Page};
+use super::listing::{self, Item};
 use super::output::OutputArgs;
 use super::server::{ServerArgs, failed};
 use super::table::{age, word};
@@ -52,12 +51,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let overcommitted = args.overcommitted;
     let request =
         api::ListAttachLimitsRequest { node, driver, overcommitted, ..Default::default() };
-    listing::list(args.output.output, async |page_token| {
+    let limits = listing::gather(async |page_token| {
         client
             .list_attach_limits(api::ListAttachLimitsRequest { page_token, ..request.clone() })
             .await
     })
     .await?;
+    listing::print(args.output.output, limits)?;
 
     if let Some(api::RefreshAttachLimitsResponse { refreshed, failed, pending, skipped }) = progress
     {
@@ -97,17 +97,5 @@ impl Item for api::AttachLimit {
             self.period.map(|period| format!("{}s", period.seconds)).unwrap_or_default(),
             publication.map(word).unwrap_or_default(),
         ]]
-    }
-}
-
-impl Page for api::ListAttachLimitsResponse {
-    type Item = api::AttachLimit;
-
-    fn parts(&mut self) -> (&mut Vec<api::AttachLimit>, &mut String, &mut Option<Staleness>) {
-        (&mut self.limits, &mut self.next_page_token, &mut self.stale)
-    }
-
-    fn caveat(&mut self) -> Option<&mut String> {
-        Some(&mut self.usage_error)
     }
 }

@@ -7,6 +7,7 @@ use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use moorage_model::text::printable;
 use moorage_proto::meta::v1::{EventType, Staleness};
+use moorage_runtime::paging::{Paged, drain};
 use tonic::{Response, Status};
 
 use super::output::{Format, warn_if_stale};
@@ -25,19 +26,6 @@ pub trait Item {
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>>;
 }
 
-/// The response of a list call.
-pub trait Page: prost::Name + Default {
-    type Item;
-
-    /// The items, the next page's token and the staleness.
-    fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>);
-
-    /// The field, if there is one, that says what the answer lacks.
-    fn caveat(&mut self) -> Option<&mut String> {
-        None
-    }
-}
-
 /// A message of a watch call.
 pub trait Event: prost::Name {
     type Item: Item;
@@ -50,44 +38,20 @@ fn columns<I: Item>(format: Format) -> impl Iterator<Item = &'static str> {
     I::COLUMNS.iter().chain(wide).copied()
 }
 
-/// Prints every page that `fetch` gives for a page token, as one table or one message.
-pub async fn list<P: Page<Item: Item>>(
-    format: Format,
+/// Every page that `fetch` gives for a page token, as one.
+pub async fn gather<P: Paged>(
     fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
-) -> anyhow::Result<()> {
-    print(format, gather(fetch).await?)
-}
-
-/// The first page that `fetch` gives, with the items of all the others added.
-pub async fn gather<P: Page>(
-    mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
 ) -> anyhow::Result<P> {
-    let mut whole = fetch(String::new()).await.map_err(failed)?.into_inner();
-    loop {
-        let (items, token, stale) = whole.parts();
-        if token.is_empty() {
-            return Ok(whole);
-        }
-        let mut page = fetch(std::mem::take(token)).await.map_err(failed)?.into_inner();
-        let (more, next, page_stale) = page.parts();
-        items.append(more);
-        *stale = stale.take().or(page_stale.take());
-        *token = std::mem::take(next);
-        if let Some((caveat, later)) = whole.caveat().zip(page.caveat())
-            && caveat.is_empty()
-        {
-            *caveat = std::mem::take(later);
-        }
-    }
+    drain(fetch).await.map_err(failed)
 }
 
 /// Prints a whole list as one table or one message.
-pub fn print<P: Page<Item: Item>>(format: Format, whole: P) -> anyhow::Result<()> {
+pub fn print<P: Paged<Item: Item> + prost::Name>(format: Format, whole: P) -> anyhow::Result<()> {
     print_at(format, whole, Timestamp::now())
 }
 
 /// Like [`print`], with ages that count from `now`.
-pub fn print_at<P: Page<Item: Item>>(
+pub fn print_at<P: Paged<Item: Item> + prost::Name>(
     format: Format,
     mut whole: P,
     now: Timestamp,

@@ -5,7 +5,7 @@ use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
-use super::listing::{self, Event, Item, Page};
+use super::listing::{self, Event, Item};
 use super::output::OutputArgs;
 use super::server::failed;
 use super::source::SourceArgs;
@@ -80,14 +80,6 @@ impl Item for api::Node {
             self.volume_count.to_string(),
             slots.collect::<Vec<_>>().join(","),
         ]]
-    }
-}
-
-impl Page for api::ListNodesResponse {
-    type Item = api::Node;
-
-    fn parts(&mut self) -> (&mut Vec<api::Node>, &mut String, &mut Option<Staleness>) {
-        (&mut self.nodes, &mut self.next_page_token, &mut self.stale)
     }
 }
 

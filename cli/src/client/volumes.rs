@@ -8,7 +8,7 @@ use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
-use super::listing::{self, Event, Item, Page};
+use super::listing::{self, Event, Item};
 use super::namespace::{NamespaceArgs, Scope};
 use super::output::OutputArgs;
 use super::server::{Connection, failed};
@@ -180,14 +180,6 @@ impl Item for api::Volume {
         let state =
             |on: &api::VolumeNode| if on.observed { word(on.state()) } else { "Declared".into() };
         self.nodes.iter().map(|on| row(on, state(on))).collect()
-    }
-}
-
-impl Page for api::ListVolumesResponse {
-    type Item = api::Volume;
-
-    fn parts(&mut self) -> (&mut Vec<api::Volume>, &mut String, &mut Option<Staleness>) {
-        (&mut self.volumes, &mut self.next_page_token, &mut self.stale)
     }
 }
 

@@ -19,6 +19,7 @@ use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
 use moorage_proto::nodehealth::v1::{ListNodeFailuresRequest, ListNodeFailuresResponse};
 use moorage_runtime::access::Pass;
+use moorage_runtime::paging::drain;
 use moorage_runtime::server::Api;
 use moorage_runtime::{Connection, Peer, connection};
 use tonic::{Code, Status};
@@ -110,21 +111,12 @@ impl Backend for Services {
 /// Every page of `ListNodeFailures`, as one.
 pub async fn ask_for_failures(server: Connection) -> Result<ListNodeFailuresResponse, Status> {
     let mut client = NodeHealthServiceClient::new(server);
-    let mut whole = ListNodeFailuresResponse::default();
-    loop {
-        let page_token = std::mem::take(&mut whole.next_page_token);
-        let request = ListNodeFailuresRequest {
-            page_size: views::PAGE_SIZE,
-            page_token,
-            ..Default::default()
-        };
-        let page = client.list_node_failures(request).await?.into_inner();
-        whole.failures.extend(page.failures);
-        (whole.next_page_token, whole.stale) = (page.next_page_token, whole.stale.or(page.stale));
-        if whole.next_page_token.is_empty() {
-            return Ok(whole);
-        }
-    }
+    drain(async move |page_token| {
+        let page_size = views::PAGE_SIZE;
+        let request = ListNodeFailuresRequest { page_size, page_token, ..Default::default() };
+        client.list_node_failures(request).await
+    })
+    .await
 }
 
 /// Adds the page's routes to `api`.

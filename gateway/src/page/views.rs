@@ -15,6 +15,7 @@ use moorage_proto::volumecache::v1::{
 };
 use moorage_runtime::Connection;
 use moorage_runtime::access::Pass;
+use moorage_runtime::paging::drain;
 use moorage_runtime::status::invalid;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -92,17 +93,13 @@ async fn nodes(mut cache: Cache, about: About) -> Result<String, Status> {
         source: String,
         frozen_at: Option<jiff::Timestamp>,
     }
-    let (mut nodes, mut stale, mut page_token) = (Vec::new(), None, String::new());
-    loop {
+    let whole = drain(async move |page_token| {
         let request = ListNodesRequest { page_size: PAGE_SIZE, page_token, ..Default::default() };
-        let page = cache.list_nodes(request).await?.into_inner();
-        nodes.extend(page.nodes.into_iter().map(|node| Tile::new(node, about.lacks_nodes)));
-        (page_token, stale) = (page.next_page_token, stale.or(page.stale));
-        if page_token.is_empty() {
-            break;
-        }
-    }
-    let stale = stale.as_ref().map(to_value).transpose().map_err(unwritable)?;
+        cache.list_nodes(request).await
+    })
+    .await?;
+    let nodes = whole.nodes.into_iter().map(|node| Tile::new(node, about.lacks_nodes)).collect();
+    let stale = whole.stale.as_ref().map(to_value).transpose().map_err(unwritable)?;
     let view = Nodes { nodes, stale, source: about.source, frozen_at: about.frozen_at };
     serde_json::to_string(&view).map_err(unwritable)
 }

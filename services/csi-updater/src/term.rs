@@ -1,7 +1,6 @@
 //! The leader's work: carrying out the core's polls, writes and Events. It ends with the term.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -10,6 +9,7 @@ use moorage_proto::time;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::events::{Notice, Recorder};
 use moorage_runtime::lease::Term;
+use moorage_runtime::queue::sleep_until;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -64,13 +64,6 @@ async fn drive(updater: &Updater, notices: mpsc::Sender<Notice>) {
             () = updater.changed.notified() => {}
             () = sleep_until(wake) => {}
         }
-    }
-}
-
-async fn sleep_until(wake: Option<Instant>) {
-    match wake {
-        Some(wake) => tokio::time::sleep_until(wake.into()).await,
-        None => std::future::pending().await,
     }
 }
 

@@ -4,105 +4,102 @@
 //! remembered, and errors that came meanwhile arrive with the next snapshot.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures::future::Either;
+use futures::{StreamExt, TryStreamExt, stream};
 use moorage_model::Name;
 use moorage_proto::meta::v1::EventType;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
-use moorage_proto::volumecache::v1::{AttachError, WatchNodesRequest, WatchVolumesRequest};
+use moorage_proto::volumecache::v1::{
+    AttachError, WatchNodesRequest, WatchNodesResponse, WatchVolumesRequest, WatchVolumesResponse,
+};
 use moorage_runtime::Peer;
-use moorage_runtime::backoff::Backoff;
+use moorage_runtime::peer::{Followed, follow};
 use moorage_runtime::readiness::{Condition, Guard};
-use tonic::{Code, Status};
+use tonic::{Code, Response};
 
 use crate::fleet::Usage;
 use crate::updater::Updater;
 
+/// Each failing volume's errors, with their nodes.
+type Errors = HashMap<String, Vec<(String, AttachError)>>;
+
 pub fn start(updater: &Arc<Updater>, volume_cache: Peer) {
     let connecting = Condition::Degraded("connecting".into());
     let guard = updater.part.readiness().guard(volume_cache.part(), connecting);
+    let mut updates = follow(move || {
+        let mut client = VolumeServiceClient::new(volume_cache.clone());
+        async move {
+            let nodes = client.watch_nodes(WatchNodesRequest::default()).await?.into_inner();
+            let failing = WatchVolumesRequest { failing: true, ..Default::default() };
+            let volumes = client.watch_volumes(failing).await?.into_inner();
+            let both = stream::select(nodes.map_ok(Either::Left), volumes.map_ok(Either::Right));
+            Ok(Response::new(both))
+        }
+    });
     let (host, updater) = (updater.part.host(), updater.clone());
     host.spawn(async move {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
-        loop {
-            let client = || VolumeServiceClient::new(volume_cache.clone());
-            let Err(status) = tokio::select! {
-                ended = follow_slots(&updater, client(), &guard) => ended,
-                ended = follow_errors(&updater, client()) => ended,
-            };
-            let cause = status.message().to_owned();
-            if updater.fleet.lock().usage_error().is_none() {
-                backoff.reset();
+        let (mut snapshot, mut errors) = (None, Errors::new());
+        while let Some(update) = updates.next().await {
+            match update {
+                Followed::Opened => (snapshot, errors) = (Some(Usage::new()), Errors::new()),
+                Followed::Message(Either::Left(node)) => {
+                    note_slots(&updater, node, &mut snapshot, &guard);
+                }
+                Followed::Message(Either::Right(volume)) => {
+                    note_errors(&updater, volume, &mut errors);
+                }
+                Followed::Lost(status) => {
+                    let cause = status.message();
+                    let unknown = Err(format!("slots in use are unknown: {cause}"));
+                    updater.tell(|fleet, now| fleet.set_usage(unknown, now.instant));
+                    if guard.set(Condition::Degraded(cause.into())) {
+                        tracing::warn!(cause, "slots in use and attach errors are unknown");
+                    }
+                }
             }
-            updater.tell(|fleet, now| {
-                fleet.set_usage(Err(format!("slots in use are unknown: {cause}")), now.instant)
-            });
-            if guard.set(Condition::Degraded(cause.clone())) {
-                tracing::warn!(cause, "slots in use and attach errors are unknown");
-            }
-            backoff.wait().await;
         }
     });
 }
 
-fn hung_up() -> Status {
-    Status::unavailable("volume-cache ended the watch")
-}
-
-async fn follow_slots(
+fn note_slots(
     updater: &Updater,
-    mut client: VolumeServiceClient<Peer>,
+    event: WatchNodesResponse,
+    snapshot: &mut Option<Usage>,
     guard: &Guard,
-) -> Result<Infallible, Status> {
-    let mut events = client.watch_nodes(WatchNodesRequest::default()).await?.into_inner();
-    let mut snapshot = Some(Usage::new());
-    loop {
-        let event = events.message().await?.ok_or_else(hung_up)?;
-        let kind = event.r#type();
-        if let Some(node) = event.node {
-            let slots =
-                node.slots.iter().filter(|slots| kind != EventType::Deleted && slots.used > 0);
-            let slots = slots.map(|slots| (Name::new(&slots.driver), slots.used)).collect();
-            match &mut snapshot {
-                Some(usage) => drop(usage.insert(Name::new(&node.name), slots)),
-                None => updater.fleet.lock().set_node_usage(Name::new(&node.name), slots),
-            }
-        } else if let Some(usage) = snapshot.take_if(|_| kind == EventType::Synced) {
-            updater.tell(|fleet, now| fleet.set_usage(Ok(usage), now.instant));
+) {
+    let kind = event.r#type();
+    if let Some(node) = event.node {
+        let slots = node.slots.iter().filter(|slots| kind != EventType::Deleted && slots.used > 0);
+        let slots = slots.map(|slots| (Name::new(&slots.driver), slots.used)).collect();
+        match snapshot {
+            Some(usage) => drop(usage.insert(Name::new(&node.name), slots)),
+            None => updater.fleet.lock().set_node_usage(Name::new(&node.name), slots),
         }
-        if matches!(kind, EventType::Synced | EventType::StalenessChanged) {
-            let stale = event.stale.map(|stale| format!("its view is stale: {}", stale.cause));
-            guard.set(stale.map_or(Condition::Ready, Condition::Degraded));
-        }
+    } else if let Some(usage) = snapshot.take_if(|_| kind == EventType::Synced) {
+        updater.tell(|fleet, now| fleet.set_usage(Ok(usage), now.instant));
+    }
+    if matches!(kind, EventType::Synced | EventType::StalenessChanged) {
+        let stale = event.stale.map(|stale| format!("its view is stale: {}", stale.cause));
+        guard.set(stale.map_or(Condition::Ready, Condition::Degraded));
     }
 }
 
-async fn follow_errors(
-    updater: &Updater,
-    mut client: VolumeServiceClient<Peer>,
-) -> Result<Infallible, Status> {
-    let request = WatchVolumesRequest { failing: true, ..Default::default() };
-    let mut events = client.watch_volumes(request).await?.into_inner();
-    // A failing volume also changes for other reasons, and only a new error is a reason to poll.
-    let mut seen: HashMap<String, Vec<(String, AttachError)>> = HashMap::new();
-    loop {
-        let event = events.message().await?.ok_or_else(hung_up)?;
-        let deleted = event.r#type() == EventType::Deleted;
-        let Some(volume) = event.volume else { continue };
-        let known = seen.remove(&volume.name).unwrap_or_default();
-        if deleted {
-            continue;
-        }
-        let errors = volume.nodes.into_iter().filter_map(|on| Some((on.node, on.error?)));
-        let errors: Vec<_> = errors.filter(|(_, error)| is_exhaustion(error)).collect();
-        for (node, _) in errors.iter().filter(|error| !known.contains(error)) {
-            updater
-                .tell(|fleet, now| fleet.exhausted(&Name::new(node), &volume.driver, now.instant));
-        }
-        seen.insert(volume.name, errors);
+/// A failing volume also changes for other reasons, and only a new error is a reason to poll.
+fn note_errors(updater: &Updater, event: WatchVolumesResponse, seen: &mut Errors) {
+    let deleted = event.r#type() == EventType::Deleted;
+    let Some(volume) = event.volume else { return };
+    let known = seen.remove(&volume.name).unwrap_or_default();
+    if deleted {
+        return;
     }
+    let errors = volume.nodes.into_iter().filter_map(|on| Some((on.node, on.error?)));
+    let errors: Vec<_> = errors.filter(|(_, error)| is_exhaustion(error)).collect();
+    for (node, _) in errors.iter().filter(|error| !known.contains(error)) {
+        updater.tell(|fleet, now| fleet.exhausted(&Name::new(node), &volume.driver, now.instant));
+    }
+    seen.insert(volume.name, errors);
 }
 
 /// With the feature gate off the code is dropped, and only the message has it.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
+use moorage_runtime::queue::sleep_until;
 use moorage_runtime::readiness::{Condition, Guard};
 use prometheus_client::metrics::counter::Counter;
 
@@ -41,17 +42,11 @@ impl Leader {
                 let writer = &writer;
                 running.push(async move { (writer.take(&step).await, task, step) });
             }
-            let retry = async {
-                match retry_at {
-                    Some(time) => tokio::time::sleep_until(time.into()).await,
-                    None => std::future::pending().await,
-                }
-            };
             tokio::select! {
                 Some((outcome, task, step)) = running.next() => self.ended(task, &step, outcome),
                 () = self.state.changed.notified() => {}
                 _ = conditions.changed() => {}
-                () = retry => {}
+                () = sleep_until(retry_at) => {}
             }
         }
     }
@@ -66,10 +61,10 @@ impl Leader {
         };
         let next = || planner.next(inventory, Instant::now(), Timestamp::now());
         let steps = std::iter::from_fn(next).collect();
-        if !planner.agenda.has_setbacks() {
+        if !planner.queue.is_retrying() {
             self.guard.set(Condition::Ready);
         }
-        (steps, planner.agenda.next_retry_at())
+        (steps, planner.queue.next_timer())
     }
 
     fn ended(&self, task: Task, step: &Step, outcome: Result<(), WriteError>) {

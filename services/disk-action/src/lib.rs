@@ -8,7 +8,6 @@
 //! The inventory, the planner and what they use are synchronous and know no client.
 
 mod advice;
-mod agenda;
 mod api;
 mod disk;
 mod glob;

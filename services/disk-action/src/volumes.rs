@@ -5,7 +5,7 @@ use std::time::Duration;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
 use moorage_runtime::Peer;
-use tonic::Status;
+use moorage_runtime::paging::drain;
 
 use crate::occupancy::LocalVolume;
 
@@ -14,7 +14,6 @@ const LOCAL_DRIVER: &str = "kubernetes.io/local-volume";
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// What volume-cache could tell.
-#[derive(Default)]
 pub struct LocalVolumes {
     pub volumes: Vec<LocalVolume>,
     /// Why some may be missing.
@@ -23,35 +22,24 @@ pub struct LocalVolumes {
 
 impl LocalVolumes {
     pub async fn fetch(volume_cache: &Peer) -> Self {
-        let mut found = Self::default();
-        let cause = match tokio::time::timeout(DEADLINE, found.read(volume_cache)).await {
-            Ok(Ok(())) => return found,
+        let mut client = VolumeServiceClient::new(volume_cache.clone());
+        let list = drain(async move |page_token| {
+            let (driver, page_size) = (LOCAL_DRIVER.into(), i32::MAX);
+            let request =
+                ListVolumesRequest { driver, page_size, page_token, ..Default::default() };
+            client.list_volumes(request).await
+        });
+        let cause = match tokio::time::timeout(DEADLINE, list).await {
+            Ok(Ok(list)) => {
+                let volumes = list.volumes.into_iter().flat_map(local_volumes).collect();
+                let gap = |cause| format!("recent local volumes: volume-cache is stale ({cause})");
+                return Self { volumes, gap: list.stale.map(|stale| gap(stale.cause)) };
+            }
             Ok(Err(status)) => status.message().to_owned(),
             Err(_) => "volume-cache did not answer in time".to_owned(),
         };
-        found.gap = Some(format!("whether the disks hold local volumes: {cause}"));
-        found
-    }
-
-    async fn read(&mut self, volume_cache: &Peer) -> Result<(), Status> {
-        let mut client = VolumeServiceClient::new(volume_cache.clone());
-        let mut request = ListVolumesRequest {
-            driver: LOCAL_DRIVER.into(),
-            page_size: i32::MAX,
-            ..Default::default()
-        };
-        loop {
-            let page = client.list_volumes(request.clone()).await?.into_inner();
-            self.volumes.extend(page.volumes.into_iter().flat_map(local_volumes));
-            if let Some(stale) = page.stale {
-                let cause = stale.cause;
-                self.gap = Some(format!("recent local volumes: volume-cache is stale ({cause})"));
-            }
-            if page.next_page_token.is_empty() {
-                return Ok(());
-            }
-            request.page_token = page.next_page_token;
-        }
+        let gap = Some(format!("whether the disks hold local volumes: {cause}"));
+        Self { volumes: Vec::new(), gap }
     }
 }
 

@@ -15,6 +15,8 @@ pub mod lease;
 pub mod metrics;
 pub mod paging;
 pub mod peer;
+#[doc(hidden)]
+pub mod queue;
 pub mod readiness;
 pub mod server;
 pub mod status;

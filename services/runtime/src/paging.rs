@@ -7,7 +7,9 @@ use std::ops::Bound;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use tonic::Status;
+use moorage_proto::meta::v1::Staleness;
+use moorage_proto::{csiupdater, diskaction, gateway, nodehealth, volumecache};
+use tonic::{Response, Status};
 
 use crate::status::invalid;
 
@@ -68,6 +70,73 @@ impl Page {
     }
 }
 
+/// The response of a list call.
+#[doc(hidden)]
+pub trait Paged {
+    type Item;
+
+    /// The items, the next page's token and the staleness.
+    fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>);
+
+    /// The field, if there is one, that says what the answer lacks.
+    fn caveat(&mut self) -> Option<&mut String> {
+        None
+    }
+}
+
+macro_rules! paged {
+    ($($api:ident::$response:ident { $items:ident: $item:ident $(, $caveat:ident)? })*) => {$(
+        impl Paged for $api::v1::$response {
+            type Item = $api::v1::$item;
+
+            fn parts(&mut self) -> (&mut Vec<Self::Item>, &mut String, &mut Option<Staleness>) {
+                (&mut self.$items, &mut self.next_page_token, &mut self.stale)
+            }
+
+            $(fn caveat(&mut self) -> Option<&mut String> {
+                Some(&mut self.$caveat)
+            })?
+        }
+    )*};
+}
+
+paged! {
+    csiupdater::ListAttachLimitsResponse { limits: AttachLimit, usage_error }
+    diskaction::ListDisksResponse { disks: Disk }
+    diskaction::ListRulesResponse { rules: RuleReport }
+    diskaction::PreviewRulesResponse { matches: Match, unchecked }
+    gateway::ListResponse { resources: Resource }
+    nodehealth::ListNodeFailuresResponse { failures: NodeFailure }
+    volumecache::ListFindingsResponse { findings: Finding }
+    volumecache::ListNodesResponse { nodes: Node }
+    volumecache::ListReservationsResponse { reservations: Reservation }
+    volumecache::ListVolumesResponse { volumes: Volume }
+}
+
+/// Every page that `fetch` gives for a page token, as one. It is stale if any page was.
+#[doc(hidden)]
+pub async fn drain<P: Paged>(
+    mut fetch: impl AsyncFnMut(String) -> Result<Response<P>, Status>,
+) -> Result<P, Status> {
+    let mut whole = fetch(String::new()).await?.into_inner();
+    loop {
+        let (items, token, stale) = whole.parts();
+        if token.is_empty() {
+            return Ok(whole);
+        }
+        let mut page = fetch(std::mem::take(token)).await?.into_inner();
+        let (more, next, page_stale) = page.parts();
+        items.append(more);
+        *stale = stale.take().or(page_stale.take());
+        *token = std::mem::take(next);
+        if let Some((caveat, later)) = whole.caveat().zip(page.caveat())
+            && caveat.is_empty()
+        {
+            *caveat = std::mem::take(later);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -96,6 +165,22 @@ mod tests {
     fn a_full_last_page_has_no_token() {
         assert_eq!(page_lengths(&items(6, 1), 3), [3, 3]);
         assert_eq!(page_lengths(&items(0, 1), 3), [0]);
+    }
+
+    #[tokio::test]
+    async fn a_drained_list_keeps_the_staleness_and_the_caveat_of_a_page_in_its_middle() {
+        let whole = drain(async |token| {
+            let middle = token == "1";
+            Ok(Response::new(csiupdater::v1::ListAttachLimitsResponse {
+                limits: vec![Default::default()],
+                next_page_token: ["1", "11", ""][token.len()].into(),
+                stale: middle.then(Staleness::default),
+                usage_error: if middle { "down".into() } else { String::new() },
+            }))
+        });
+        let whole = whole.await.unwrap();
+        assert_eq!((whole.limits.len(), &*whole.usage_error), (3, "down"));
+        assert!(whole.stale.is_some() && whole.next_page_token.is_empty());
     }
 
     #[test]

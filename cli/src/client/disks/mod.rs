@@ -8,9 +8,8 @@ use moorage_model::quantity;
 use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
-use moorage_proto::meta::v1::Staleness;
 
-use super::listing::{self, Item, Page};
+use super::listing::{self, Item};
 use super::output::OutputArgs;
 use super::server::ServerArgs;
 use super::table::{age, some_of};
@@ -112,14 +111,6 @@ impl Item for api::Disk {
     }
 }
 
-impl Page for api::ListDisksResponse {
-    type Item = api::Disk;
-
-    fn parts(&mut self) -> (&mut Vec<api::Disk>, &mut String, &mut Option<Staleness>) {
-        (&mut self.disks, &mut self.next_page_token, &mut self.stale)
-    }
-}
-
 impl Item for api::RuleReport {
     const PLURAL: &str = "rules";
     const COLUMNS: &[&str] = &["RULE", "RESERVES", "MATCHED", "PENDING", "LATEST", "WARNINGS"];
@@ -133,13 +124,5 @@ impl Item for api::RuleReport {
             some_of(self.latest_matched.iter().cloned()),
             messages(&self.warnings),
         ]]
-    }
-}
-
-impl Page for api::ListRulesResponse {
-    type Item = api::RuleReport;
-
-    fn parts(&mut self) -> (&mut Vec<api::RuleReport>, &mut String, &mut Option<Staleness>) {
-        (&mut self.rules, &mut self.next_page_token, &mut self.stale)
     }
 }

@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
-use moorage_proto::meta::v1::Staleness;
 
 use super::rule_file::{self, RuleFile};
 use super::{identify, messages, warn_if_waiting};
-use crate::client::listing::{self, Item, Page};
+use crate::client::listing::{self, Item};
 use crate::client::output::{Format, warn_if_stale};
 use crate::client::server::Connection;
 use crate::client::table::Table;
@@ -146,17 +145,5 @@ impl Item for api::Match {
             identify(disk).into_iter().chain(rest).collect()
         };
         self.disk.iter().map(row).collect()
-    }
-}
-
-impl Page for api::PreviewRulesResponse {
-    type Item = api::Match;
-
-    fn parts(&mut self) -> (&mut Vec<api::Match>, &mut String, &mut Option<Staleness>) {
-        (&mut self.matches, &mut self.next_page_token, &mut self.stale)
-    }
-
-    fn caveat(&mut self) -> Option<&mut String> {
-        Some(&mut self.unchecked)
     }
 }

@@ -23,6 +23,7 @@ use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_model::attach_limit::Period;
 use moorage_runtime::events::Notice;
+use moorage_runtime::queue::Timers;
 
 use self::limit::Setting;
 use self::node::{Agent, Node};
@@ -119,7 +120,7 @@ impl Rules {
 pub struct Fleet {
     rules: Rules,
     nodes: BTreeMap<Name, Node>,
-    timers: BTreeSet<(Instant, Name)>,
+    timers: Timers<Name>,
     /// Nodes that wanted a write when they were last looked at.
     unwritten: BTreeSet<Name>,
     random: fastrand::Rng,
@@ -131,7 +132,7 @@ impl Fleet {
         Self {
             rules: Rules { observe_only, timeout, periods: HashMap::new(), gate: None, usage },
             nodes: BTreeMap::new(),
-            timers: BTreeSet::new(),
+            timers: Timers::default(),
             unwritten: BTreeSet::new(),
             random,
         }
@@ -167,7 +168,7 @@ impl Fleet {
         node.set_record(record, now);
         // A standby never advances, and would keep every node that it has seen.
         if node.record.is_none() && node.agents.is_empty() {
-            self.set_timer(name, None);
+            self.timers.set(name, None);
             self.nodes.remove(name);
         }
     }
@@ -205,15 +206,16 @@ impl Fleet {
         answer: Result<i64, String>,
         now: Now,
     ) -> Option<bool> {
-        self.set_timer(name, Some(now.instant));
-        self.nodes.get_mut(name)?.read(name, poll, answer, &self.rules, now)
+        let node = self.nodes.get_mut(name)?;
+        self.timers.set(name, Some(now.instant));
+        node.read(name, poll, answer, &self.rules, now)
     }
 
     /// An attach failed for want of a slot.
     pub fn exhausted(&mut self, name: &Name, driver: &str, now: Instant) {
         if let Some(limit) = self.nodes.get_mut(name).and_then(|node| node.limits.get_mut(driver)) {
             limit.nudge(now);
-            self.set_timer(name, Some(now));
+            self.timers.set(name, Some(now));
         }
     }
 
@@ -284,15 +286,14 @@ impl Fleet {
     pub fn advance(&mut self, now: Now) -> Orders {
         self.rules.gate.take_if(|gate| now.instant >= gate.learned + GATE_MEMORY);
         let mut orders = Orders::default();
-        let due = self.timers.iter().take_while(|(wake, _)| *wake <= now.instant);
-        for name in due.map(|(_, name)| name.clone()).collect::<Vec<_>>() {
+        for name in self.timers.due(now.instant).cloned().collect::<Vec<_>>() {
             let Some(node) = self.nodes.get_mut(&name) else { continue };
             let wake = node.advance(&name, &self.rules, now, &mut self.random, &mut orders);
             if node.write(&name, &self.rules, now.instant).is_some() {
                 self.unwritten.insert(name.clone());
             }
             let gone = node.record.is_none() && node.agents.is_empty();
-            self.set_timer(&name, wake.filter(|_| !gone));
+            self.timers.set(&name, wake.filter(|_| !gone));
             if gone {
                 self.nodes.remove(&name);
             }
@@ -302,7 +303,7 @@ impl Fleet {
 
     /// When [`Self::advance`] next has something to do.
     pub fn wake(&self) -> Option<Instant> {
-        self.timers.first().map(|(wake, _)| *wake)
+        self.timers.next()
     }
 
     /// The next write, made from what is known now. Report back with [`Self::written`].
@@ -326,21 +327,11 @@ impl Fleet {
 
     /// The node, made due.
     fn touch(&mut self, name: &Name, now: Instant) -> &mut Node {
-        self.nodes.entry(name.clone()).or_default();
-        self.set_timer(name, Some(now));
+        self.timers.set(name, Some(now));
         self.nodes.entry(name.clone()).or_default()
     }
 
     fn touch_all(&mut self, now: Instant) {
-        self.timers = self.nodes.keys().map(|name| (now, name.clone())).collect();
-        self.nodes.values_mut().for_each(|node| node.wake = Some(now));
-    }
-
-    fn set_timer(&mut self, name: &Name, wake: Option<Instant>) {
-        let Some(node) = self.nodes.get_mut(name) else { return };
-        if let Some(old) = std::mem::replace(&mut node.wake, wake) {
-            self.timers.remove(&(old, name.clone()));
-        }
-        self.timers.extend(wake.map(|wake| (wake, name.clone())));
+        self.nodes.keys().for_each(|name| self.timers.set(name, Some(now)));
     }
 }

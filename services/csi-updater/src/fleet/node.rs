@@ -41,8 +41,6 @@ pub struct Node {
     /// away only to call again.
     pub agents: Vec<Agent>,
     pub limits: BTreeMap<Name, Limit>,
-    /// Its place among the fleet's timers.
-    pub wake: Option<Instant>,
     writer: Writer,
     backoff: Backoff,
 }

@@ -15,16 +15,20 @@
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use moorage_model::Name;
+use moorage_runtime::backoff::Backoff;
+use moorage_runtime::queue::WorkQueue;
 
 use crate::advice;
-use crate::agenda::Agenda;
 use crate::disk::{Credit, Disk, Identity};
 use crate::inventory::Inventory;
 use crate::rule::Action;
+
+const STEPS_AT_ONCE: usize = 16;
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// A kind of step, in order of urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,9 +78,9 @@ impl Step {
 }
 
 /// What one term of leadership has done and has still to do.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Planner {
-    pub agenda: Agenda<Task>,
+    pub queue: WorkQueue<Task>,
     /// The basis of each task's last successful step.
     done: HashMap<Task, String>,
     /// The disks that carry the unreported mark.
@@ -89,7 +93,9 @@ pub struct Planner {
 impl Planner {
     /// A planner that will look at everything once.
     pub fn new(inventory: &Inventory) -> Self {
-        let mut planner = Self::default();
+        let queue = WorkQueue::new(STEPS_AT_ONCE, BACKOFF);
+        let (done, unreported, tried, last_reserved) = Default::default();
+        let mut planner = Self { queue, done, unreported, tried, last_reserved };
         inventory.actions.keys().for_each(|name| planner.rule_changed(inventory, name));
         inventory.disks.keys().for_each(|name| planner.disk_changed(inventory, name));
         planner
@@ -101,7 +107,7 @@ impl Planner {
         self.changed(&DISK_DUTIES, name, disk.is_some());
         if let Some(credit) = disk.and_then(Disk::unreported) {
             self.unreported.insert(name.clone());
-            self.agenda.wake((Duty::List, credit.rule.clone()));
+            self.queue.add((Duty::List, credit.rule.clone()));
         } else {
             self.unreported.remove(name);
         }
@@ -117,12 +123,12 @@ impl Planner {
         };
         if tried != generation {
             for (name, _) in inventory.disks.iter().filter(|(_, disk)| !disk.reserved) {
-                self.agenda.wake((Duty::Reserve, name.clone()));
-                self.agenda.wake((Duty::Settle, name.clone()));
+                self.queue.add((Duty::Reserve, name.clone()));
+                self.queue.add((Duty::Settle, name.clone()));
             }
         }
         for name in &self.unreported {
-            self.agenda.wake((Duty::Settle, name.clone()));
+            self.queue.add((Duty::Settle, name.clone()));
         }
     }
 
@@ -132,7 +138,7 @@ impl Planner {
             if !exists {
                 self.done.remove(&task);
             }
-            self.agenda.hasten(task);
+            self.queue.requeue_now(task);
         }
     }
 
@@ -144,12 +150,12 @@ impl Planner {
         clock: Timestamp,
     ) -> Option<(Task, Step)> {
         loop {
-            let task = self.agenda.start(now)?;
+            let task = self.queue.start(now)?;
             match self.decide(inventory, &task, clock) {
                 Some(step) if self.done.get(&task) != Some(&step.basis()) => {
                     return Some((task, step));
                 }
-                _ => self.agenda.finish(&task),
+                _ => self.queue.finish(&task, None),
             }
         }
     }
@@ -174,11 +180,15 @@ impl Planner {
             | Step::Disown { disk } => (disk, inventory.disks.get(name).map(|disk| &disk.identity)),
         };
         if !ok {
-            return self.agenda.fail(task, current != Some(object), now);
+            self.queue.fail(&task, now);
+            if current != Some(object) {
+                self.queue.requeue_now(task);
+            }
+            return;
         }
-        self.agenda.finish(&task);
+        self.queue.finish(&task, None);
         if *duty == Duty::Announce {
-            self.agenda.wake((Duty::Settle, name.clone()));
+            self.queue.add((Duty::Settle, name.clone()));
         }
         if current.is_some_and(|current| current.uid == object.uid) {
             self.done.insert(task, step.basis());

@@ -30,7 +30,7 @@ impl World {
             stored: Inventory::default(),
             seen: Inventory::default(),
             lag: Default::default(),
-            planner: Planner::default(),
+            planner: Planner::new(&Inventory::default()),
             in_flight: Vec::new(),
             announced: BTreeSet::new(),
             versions: 0,

@@ -9,6 +9,7 @@
 
 mod address;
 mod dialer;
+mod follow;
 mod replica;
 
 use std::convert::Infallible;
@@ -32,6 +33,8 @@ use tonic::{Code, Status};
 pub use self::address::{Address, Addresses};
 pub use self::dialer::Dialer;
 use self::dialer::Security;
+#[doc(hidden)]
+pub use self::follow::{Followed, follow};
 use self::replica::{Connection, Replicas, SendError, Target};
 use crate::access::{CALLER_HEADER, Pass};
 use crate::call::{self, Request, Response};
