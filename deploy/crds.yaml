@@ -396,7 +396,7 @@ spec:
                       type: boolean
                   type: object
                 default: {}
-                description: The claims and pods that hear of the episode, by UID.
+                description: The claims and pods that get Events of the episode, by UID.
                 type: object
                 x-kubernetes-map-type: atomic
               surveyed:

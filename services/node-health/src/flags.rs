@@ -1,39 +1,48 @@
-//! Failover: getting the volumes off a node that is proven to be off.
-//!
-//! ```text
-//! Waiting ─► (PoweringOff) ─► Tainting ─► Releasing ─► Detaching ─► Fenced ─► Untainting ─► Done
-//!    ▲             │             │           │                                    ▲
-//!    └── no proof ─┴─────────────┘           └─── the proof is void ─► Halted ────┘
-//! ```
-//!
-//! Neither NotReady nor a deleted Node shows that writes have stopped, so only a [`Proof`] starts a
-//! failover. Each step is in the record before it is taken, and can be taken twice.
-
-mod brake;
-mod duty;
-mod machine;
-pub mod orders;
-mod proof;
-mod scene;
-mod status;
-mod webhook;
+//! node-health's flags.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use moorage_node_health_core::settings::{Mode, Policy, Settings};
 
-pub use self::duty::round;
-pub use self::proof::{Proof, Source};
-pub use self::status::{Failover, Step};
-pub use self::webhook::Webhook;
-use crate::roster::Member;
+use crate::controller::webhook::{self, Webhook};
+
+/// node-health's flags.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "node-health")]
+#[group(id = "node-health")]
+pub struct Args {
+    /// How long a node may be not Ready before it has failed
+    #[arg(long, env = "MOORAGE_FAILURE_THRESHOLD", default_value = "5m", value_name = "TIME")]
+    #[arg(value_parser = humantime::parse_duration)]
+    failure_threshold: Duration,
+
+    /// Record Events only on the claims and pods of this driver; may be repeated [default: all]
+    #[arg(long = "driver", env = "MOORAGE_DRIVER", value_name = "NAME", value_delimiter = ',')]
+    drivers: Vec<String>,
+
+    /// How long a NodeFailure is kept after its episode has ended
+    #[arg(long, env = "MOORAGE_FAILURE_RETENTION", default_value = "24h", value_name = "TIME")]
+    #[arg(value_parser = humantime::parse_duration)]
+    failure_retention: Duration,
+
+    #[command(flatten)]
+    pub(crate) failover: FailoverArgs,
+}
+
+impl Args {
+    pub(crate) fn policy(&self) -> Policy {
+        // An empty MOORAGE_DRIVER means "unset", not "the driver without a name".
+        let drivers = self.drivers.iter().filter(|driver| !driver.is_empty()).cloned().collect();
+        Policy { threshold: self.failure_threshold, retention: self.failure_retention, drivers }
+    }
+}
 
 /// The flags of failover.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Failover")]
 #[group(id = "failover-flags")]
-pub struct Args {
+pub struct FailoverArgs {
     /// Move the volumes of a node that is proven to be powered off
     #[arg(long, env = "MOORAGE_FAILOVER")]
     failover: bool,
@@ -87,7 +96,7 @@ fn readable(path: &str) -> std::io::Result<PathBuf> {
     std::fs::read(path).map(|_| path.into())
 }
 
-impl Args {
+impl FailoverArgs {
     pub fn settings(&self) -> Settings {
         let mode = match (self.failover_dry_run, self.failover) {
             (true, _) => Mode::DryRun,
@@ -114,31 +123,5 @@ impl Args {
             token_file: self.failover_webhook_token_file,
             timeout: self.failover_webhook_timeout,
         })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Off,
-    DryRun,
-    On,
-}
-
-/// What the operator chose.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub mode: Mode,
-    pub webhook: bool,
-    pub shutdown_taint: bool,
-    pub max_at_once: usize,
-    pub max_down_percent: usize,
-    pub hold_down: Duration,
-}
-
-impl Settings {
-    /// When the cloud provider said that the node is off, if its word counts.
-    pub fn shutdown_proof(&self, member: &Member) -> Option<Timestamp> {
-        let counts = self.mode != Mode::Off && self.shutdown_taint && !member.node.opted_out;
-        member.shut_down_at.filter(|_| counts)
     }
 }

@@ -1,41 +1,30 @@
 //! The records, as last written or watched.
 //!
 //! Both our own writes and the watch's echo of them arrive here, in either order. A record never
-//! goes back to an earlier generation, so a desk always reads what it last wrote.
+//! goes back to an earlier generation, so a reconciler always reads what it last wrote.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use moorage_runtime::feed::{Feed, Subscription};
-
-use crate::failover::Step;
+use crate::failover::status::Step;
 use crate::record::Record;
 
-/// Room for every node of a large cluster to fail at once.
-const BACKLOG: usize = 32_768;
+/// A record before and after a change.
+pub type RecordChange = (Option<Arc<Record>>, Option<Arc<Record>>);
 
-pub struct Book {
+#[derive(Default)]
+pub struct FailureStore {
     records: BTreeMap<String, Arc<Record>>,
     by_node: HashMap<String, BTreeSet<String>>,
     /// The names of the records whose failover is at work.
     at_work: BTreeSet<String>,
-    feed: Feed<Record>,
+    /// The changes that watchers have yet to be sent.
+    pub changes: Vec<RecordChange>,
 }
 
-impl Default for Book {
-    fn default() -> Self {
-        Self {
-            records: BTreeMap::new(),
-            by_node: HashMap::new(),
-            at_work: BTreeSet::new(),
-            feed: Feed::new(BACKLOG),
-        }
-    }
-}
-
-impl Book {
-    /// Takes in a version of a record, and returns whether it was news.
+impl FailureStore {
+    /// Takes in a version of a record, and returns whether it was new.
     pub fn put(&mut self, record: Arc<Record>) -> bool {
         let known = self.records.get(&record.name);
         let is_old = |known: &Arc<Record>| {
@@ -50,14 +39,14 @@ impl Book {
         if record.step().is_some_and(Step::is_at_work) {
             self.at_work.insert(record.name.clone());
         }
-        self.feed.publish(old.as_ref(), Some(&record));
+        self.changes.push((old, Some(record.clone())));
         self.records.insert(record.name.clone(), record);
         true
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Arc<Record>> {
         let old = self.unlist(name)?;
-        self.feed.publish(Some(&old), None);
+        self.changes.push((Some(old.clone()), None));
         Some(old)
     }
 
@@ -98,13 +87,6 @@ impl Book {
         records.sort_by_key(|record| (record.is_open(), record.status.end_time, record.spec.since));
         records
     }
-
-    pub fn subscribe(
-        &self,
-        wants: impl Fn(&Record) -> bool + Send + Sync + 'static,
-    ) -> Subscription<Record> {
-        self.feed.subscribe(self.all().filter(|record| wants(record)).cloned().collect(), wants)
-    }
 }
 
 #[cfg(test)]
@@ -117,11 +99,11 @@ mod tests {
             let (uid, version) = (uid.to_owned(), generation.to_string());
             Arc::new(Record { uid, version, generation, ..Record::default() })
         };
-        let mut book = Book::default();
-        assert!(book.put(version("a", 2)));
-        assert!(!book.put(version("a", 1)));
-        assert!(!book.put(version("a", 2)));
-        assert!(book.put(version("b", 1)));
-        assert_eq!(book.of_node(""), [version("b", 1)]);
+        let mut store = FailureStore::default();
+        assert!(store.put(version("a", 2)));
+        assert!(!store.put(version("a", 1)));
+        assert!(!store.put(version("a", 2)));
+        assert!(store.put(version("b", 1)));
+        assert_eq!(store.of_node(""), [version("b", 1)]);
     }
 }

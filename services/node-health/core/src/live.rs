@@ -5,10 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use moorage_model::wire;
-use moorage_runtime::Cluster;
-use moorage_runtime::cluster::ApiError;
 
-use crate::live;
 use crate::node::Node;
 use crate::taint::OutOfService;
 
@@ -18,7 +15,7 @@ const LEASE_SECONDS: i32 = 40;
 
 /// A Node and the signs of life of its kubelet.
 #[derive(Clone, Debug, Default)]
-pub struct Scene {
+pub struct LiveNode {
     /// Its UID is empty if there is no such Node.
     pub node: Node,
     /// The Ready condition is True, which `node` does not show of a Terminated one.
@@ -32,14 +29,8 @@ pub struct Scene {
     pub object: wire::Node,
 }
 
-impl Scene {
-    pub async fn read(cluster: &Cluster, node: &str) -> Result<Self, ApiError> {
-        let (node, lease) =
-            tokio::try_join!(live::node(cluster, node), live::lease(cluster, node))?;
-        Ok(Self::new(node.unwrap_or_default(), lease.unwrap_or_default()))
-    }
-
-    fn new(object: wire::Node, lease: Lease) -> Self {
+impl LiveNode {
+    pub fn new(object: wire::Node, lease: Lease) -> Self {
         let (ready, lease) = (object.ready_condition(), lease.spec.unwrap_or_default());
         let seconds = lease.lease_duration_seconds.unwrap_or(LEASE_SECONDS);
         Self {

@@ -46,7 +46,7 @@ impl Reading {
         self == earlier || self.health != earlier.health
     }
 
-    /// Whether this can follow `earlier` without a word from the kubelet: it is the controller
+    /// Whether this can follow `earlier` without a report from the kubelet: it is the controller
     /// manager that marks a silent node Unknown.
     pub fn follows_in_silence(&self, earlier: &Self) -> bool {
         self == earlier || (earlier.health, self.health) == (Health::NotReady, Health::Unreachable)

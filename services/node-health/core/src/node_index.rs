@@ -1,7 +1,7 @@
 //! The nodes, and how long each has been as it is.
 //!
 //! A Node only says when its Ready condition last changed, so a move between False and Unknown
-//! hides when it stopped being Ready. The roster remembers: a [`Spell`] runs from one Ready to the
+//! hides when it stopped being Ready. The index remembers: a [`Downtime`] runs from one Ready to the
 //! next. It also keeps a deleted node until its deletion is on record.
 
 use std::collections::HashMap;
@@ -10,27 +10,29 @@ use jiff::Timestamp;
 use moorage_model::Name;
 
 use crate::node::{Node, Reading};
+use crate::proof::shutdown_taint;
+use crate::settings::Settings;
 
 /// Bounds the memory of a node that moves between False and Unknown for ever.
 const MOST_READINGS: usize = 64;
 
 /// An unbroken time of not being Ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spell {
+pub struct Downtime {
     /// The readings seen, of which there is at least one. The first is always kept.
     readings: Vec<Reading>,
-    /// Nothing from before the first reading can be part of this spell.
+    /// Nothing from before the first reading can be part of this downtime.
     start_known: bool,
 }
 
-impl Spell {
-    /// Whether an episode whose node was last seen as `reading` is this spell.
+impl Downtime {
+    /// Whether an episode whose node was last seen as `reading` is this downtime.
     pub fn includes(&self, reading: &Reading) -> bool {
         self.readings.contains(reading)
             || (!self.start_known && self.readings[0].continues(reading))
     }
 
-    /// The Node no longer shows when the spell began.
+    /// The Node no longer shows when the downtime began.
     pub fn has_moved(&self) -> bool {
         self.readings.iter().filter(|reading| reading.transition_time.is_some()).count() > 1
     }
@@ -47,136 +49,140 @@ impl Spell {
 
 /// A node and its history.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct TrackedNode {
     pub node: Node,
     /// Since when it has been Ready, or has not. Never later than when that was first seen.
     pub since: Timestamp,
     /// Set while it is not Ready.
-    pub spell: Option<Spell>,
-    /// When the cloud provider's shutdown taint came, if that is known to be during this spell.
+    pub downtime: Option<Downtime>,
+    /// When the cloud provider's shutdown taint came, if that is known to be during this downtime.
     pub shut_down_at: Option<Timestamp>,
 }
 
-/// Whether every change of a node since its last sighting has been seen.
+/// Whether every change of a node since its last version has been seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum Continuity {
     /// From a watch.
     Continuous,
     /// From a list.
     AfterGap,
 }
 
-impl Member {
-    fn new(node: Node, before: Option<Self>, sighting: Sighting, now: Timestamp) -> Self {
+impl TrackedNode {
+    /// When the cloud provider said that the node is off, if that counts as proof.
+    pub fn shutdown_proof(&self, settings: &Settings) -> Option<Timestamp> {
+        self.shut_down_at.filter(|_| shutdown_taint::is_trusted(settings, &self.node))
+    }
+
+    fn new(node: Node, before: Option<Self>, continuity: Continuity, now: Timestamp) -> Self {
         let reading = node.reading;
         let claimed = reading.transition_time.map_or(now, |time| time.min(now));
-        let begin = |start_known| Some(Spell { readings: vec![reading], start_known });
-        let seen_shut_down = match &before {
-            _ if !node.shut_down || sighting == Sighting::AfterGap => None,
-            Some(before) if before.node.shut_down => before.shut_down_at.filter(|_| {
-                reading.follows_in_silence(&before.node.reading)
-                    && before.node.boot_id == node.boot_id
-            }),
-            Some(_) => Some(now),
-            None => None,
-        };
-        let (since, spell) = match before {
+        let begin = |start_known| Some(Downtime { readings: vec![reading], start_known });
+        let earlier = before.as_ref().map(|before| (&before.node, before.shut_down_at));
+        let arrival = shutdown_taint::arrival(earlier, &node, now);
+        let arrival = arrival.filter(|_| continuity == Continuity::Continuous);
+        let (since, downtime) = match before {
             None if node.is_ready() => (claimed, None),
             None => (claimed, begin(false)),
             Some(before) if node.is_ready() => {
                 let steady = before.node.reading == reading && before.node.boot_id == node.boot_id;
                 (if steady { before.since } else { now }, None)
             }
-            Some(Self { node: last, since, spell: Some(mut spell), .. })
-                if sighting == Sighting::Continuous || reading.continues(&last.reading) =>
+            Some(Self { node: last, since, downtime: Some(mut downtime), .. })
+                if continuity == Continuity::Continuous || reading.continues(&last.reading) =>
             {
-                spell.extend(reading);
-                (since.min(claimed), Some(spell))
+                downtime.extend(reading);
+                (since.min(claimed), Some(downtime))
             }
             Some(_) => (claimed, begin(true)),
         };
-        let shut_down_at = (node.shutdown_time.or(seen_shut_down))
-            .filter(|time| spell.is_some() && (since..=now).contains(time));
-        Self { node, since, spell, shut_down_at }
+        let shut_down_at = shutdown_taint::fresh_since(&node, arrival, since..=now);
+        Self { node, since, downtime, shut_down_at }
     }
 }
 
 /// A deleted node as it last was.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Departure {
-    pub member: Member,
+pub struct DeletedNode {
+    pub tracked: TrackedNode,
     pub time: Timestamp,
 }
 
 /// Every node, by name.
 #[derive(Debug, Default)]
-pub struct Roster {
-    members: HashMap<Name, Member>,
-    departures: HashMap<Name, Departure>,
-    /// How many members are not Ready.
+pub struct NodeIndex {
+    present: HashMap<Name, TrackedNode>,
+    deleted: HashMap<Name, DeletedNode>,
+    /// How many nodes are not Ready.
     down: usize,
 }
 
-impl Roster {
+impl NodeIndex {
     /// Takes in a Node, and returns whether that changed anything.
-    pub fn observe(&mut self, name: &Name, node: Node, sighting: Sighting, now: Timestamp) -> bool {
-        match self.members.get(name) {
+    pub fn observe(
+        &mut self,
+        name: &Name,
+        node: Node,
+        continuity: Continuity,
+        now: Timestamp,
+    ) -> bool {
+        match self.present.get(name) {
             Some(known) if known.node == node => return false,
             Some(known) if known.node.uid != node.uid => self.remove(name, now),
             _ => {}
         }
         let before = self.take(name);
         self.down += usize::from(!node.is_ready());
-        self.members.insert(name.clone(), Member::new(node, before, sighting, now));
+        self.present.insert(name.clone(), TrackedNode::new(node, before, continuity, now));
         true
     }
 
     /// Takes in a deletion.
     pub fn remove(&mut self, name: &Name, now: Timestamp) {
-        if let Some(member) = self.take(name) {
-            self.departures.insert(name.clone(), Departure { member, time: now });
+        if let Some(tracked) = self.take(name) {
+            self.deleted.insert(name.clone(), DeletedNode { tracked, time: now });
         }
     }
 
-    fn take(&mut self, name: &str) -> Option<Member> {
-        let member = self.members.remove(name)?;
-        self.down -= usize::from(!member.node.is_ready());
-        Some(member)
+    fn take(&mut self, name: &str) -> Option<TrackedNode> {
+        let tracked = self.present.remove(name)?;
+        self.down -= usize::from(!tracked.node.is_ready());
+        Some(tracked)
     }
 
-    /// Drops a departure that is on record.
-    pub fn forget_departure(&mut self, name: &str) {
-        self.departures.remove(name);
+    /// Drops a deletion that is on record.
+    pub fn forget_deleted(&mut self, name: &str) {
+        self.deleted.remove(name);
     }
 
-    pub fn member(&self, name: &str) -> Option<&Member> {
-        self.members.get(name)
+    pub fn get(&self, name: &str) -> Option<&TrackedNode> {
+        self.present.get(name)
     }
 
-    pub fn departure(&self, name: &str) -> Option<&Departure> {
-        self.departures.get(name)
+    pub fn deletion(&self, name: &str) -> Option<&DeletedNode> {
+        self.deleted.get(name)
     }
 
-    /// The names of the members and of the departed.
+    /// The names of the nodes, present or deleted.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.members.keys().chain(self.departures.keys())
+        self.present.keys().chain(self.deleted.keys())
     }
 
     /// How many nodes are not Ready, and how many there are.
     pub fn down_of_all(&self) -> (usize, usize) {
-        (self.down, self.members.len())
+        (self.down, self.present.len())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Sighting::{AfterGap, Continuous};
+    use Continuity::{AfterGap, Continuous};
 
     use super::*;
     use crate::node::Health::{self, NotReady, Ready, Unreachable, Unreported};
 
     /// Health, its transition time, when it is seen, and how.
-    type Seen = (Health, Option<i64>, i64, Sighting);
+    type Seen = (Health, Option<i64>, i64, Continuity);
 
     #[test]
     fn the_clock_starts_when_the_node_stopped_being_ready() {
@@ -196,13 +202,18 @@ mod tests {
                 20,
             ),
         ];
-        for (case, sightings, since) in cases {
-            let mut roster = Roster::default();
-            for &(health, time, now, sighting) in sightings {
+        for (case, versions, since) in cases {
+            let mut index = NodeIndex::default();
+            for &(health, time, now, continuity) in versions {
                 let reading = Reading { health, transition_time: time.map(at) };
-                roster.observe(&"n".into(), Node { reading, ..Node::default() }, sighting, at(now));
+                index.observe(
+                    &"n".into(),
+                    Node { reading, ..Node::default() },
+                    continuity,
+                    at(now),
+                );
             }
-            assert_eq!(roster.member("n").unwrap().since, at(since), "{case}");
+            assert_eq!(index.get("n").unwrap().since, at(since), "{case}");
         }
     }
 
@@ -219,18 +230,18 @@ mod tests {
         let cases = [
             ("seen to come", vec![bare.clone(), tainted.clone()], Some(20)),
             ("there from the first", vec![tainted.clone()], None),
-            ("dated in the spell", vec![node(Unreachable, true, Some(15))], Some(15)),
+            ("dated in the downtime", vec![node(Unreachable, true, Some(15))], Some(15)),
             ("dated before it", vec![bare.clone(), node(Unreachable, true, Some(5))], None),
             ("left from Ready", vec![bare.clone(), node(Ready, true, None), tainted.clone()], None),
             ("gone again", vec![bare.clone(), tainted, bare], None),
         ];
         for (case, versions, fresh) in cases {
-            let mut roster = Roster::default();
+            let mut index = NodeIndex::default();
             for node in versions {
-                roster.observe(&"n".into(), node, Continuous, at(20));
+                index.observe(&"n".into(), node, Continuous, at(20));
             }
-            assert_eq!(roster.member("n").unwrap().shut_down_at, fresh.map(at), "{case}");
-            assert_eq!(roster.down_of_all(), (1, 1));
+            assert_eq!(index.get("n").unwrap().shut_down_at, fresh.map(at), "{case}");
+            assert_eq!(index.down_of_all(), (1, 1));
         }
     }
 }

@@ -1,55 +1,61 @@
-//! Who hears of an episode, and what they are told.
+//! Which claims and pods get Events of an episode, and what those say.
 //!
-//! A recipient is first listed in the record, then gets its Event, then is marked as told. The
+//! A recipient is first listed in the record, then gets its Event, then is marked. The
 //! Event's name is fixed by the record, so a crash between the last two repeats nothing; and the
 //! mark outlives the Event, which Kubernetes drops after an hour.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use moorage_model::name::split_key;
-use moorage_runtime::events::{Notice, Severity};
 
 use crate::record::{Cause, Kind, Phase, Recipient, Record, Status};
-use crate::survey::Contents;
+use crate::volumes::Volumes;
 
 pub const NODE_FAILED: &str = "NodeFailed";
 pub const NODE_RECOVERED: &str = "NodeRecovered";
 
-/// Past this, pods that were told and have left are dropped, to keep the record within etcd's limit.
-const ROOMY: usize = 2000;
+/// Past this, pods that have their Event and have left are dropped, to keep the record within etcd's limit.
+const MOST_RECIPIENTS: usize = 2000;
 
 /// The claims and pods, by UID, of the volumes of `drivers`, or of all if there are none.
-pub fn of(contents: &Contents, drivers: &[String]) -> BTreeMap<String, Recipient> {
+pub fn of(on_node: &Volumes, drivers: &[String]) -> BTreeMap<String, Recipient> {
     let recipient = |kind, key: &str| {
         let (namespace, name) = split_key(key);
         Recipient { kind, namespace: namespace.into(), name: name.into(), ..Recipient::default() }
     };
-    let mut audience = BTreeMap::new();
-    for volume in contents.values() {
+    let mut present = BTreeMap::new();
+    for volume in on_node.values() {
         if drivers.is_empty() || drivers.contains(&volume.driver) {
             for (uid, key) in &volume.claims {
-                audience.insert(uid.clone(), recipient(Kind::PersistentVolumeClaim, key));
+                present.insert(uid.clone(), recipient(Kind::PersistentVolumeClaim, key));
             }
             for (uid, key) in &volume.pods {
-                audience.insert(uid.clone(), recipient(Kind::Pod, key));
+                present.insert(uid.clone(), recipient(Kind::Pod, key));
             }
         }
     }
-    audience
+    present
 }
 
-/// Lists the members of `audience` that are new.
-pub fn enlist(status: &mut Status, audience: &BTreeMap<String, Recipient>) {
+/// Lists those of `present` that are new.
+pub fn add(status: &mut Status, present: &BTreeMap<String, Recipient>) {
     status.surveyed = true;
-    for (uid, recipient) in audience {
+    for (uid, recipient) in present {
         status.recipients.entry(uid.clone()).or_insert_with(|| recipient.clone());
     }
-    if status.recipients.len() > ROOMY {
+    if status.recipients.len() > MOST_RECIPIENTS {
         status.recipients.retain(|uid, recipient| {
-            recipient.kind != Kind::Pod || !recipient.told_failed || audience.contains_key(uid)
+            recipient.kind != Kind::Pod || !recipient.told_failed || present.contains_key(uid)
         });
     }
+}
+
+/// An Event that a claim or pod has yet to get.
+pub struct DueEvent<'a> {
+    pub uid: &'a str,
+    pub recipient: &'a Recipient,
+    pub reason: &'static str,
+    pub message: String,
 }
 
 /// The reason of the Event that `recipient` is owed next.
@@ -71,31 +77,27 @@ pub fn count_due(record: &Record) -> usize {
 }
 
 /// The Events that are owed now, at most one for each recipient.
-pub fn due(record: &Record) -> Vec<Notice> {
-    let notice = |(uid, recipient): (&String, &Recipient)| {
-        let (reason, node) = (owed(record, recipient)?, &record.spec.node_name);
-        let (kind, harm) = match recipient.kind {
-            Kind::Pod => ("Pod", "This pod and its volumes are"),
-            _ => ("PersistentVolumeClaim", "This claim's volume is"),
-        };
-        let (severity, message) = match reason {
-            NODE_FAILED => {
-                (Severity::Warning, format!("{harm} on node {node}, which {}", why(record)))
+pub fn due(record: &Record) -> Vec<DueEvent<'_>> {
+    let (node, name) = (&record.spec.node_name, &record.name);
+    let events = record.status.recipients.iter().filter_map(|(uid, recipient)| {
+        let reason = owed(record, recipient)?;
+        let message = match (reason, recipient.kind) {
+            (NODE_FAILED, Kind::Pod) => {
+                format!("This pod and its volumes are on node {node}, which {}", why(record))
             }
-            _ => (Severity::Normal, format!("Node {node} has recovered")),
+            (NODE_FAILED, _) => {
+                format!("This claim's volume is on node {node}, which {}", why(record))
+            }
+            _ => format!("Node {node} has recovered"),
         };
-        let about = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some(kind.into()),
-            namespace: Some(recipient.namespace.clone()),
-            name: Some(recipient.name.clone()),
-            uid: Some(uid.clone()),
-            ..ObjectReference::default()
-        };
-        let message = format!("{message} (NodeFailure {})", record.name);
-        Some(Notice { about, severity, reason, message, occasion: record.name.clone() })
-    };
-    record.status.recipients.iter().filter_map(notice).collect()
+        Some(DueEvent {
+            uid,
+            recipient,
+            reason,
+            message: format!("{message} (NodeFailure {name})"),
+        })
+    });
+    events.collect()
 }
 
 fn why(record: &Record) -> String {
@@ -109,10 +111,9 @@ fn why(record: &Record) -> String {
 }
 
 /// Notes that an Event from [`due`] is recorded.
-pub fn mark(status: &mut Status, notice: &Notice) {
-    let uid = notice.about.uid.as_deref().unwrap_or_default();
-    let Some(recipient) = status.recipients.get_mut(uid) else { return };
-    if notice.reason == NODE_RECOVERED {
+pub fn mark(status: &mut Status, event: &DueEvent) {
+    let Some(recipient) = status.recipients.get_mut(event.uid) else { return };
+    if event.reason == NODE_RECOVERED {
         recipient.told_recovered = true;
     } else if !std::mem::replace(&mut recipient.told_failed, true) {
         match recipient.kind {
@@ -125,57 +126,58 @@ pub fn mark(status: &mut Status, notice: &Notice) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::survey::Holding;
+    use crate::volumes::VolumeUse;
 
-    fn contents(volumes: &[(&str, &str, &str)]) -> Contents {
+    fn on_node(volumes: &[(&str, &str, &str)]) -> Volumes {
         let object = |name: &str| vec![(name.to_owned(), format!("shop/{name}"))];
-        let holding = |&(driver, claim, pod): &(&str, &str, &str)| {
+        let volume = |&(driver, claim, pod): &(&str, &str, &str)| {
             let (claims, pods) = (object(claim), object(pod));
-            (claim.to_owned(), Holding { driver: driver.into(), claims, pods, attachment: None })
+            (claim.to_owned(), VolumeUse { driver: driver.into(), claims, pods, attachment: None })
         };
-        volumes.iter().map(holding).collect()
+        volumes.iter().map(volume).collect()
     }
 
-    fn tell(record: &mut Record) -> Vec<String> {
-        let notices = due(record);
-        for notice in &notices {
-            mark(&mut record.status, notice);
+    fn send(record: &mut Record) -> Vec<String> {
+        let stored = record.clone();
+        let events = due(&stored);
+        for event in &events {
+            mark(&mut record.status, event);
         }
-        notices.iter().map(|n| format!("{} {}", n.reason, n.about.name.as_ref().unwrap())).collect()
+        events.iter().map(|n| format!("{} {}", n.reason, n.recipient.name)).collect()
     }
 
     #[test]
-    fn each_is_told_once_and_only_claims_hear_of_recovery() {
-        let contents = contents(&[("a", "c1", "p1"), ("a", "c2", "p1"), ("b", "c3", "p2")]);
-        let audience = of(&contents, &["a".into()]);
+    fn each_gets_one_event_and_only_claims_get_one_of_recovery() {
+        let on_node = on_node(&[("a", "c1", "p1"), ("a", "c2", "p1"), ("b", "c3", "p2")]);
+        let present = of(&on_node, &["a".into()]);
         let mut record = Record::default();
-        enlist(&mut record.status, &audience);
-        assert_eq!(tell(&mut record), ["NodeFailed c1", "NodeFailed c2", "NodeFailed p1"]);
-        enlist(&mut record.status, &audience);
-        assert!(tell(&mut record).is_empty());
+        add(&mut record.status, &present);
+        assert_eq!(send(&mut record), ["NodeFailed c1", "NodeFailed c2", "NodeFailed p1"]);
+        add(&mut record.status, &present);
+        assert!(send(&mut record).is_empty());
         record.status.phase = Phase::Recovered;
-        assert_eq!(tell(&mut record), ["NodeRecovered c1", "NodeRecovered c2"]);
-        assert!(tell(&mut record).is_empty());
+        assert_eq!(send(&mut record), ["NodeRecovered c1", "NodeRecovered c2"]);
+        assert!(send(&mut record).is_empty());
         assert_eq!((record.status.claims_told, record.status.pods_told), (2, 1));
     }
 
     #[test]
-    fn a_claim_listed_just_before_recovery_hears_both_in_order() {
+    fn a_claim_listed_just_before_recovery_gets_both_in_order() {
         let mut record = Record::default();
-        enlist(&mut record.status, &of(&contents(&[("a", "c", "p")]), &[]));
+        add(&mut record.status, &of(&on_node(&[("a", "c", "p")]), &[]));
         record.status.phase = Phase::Recovered;
-        assert_eq!(tell(&mut record), ["NodeFailed c", "NodeFailed p"]);
-        assert_eq!(tell(&mut record), ["NodeRecovered c"]);
+        assert_eq!(send(&mut record), ["NodeFailed c", "NodeFailed p"]);
+        assert_eq!(send(&mut record), ["NodeRecovered c"]);
     }
 
     #[test]
     fn pods_that_come_and_go_do_not_grow_the_record_without_end() {
         let mut status = Status::default();
-        for n in 0..ROOMY * 2 {
+        for n in 0..MOST_RECIPIENTS * 2 {
             let pod = format!("p{n}");
-            enlist(&mut status, &of(&contents(&[("a", "c", &pod)]), &[]));
+            add(&mut status, &of(&on_node(&[("a", "c", &pod)]), &[]));
             status.recipients.get_mut(&pod).unwrap().told_failed = true;
         }
-        assert!(status.recipients.len() <= ROOMY && status.recipients.contains_key("c"));
+        assert!(status.recipients.len() <= MOST_RECIPIENTS && status.recipients.contains_key("c"));
     }
 }

@@ -8,18 +8,19 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{CustomResource, CustomResourceExt};
+use kube_core::CustomResourceExt;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failover::{Failover, Step};
+use crate::failover::status::{Failover, Step};
 use crate::node::{Health, Reading};
 
 /// Which node went down, and when. It never changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "moorage.io", version = "v1", kind = "NodeFailure", status = "Status")]
 #[kube(doc = "One episode of one node being down. Moorage's node-health writes it.")]
-#[kube(category = "moorage")]
+#[kube(category = "moorage", crates(kube_core = "::kube_core"))]
 #[kube(printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.nodeName"}"#)]
 #[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
 #[kube(printcolumn = r#"{"name":"Cause","type":"string","jsonPath":".status.cause"}"#)]
@@ -64,7 +65,7 @@ pub struct Status {
     pub end_time: Option<Timestamp>,
     /// volume-cache has said, at least once, what is on the node.
     pub surveyed: bool,
-    /// The claims and pods that hear of the episode, by UID.
+    /// The claims and pods that get Events of the episode, by UID.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub recipients: BTreeMap<String, Recipient>,
     /// How many claims have had NodeFailed.

@@ -1,4 +1,4 @@
-//! All that a replica knows, and which nodes it has news of.
+//! All that a replica knows, and which nodes have changed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,43 +6,49 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use moorage_model::Name;
 
-use crate::book::Book;
-use crate::episode::Case;
+use crate::episode::NodeView;
+use crate::failure_store::FailureStore;
 use crate::node::Node;
+use crate::node_index::{Continuity, NodeIndex};
 use crate::record::{Cause, Record};
-use crate::roster::{Roster, Sighting};
 
 #[derive(Default)]
 pub struct State {
-    pub roster: Roster,
-    pub book: Book,
+    pub nodes: NodeIndex,
+    pub failures: FailureStore,
     /// The nodes that, by volume-cache, do not exist and yet have volumes.
     missing: HashSet<Name>,
-    /// The nodes whose case changed since the leader last asked. Only a leader collects them.
-    news: Option<HashSet<Name>>,
+    /// The nodes whose view changed since the leader last asked. Only a leader collects them.
+    dirty: Option<HashSet<Name>>,
 }
 
 impl State {
-    pub fn observe_node(&mut self, name: &Name, node: Node, sighting: Sighting, now: Timestamp) {
-        if self.roster.observe(name, node, sighting, now) {
+    pub fn observe_node(
+        &mut self,
+        name: &Name,
+        node: Node,
+        continuity: Continuity,
+        now: Timestamp,
+    ) {
+        if self.nodes.observe(name, node, continuity, now) {
             self.changed(name);
         }
     }
 
     pub fn remove_node(&mut self, name: &Name, now: Timestamp) {
-        self.roster.remove(name, now);
+        self.nodes.remove(name, now);
         self.changed(name);
     }
 
     pub fn put_record(&mut self, record: Arc<Record>) {
         let node = Name::new(&record.spec.node_name);
-        if self.book.put(record) {
+        if self.failures.put(record) {
             self.changed(&node);
         }
     }
 
     pub fn remove_record(&mut self, name: &str) {
-        if let Some(record) = self.book.remove(name) {
+        if let Some(record) = self.failures.remove(name) {
             self.changed(&Name::new(&record.spec.node_name));
         }
     }
@@ -60,47 +66,47 @@ impl State {
     }
 
     fn changed(&mut self, name: &Name) {
-        if let Some(departure) = self.roster.departure(name) {
+        if let Some(deletion) = self.nodes.deletion(name) {
             let covers = |record: &Arc<Record>| {
                 record.status.cause == Cause::Deleted
-                    && record.spec.node_uid == *departure.member.node.uid
+                    && record.spec.node_uid == *deletion.tracked.node.uid
             };
-            if self.book.of_node(name).iter().any(covers) {
-                self.roster.forget_departure(name);
+            if self.failures.of_node(name).iter().any(covers) {
+                self.nodes.forget_deleted(name);
             }
         }
-        if let Some(news) = &mut self.news {
-            news.insert(name.clone());
+        if let Some(dirty) = &mut self.dirty {
+            dirty.insert(name.clone());
         }
     }
 
-    /// Starts collecting news, with every node as news.
+    /// Starts collecting changed nodes, with every node as changed.
     pub fn begin_term(&mut self) {
-        let recorded = self.book.all().map(|record| Name::new(&record.spec.node_name));
-        self.news = Some(self.roster.names().cloned().chain(recorded).collect());
+        let recorded = self.failures.all().map(|record| Name::new(&record.spec.node_name));
+        self.dirty = Some(self.nodes.names().cloned().chain(recorded).collect());
     }
 
     pub fn end_term(&mut self) {
-        self.news = None;
+        self.dirty = None;
         self.missing.clear();
     }
 
-    pub fn has_news(&self) -> bool {
-        self.news.as_ref().is_some_and(|news| !news.is_empty())
+    pub fn has_dirty(&self) -> bool {
+        self.dirty.as_ref().is_some_and(|dirty| !dirty.is_empty())
     }
 
-    pub fn take_news(&mut self) -> HashSet<Name> {
-        self.news.as_mut().map(std::mem::take).unwrap_or_default()
+    pub fn take_dirty(&mut self) -> HashSet<Name> {
+        self.dirty.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    pub fn case(&self, name: &Name) -> Case {
-        Case {
+    pub fn view(&self, name: &Name) -> NodeView {
+        NodeView {
             name: name.clone(),
-            member: self.roster.member(name).cloned(),
-            departure: self.roster.departure(name).cloned(),
+            tracked: self.nodes.get(name).cloned(),
+            deletion: self.nodes.deletion(name).cloned(),
             missing: self.missing.contains(name),
             proven_off: false,
-            records: self.book.of_node(name),
+            records: self.failures.of_node(name),
         }
     }
 }

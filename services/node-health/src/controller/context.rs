@@ -1,30 +1,27 @@
-//! What the watches, the desks and the calls of one replica share.
+//! What the watches, the reconcilers and the calls of one replica share.
 
 use std::sync::Arc;
 
-use futures::StreamExt;
-use jiff::Timestamp;
-use moorage_model::object::Change;
-use moorage_model::{Name, wire};
+use moorage_model::Name;
+use moorage_node_health_core::episode::NodeView;
+use moorage_node_health_core::record::Record;
+use moorage_node_health_core::settings::{Policy, Settings};
+use moorage_node_health_core::state::State;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
-use moorage_proto::volumecache::v1::volume_service_server::SERVICE_NAME as VOLUME_SERVICE;
 use moorage_runtime::events::Recorder;
+use moorage_runtime::feed::{Feed, Subscription};
 use moorage_runtime::readiness::{Condition, Guard, Readiness};
-use moorage_runtime::watch::{Source, Watch};
 use moorage_runtime::{Cluster, Part, Peer};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore};
 
-use crate::episode::{Case, Policy};
-use crate::failover::{self, Settings, Webhook};
-use crate::metrics::Counters;
-use crate::node::Node;
-use crate::record::{NodeFailure, Record};
-use crate::roster::Sighting;
-use crate::state::State;
+use super::metrics::{self, Counters};
+use super::webhook::Webhook;
 
 /// How many records, and how many Events, are being written at once.
 const WRITES_AT_ONCE: usize = 16;
+/// Room for every node of a large cluster to fail at once.
+const BACKLOG: usize = 32_768;
 
 pub struct Context {
     pub cluster: Cluster,
@@ -38,15 +35,15 @@ pub struct Context {
     pub volumes: VolumeServiceClient<Peer>,
     pub counters: Counters,
     /// Records and Events queue apart, so that a burst of Events delays no verdict.
-    pub record_turns: Semaphore,
-    pub event_turns: Semaphore,
+    pub record_permits: Semaphore,
+    pub event_permits: Semaphore,
     pub failover_guard: Guard,
     pub record_guard: Guard,
     pub event_guard: Guard,
-    /// Signalled when the state has news.
-    pub news: Notify,
-    volume_cache: Peer,
-    state: Mutex<State>,
+    /// Signalled when the state has dirty nodes.
+    pub dirty: Notify,
+    feed: Feed<Record>,
+    state: Arc<Mutex<State>>,
 }
 
 impl Context {
@@ -54,27 +51,30 @@ impl Context {
         part: &Part,
         cluster: &Cluster,
         policy: Policy,
-        failover: failover::Args,
-        volume_cache: Peer,
+        failover: Settings,
+        webhook: Option<Webhook>,
+        volume_cache: &Peer,
     ) -> Self {
+        let state = Arc::default();
+        metrics::sample(part.host().metrics(), &state);
         Self {
             cluster: cluster.clone(),
             policy,
-            failover: failover.settings(),
-            webhook: failover.webhook(),
+            failover,
+            webhook,
             admission: tokio::sync::Mutex::default(),
             readiness: part.readiness().clone(),
             recorder: Recorder::new(cluster, part.name()),
             volumes: VolumeServiceClient::new(volume_cache.clone()),
             counters: Counters::register(part.host().metrics()),
-            record_turns: Semaphore::new(WRITES_AT_ONCE),
-            event_turns: Semaphore::new(WRITES_AT_ONCE),
+            record_permits: Semaphore::new(WRITES_AT_ONCE),
+            event_permits: Semaphore::new(WRITES_AT_ONCE),
             failover_guard: part.readiness().guard("failover", Condition::Ready),
             record_guard: part.readiness().guard("NodeFailure writes", Condition::Ready),
             event_guard: part.readiness().guard("Event writes", Condition::Ready),
-            news: Notify::new(),
-            volume_cache,
-            state: Mutex::default(),
+            dirty: Notify::new(),
+            feed: Feed::new(BACKLOG),
+            state,
         }
     }
 
@@ -83,88 +83,28 @@ impl Context {
         self.state.lock()
     }
 
-    /// Changes the state, and wakes the leader if that is news.
+    /// Changes the state, and wakes the watchers and the leader.
     pub fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
-        if state.has_news() {
-            self.news.notify_one();
+        for (old, new) in std::mem::take(&mut state.failures.changes) {
+            self.feed.publish(old.as_ref(), new.as_ref());
+        }
+        if state.has_dirty() {
+            self.dirty.notify_one();
         }
     }
 
-    pub fn case(&self, node: &Name) -> Case {
-        self.state().case(node)
+    pub fn view(&self, node: &Name) -> NodeView {
+        self.state().view(node)
     }
 
-    pub fn record_source(&self) -> Source {
-        crate::reader::source(&self.cluster)
-    }
-
-    /// Starts what every replica keeps up, leader or not.
-    pub fn follow(self: &Arc<Self>, part: &Part) {
-        self.follow_nodes(part);
-        self.follow_records(part);
-        self.follow_volume_cache(part);
-        crate::metrics::sample(part.host().metrics(), self);
-    }
-
-    fn follow_nodes(self: &Arc<Self>, part: &Part) {
-        let source = Source::of::<k8s_openapi::api::core::v1::Node>(&self.cluster);
-        let mut batches = Watch::new(part, source)
-            .stream(|object| Ok(Some(Node::from(&object.slim::<wire::Node>()?))));
-        let context = self.clone();
-        part.host().spawn(async move {
-            while let Some(batch) = batches.next().await {
-                // A watch is stale from when it breaks until its new list has been applied.
-                let sighting = match context.readiness.stale() {
-                    Some(_) => Sighting::AfterGap,
-                    None => Sighting::Continuous,
-                };
-                let now = Timestamp::now();
-                context.change(|state| {
-                    for change in batch.changes {
-                        match change {
-                            Change::Apply(name, node) => {
-                                state.observe_node(&name, node, sighting, now);
-                            }
-                            Change::Delete(name) => state.remove_node(&name, now),
-                        }
-                    }
-                });
-            }
-        });
-    }
-
-    fn follow_records(self: &Arc<Self>, part: &Part) {
-        let mut batches = Watch::new(part, self.record_source())
-            .stream(|object| Ok(Some(Record::from(object.json::<NodeFailure>()?))));
-        let context = self.clone();
-        part.host().spawn(async move {
-            while let Some(batch) = batches.next().await {
-                context.change(|state| {
-                    for change in batch.changes {
-                        match change {
-                            Change::Apply(_, record) => state.put_record(Arc::new(record)),
-                            Change::Delete(name) => state.remove_record(&name),
-                        }
-                    }
-                });
-            }
-        });
-    }
-
-    fn follow_volume_cache(&self, part: &Part) {
-        let down = Condition::Degraded(
-            "no replica answers; failures are recorded, and their Events wait".into(),
-        );
-        let guard = part.readiness().guard(self.volume_cache.part(), down.clone());
-        part.host().spawn(self.volume_cache.serving(VOLUME_SERVICE).for_each(move |serving| {
-            match (serving, guard.set(if serving { Condition::Ready } else { down.clone() })) {
-                (true, true) => tracing::info!("volume-cache answers"),
-                (false, true) => tracing::warn!("volume-cache does not answer"),
-                (_, false) => {}
-            }
-            std::future::ready(())
-        }));
+    /// The records that `wants` accepts, and then their changes.
+    pub fn subscribe(
+        &self,
+        wants: impl Fn(&Record) -> bool + Send + Sync + 'static,
+    ) -> Subscription<Record> {
+        let state = self.state.lock();
+        self.feed.subscribe(state.failures.all().filter(|r| wants(r)).cloned().collect(), wants)
     }
 }

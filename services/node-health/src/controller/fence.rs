@@ -1,32 +1,35 @@
-//! An operator's orders: fence and unfence. Both are stored before they are answered.
+//! An operator's requests: fence and unfence. Both are stored before they are answered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use moorage_model::Name;
+use moorage_node_health_core::episode::{Decision, NodeView};
+use moorage_node_health_core::failover::status::Step;
+use moorage_node_health_core::live::LiveNode;
+use moorage_node_health_core::node::OPT_OUT;
+use moorage_node_health_core::proof::operator;
+use moorage_node_health_core::record::{Record, Status};
+use moorage_node_health_core::settings::Mode;
+use moorage_node_health_core::taint::{self, OUT_OF_SERVICE, OutOfService};
+use moorage_node_health_core::volumes::NodeVolumes;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::readiness::Stale;
 use tokio::time::{Instant, sleep};
 
-use super::duty::patch_node;
-use super::scene::Scene;
-use super::{Mode, Proof, Source, Step};
-use crate::context::Context;
-use crate::episode::{Case, Decision};
-use crate::leader::Next;
-use crate::node::OPT_OUT;
-use crate::record::{Record, Status};
-use crate::store::Written;
-use crate::survey::Survey;
-use crate::taint::{self, OUT_OF_SERVICE, OutOfService};
-use crate::{keeper, live};
+use super::context::Context;
+use super::live;
+use super::reconcile::failover::patch_node;
+use super::reconcile::record;
+use super::reconciler::Next;
+use super::store::Written;
 
-/// How long an order waits for the watch to show the Node as it is.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a request waits for the watch to show the Node as it is.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// Why an order was not carried out.
+/// Why a request was not carried out.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("failover is off; start node-health with --failover")]
@@ -63,20 +66,16 @@ pub async fn fence(context: &Context, node: &Name, user: &str) -> Result<Arc<Rec
         return Err(Refusal::Off);
     }
     check_known(context, node)?;
-    let scene = Scene::read(&context.cluster, node).await?;
-    if scene.node.uid.is_empty() {
+    let live = live::node_with_lease(&context.cluster, node).await?;
+    if live.node.uid.is_empty() {
         return Err(Refusal::Deleted(node.clone()));
-    } else if scene.ready {
+    } else if live.ready {
         return Err(Refusal::Ready(node.clone()));
-    } else if scene.node.opted_out {
+    } else if live.node.opted_out {
         return Err(Refusal::OptedOut(node.clone()));
     }
-    let proof = Proof {
-        user: Some(user.to_owned()),
-        dry_run: context.failover.mode == Mode::DryRun,
-        ..Proof::new(Source::Operator, Timestamp::now(), &scene)
-    };
-    let name = declare_failed(context, node, &scene).await?.name.clone();
+    let proof = operator::proof(user, &context.failover, &live, Timestamp::now());
+    let name = declare_failed(context, node, &live).await?.name.clone();
     let give_proof = |status: &mut Status| {
         if status.end_time.is_none() {
             status.failover =
@@ -84,7 +83,7 @@ pub async fn fence(context: &Context, node: &Name, user: &str) -> Result<Arc<Rec
         }
     };
     context.amend_record(&name, give_proof).await?;
-    let record = context.state().book.get(&name).cloned();
+    let record = context.state().failures.get(&name).cloned();
     let took = |record: &Arc<Record>| {
         record.is_open() && !matches!(record.step(), None | Some(Step::Untainting | Step::Other))
     };
@@ -93,27 +92,27 @@ pub async fn fence(context: &Context, node: &Name, user: &str) -> Result<Arc<Rec
     Ok(record)
 }
 
-/// The record of the episode that `scene` shows.
+/// The record of the episode that `live` shows.
 async fn declare_failed(
     context: &Context,
     node: &Name,
-    scene: &Scene,
+    live: &LiveNode,
 ) -> Result<Arc<Record>, Refusal> {
-    let give_up = Instant::now() + PATIENCE;
+    let give_up = Instant::now() + WATCH_TIMEOUT;
     while Instant::now() < give_up {
-        let case = Case { proven_off: true, ..context.case(node) };
+        let view = NodeView { proven_off: true, ..context.view(node) };
         let is_as_seen = |record: &&Arc<Record>| {
-            record.spec.node_uid == *scene.node.uid && record.status.reading == scene.node.reading
+            record.spec.node_uid == *live.node.uid && record.status.reading == live.node.reading
         };
-        if let Some(record) = case.current_failure().filter(is_as_seen) {
+        if let Some(record) = view.current_failure().filter(is_as_seen) {
             return Ok(record.clone());
         }
-        let watched = case.member.as_ref().map(|member| member.node.reading);
-        let next = match case.next(&Survey::Unavailable, &context.policy, Timestamp::now()) {
+        let watched = view.tracked.as_ref().map(|tracked| tracked.node.reading);
+        let next = match view.next(&NodeVolumes::Unavailable, &context.policy, Timestamp::now()) {
             Decision::Wait(until) => Next::Wait(until),
             // The word is about the node as it was seen, not about a later failure.
-            _ if watched != Some(scene.node.reading) => Next::Wait(None),
-            decision => keeper::carry_out(context, &case, decision).await?,
+            _ if watched != Some(live.node.reading) => Next::Wait(None),
+            decision => record::apply(context, &view, decision).await?,
         };
         if next != Next::Again {
             sleep(PAUSE).await;
@@ -124,10 +123,10 @@ async fn declare_failed(
 
 /// Calls off every failover of `node` and removes our taint. Returns the taint as it was found.
 pub async fn unfence(context: &Context, node: &Name, user: &str) -> Result<OutOfService, Refusal> {
-    let case = check_known(context, node)?;
+    let view = check_known(context, node)?;
     let read = || async { live::node(&context.cluster, node).await.map(Option::unwrap_or_default) };
     let found = OutOfService::of(&read().await?);
-    let unfinished: Vec<_> = case.records.iter().filter(|r| r.is_failing_over()).collect();
+    let unfinished: Vec<_> = view.records.iter().filter(|r| r.is_failing_over()).collect();
     match (&found, unfinished.is_empty()) {
         (OutOfService::Absent, true) => return Err(Refusal::NotFenced(node.clone())),
         (OutOfService::Foreign(_), true) => return Err(Refusal::ForeignTaint(node.clone())),
@@ -140,8 +139,8 @@ pub async fn unfence(context: &Context, node: &Name, user: &str) -> Result<OutOf
         };
         context.amend_record(&record.name, call_off).await?;
     }
-    // The node's desk would do this too, but not for a taint whose record someone has deleted.
-    let give_up = Instant::now() + PATIENCE;
+    // The node's reconciler would do this too, but not for a taint whose record someone has deleted.
+    let give_up = Instant::now() + WATCH_TIMEOUT;
     while Instant::now() < give_up {
         let object = read().await?;
         if OutOfService::of(&object).owner().is_none()
@@ -154,13 +153,13 @@ pub async fn unfence(context: &Context, node: &Name, user: &str) -> Result<OutOf
 }
 
 /// Only a name that Kubernetes has shown us goes into a request's path.
-fn check_known(context: &Context, node: &Name) -> Result<Case, Refusal> {
+fn check_known(context: &Context, node: &Name) -> Result<NodeView, Refusal> {
     if let Some(stale) = context.readiness.stale() {
         return Err(Refusal::Stale(stale));
     }
-    let case = context.case(node);
-    if case.member.is_none() && case.is_quiet() {
+    let view = context.view(node);
+    if view.tracked.is_none() && view.is_idle() {
         return Err(Refusal::Unknown(node.clone()));
     }
-    Ok(case)
+    Ok(view)
 }

@@ -1,11 +1,13 @@
 //! Reads from the API server itself, for when a watch that lags would do harm.
 
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{GetParams, ListParams};
 use kube::core::Request;
 use moorage_model::wire;
+use moorage_node_health_core::live::LiveNode;
+use moorage_node_health_core::record::{NodeFailure, Record};
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::{ApiError, request};
+use moorage_runtime::watch::Source;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -16,9 +18,28 @@ pub async fn node(cluster: &Cluster, name: &str) -> Result<Option<wire::Node>, A
     get(cluster, NODES, name).await
 }
 
-/// The Lease that a node's kubelet renews.
-pub async fn lease(cluster: &Cluster, node: &str) -> Result<Option<Lease>, ApiError> {
-    get(cluster, NODE_LEASES, node).await
+/// A Node with the Lease that its kubelet renews.
+pub async fn node_with_lease(cluster: &Cluster, name: &str) -> Result<LiveNode, ApiError> {
+    let (node, lease) = tokio::try_join!(node(cluster, name), get(cluster, NODE_LEASES, name))?;
+    Ok(LiveNode::new(node.unwrap_or_default(), lease.unwrap_or_default()))
+}
+
+pub fn record_source(cluster: &Cluster) -> Source {
+    Source::custom(cluster, "moorage.io/v1", "NodeFailure", "nodefailures")
+}
+
+/// Every record that decodes. The watch reports the others.
+pub async fn records(cluster: &Cluster) -> Result<Vec<Record>, ApiError> {
+    let (source, mut records, mut token) = (record_source(cluster), Vec::new(), String::new());
+    loop {
+        let page = source.list(&token).await?;
+        let decoded = page.objects.iter().filter_map(|object| object.json::<NodeFailure>().ok());
+        records.extend(decoded.map(Record::from));
+        token = page.token;
+        if token.is_empty() {
+            return Ok(records);
+        }
+    }
 }
 
 /// The pods that are bound to a node.

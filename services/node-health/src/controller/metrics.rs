@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use moorage_node_health_core::failover::status::Step;
+use moorage_node_health_core::recipients::{self, NODE_FAILED, NODE_RECOVERED};
+use moorage_node_health_core::record::Cause;
+use moorage_node_health_core::state::State;
 use moorage_runtime::metrics::{Labels, Metrics, Sample};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-
-use crate::audience::{self, NODE_FAILED, NODE_RECOVERED};
-use crate::context::Context;
-use crate::failover::Step;
-use crate::record::Cause;
-use crate::state::State;
 
 const CAUSES: [(Cause, &str); 4] = [
     (Cause::NotReady, "NotReady"),
@@ -63,36 +62,36 @@ impl Counters {
         }
     }
 
-    pub fn told(&self, reason: &'static str) {
+    pub fn event_recorded(&self, reason: &'static str) {
         self.events.get_or_create(&[("reason", reason)]).inc();
     }
 }
 
 /// Adds the gauges, which are read from the state at each scrape.
-pub fn sample(metrics: &Metrics, context: &Arc<Context>) {
+pub fn sample(metrics: &Metrics, state: &Arc<Mutex<State>>) {
     let gauge = |name, help, read: fn(&State) -> Vec<Sample>| {
-        let context = context.clone();
-        metrics.sample(name, help, move || read(&context.state()));
+        let state = state.clone();
+        metrics.sample(name, help, move || read(&state.lock()));
     };
     gauge("nodes_not_ready", "Nodes that are not Ready, failed or not", |state| {
-        vec![(Vec::new(), count(state.roster.down_of_all().0))]
+        vec![(Vec::new(), count(state.nodes.down_of_all().0))]
     });
     gauge("nodes_failed", "Nodes whose failure goes on", |state| {
         let sample = |(cause, label): (Cause, &str)| {
-            let failed = state.book.all().filter(|r| r.is_failed() && r.status.cause == cause);
+            let failed = state.failures.all().filter(|r| r.is_failed() && r.status.cause == cause);
             (vec![("cause", label.to_owned())], count(failed.count()))
         };
         CAUSES.map(sample).into()
     });
     gauge("failovers", "Failovers on record, by their step", |state| {
         let sample = |step: Step| {
-            let at_step = state.book.all().filter(|record| record.step() == Some(step));
+            let at_step = state.failures.all().filter(|record| record.step() == Some(step));
             (vec![("step", step.name().to_owned())], count(at_step.count()))
         };
         Step::ALL.map(sample).into()
     });
     gauge("node_events_pending", "Events that are owed and not yet recorded", |state| {
-        vec![(Vec::new(), count(state.book.all().map(|r| audience::count_due(r)).sum()))]
+        vec![(Vec::new(), count(state.failures.all().map(|r| recipients::count_due(r)).sum()))]
     });
 }
 

@@ -1,25 +1,26 @@
 //! Writes to NodeFailures.
 //!
 //! Each is made against the version that it was decided on, and its result goes straight into the
-//! book. A change is a merge patch of only what differs, so fields that we do not know survive.
+//! store. A change is a merge patch of only what differs, so fields that we do not know survive.
 
 use std::sync::Arc;
 
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use moorage_node_health_core::record::{NodeFailure, Record, Status};
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::readiness::Condition;
 use serde_json::{Map, Value, json};
 
-use crate::context::Context;
-use crate::record::{NodeFailure, Record, Status};
+use super::context::Context;
+use super::live;
 
 /// What became of a write that the API server answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
     Stored,
-    /// Another write came first. The book now shows it: decide again.
-    Overtaken,
+    /// Another write came first. The store now shows it: decide again.
+    Conflict,
 }
 
 impl Context {
@@ -29,18 +30,10 @@ impl Context {
 
     /// Reads every record from the API server itself.
     pub async fn load_records(&self) -> Result<(), ApiError> {
-        let mut token = String::new();
-        loop {
-            let page = self.record_source().list(&token).await?;
-            // The watch reports those that do not decode.
-            for object in page.objects.iter().filter_map(|o| o.json::<NodeFailure>().ok()) {
-                self.change(|state| state.put_record(Arc::new(object.into())));
-            }
-            token = page.token;
-            if token.is_empty() {
-                return Ok(());
-            }
+        for record in live::records(&self.cluster).await? {
+            self.change(|state| state.put_record(Arc::new(record)));
         }
+        Ok(())
     }
 
     pub async fn create_record(&self, record: &Record) -> Result<Written, ApiError> {
@@ -71,7 +64,7 @@ impl Context {
         change: impl Fn(&mut Status),
     ) -> Result<(), ApiError> {
         loop {
-            let Some(old) = self.state().book.get(name).cloned() else { return Ok(()) };
+            let Some(old) = self.state().failures.get(name).cloned() else { return Ok(()) };
             let mut status = old.status.clone();
             change(&mut status);
             if status == old.status || self.update_record(&old, &status).await? == Written::Stored {
@@ -91,12 +84,12 @@ impl Context {
         &self,
         name: &str,
         outcome: Result<Option<NodeFailure>, ApiError>,
-        overtaken: fn(&ApiError) -> bool,
+        conflicts: fn(&ApiError) -> bool,
     ) -> Result<Written, ApiError> {
         let (written, object) = match outcome {
             Ok(object) => (Written::Stored, object),
-            Err(error) if overtaken(&error) => {
-                (Written::Overtaken, request(self.records().get_opt(name)).await?)
+            Err(error) if conflicts(&error) => {
+                (Written::Conflict, request(self.records().get_opt(name)).await?)
             }
             Err(error) => {
                 self.record_guard.set(Condition::Degraded(error.to_string()));

@@ -1,7 +1,7 @@
-//! The fencing webhook, which powers a machine off and says so.
+//! Calls the fencing webhook, which powers a machine off and says so.
 //!
-//! Only a 200 whose body names the same providerID and says `poweredOff` is a proof. Redirects are
-//! not followed. The token and the certificate authority are read for each call, so they can rotate.
+//! Redirects are not followed. The token and the certificate authority are read for each call, so
+//! they can rotate.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -10,11 +10,17 @@ use std::time::Duration;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
-use serde::Deserialize;
-use serde_json::json;
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use moorage_node_health_core::proof::webhook::{self, NoProof};
+use moorage_node_health_core::record::Record;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
 
-use crate::record::Record;
-
+/// The dead node may have held a replica of the webhook, which must not use up the whole timeout.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 64 << 10;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -28,14 +34,8 @@ pub enum WebhookError {
     Call(#[source] Cause),
     #[error("it did not answer within {0:?}")]
     TimedOut(Duration),
-    #[error("it answered {0}: {1}")]
-    Refused(StatusCode, String),
-    #[error("its answer is not the expected JSON")]
-    Unreadable(#[from] serde_json::Error),
-    #[error("it answered for another machine, {0:?}")]
-    OtherMachine(String),
-    #[error("it did not confirm that the machine is off")]
-    StillOn,
+    #[error(transparent)]
+    Answer(#[from] NoProof),
 }
 
 /// Checks the flag. Whoever could forge the answer could corrupt volumes, hence the need for TLS.
@@ -63,19 +63,15 @@ pub struct Webhook {
 impl Webhook {
     /// Returns once the machine is confirmed to be off.
     pub async fn power_off(&self, record: &Record, provider_id: &str) -> Result<(), WebhookError> {
-        let order = json!({
-            "node": record.spec.node_name,
-            "nodeUID": record.spec.node_uid,
-            "providerID": provider_id,
-            "failure": record.name,
-        });
+        let spec = &record.spec;
+        let request = webhook::request(&spec.node_name, &spec.node_uid, provider_id, &record.name);
         let token = self.token().await.map_err(WebhookError::Token)?;
         let (status, body) =
-            tokio::time::timeout(self.timeout, self.post(order.to_string(), token))
+            tokio::time::timeout(self.timeout, self.post(request.to_string(), token))
                 .await
                 .map_err(|_| WebhookError::TimedOut(self.timeout))?
                 .map_err(WebhookError::Call)?;
-        judge(status, &body, provider_id)
+        Ok(webhook::judge(status.as_u16(), &body, provider_id)?)
     }
 
     async fn token(&self) -> Result<Option<HeaderValue>, Cause> {
@@ -86,73 +82,44 @@ impl Webhook {
         Ok(Some(value))
     }
 
-    /// kube's client is the one HTTPS client that the binary has. This one carries none of the
-    /// cluster's credentials.
+    async fn tls(&self) -> Result<ClientConfig, Cause> {
+        if let Some(path) = &self.authority {
+            let mut config = moorage_runtime::tls::client(&tokio::fs::read(path).await?)?;
+            config.alpn_protocols.clear();
+            return Ok(config);
+        }
+        #[expect(deprecated, reason = "ring is the one provider that the binary has")]
+        let builder = ClientConfig::builder();
+        let builder = match self.url.scheme_str() {
+            // The system's authorities are not needed, and a small image has none.
+            Some("http") => builder.with_root_certificates(RootCertStore::empty()),
+            _ => builder.with_platform_verifier()?,
+        };
+        Ok(builder.with_no_client_auth())
+    }
+
     async fn post(
         &self,
         body: String,
         token: Option<HeaderValue>,
     ) -> Result<(StatusCode, Vec<u8>), Cause> {
-        let mut origin = self.url.clone().into_parts();
-        let path = origin.path_and_query.replace("/".parse()?);
-        let mut config = kube::Config::new(Uri::from_parts(origin)?);
-        config.default_retry = false;
-        config.root_cert_file.clone_from(&self.authority);
-        if self.authority.is_some() || self.url.scheme_str() == Some("http") {
-            // The system's authorities are not needed, and a small image has none.
-            config.root_cert = Some(Vec::new());
-        }
-        let mut request = Request::post(path.map(Uri::from).unwrap_or_default())
-            .header(CONTENT_TYPE, "application/json")
-            .body(body.into_bytes().into())?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let https = HttpsConnectorBuilder::new().with_tls_config(self.tls().await?);
+        let connector = https.https_or_http().enable_http1().wrap_connector(tcp);
+        let mut request =
+            Request::post(&self.url).header(CONTENT_TYPE, "application/json").body(body)?;
         request.headers_mut().extend(token.map(|token| (AUTHORIZATION, token)));
-        let (head, body) = kube::Client::try_from(config)?.send(request).await?.into_parts();
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        let (head, body) = client.request(request).await?.into_parts();
         Ok((head.status, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes().into()))
-    }
-}
-
-fn judge(status: StatusCode, body: &[u8], provider_id: &str) -> Result<(), WebhookError> {
-    #[derive(Deserialize)]
-    struct Answer {
-        #[serde(rename = "providerID")]
-        provider_id: String,
-        #[serde(rename = "poweredOff")]
-        powered_off: bool,
-    }
-    if status != StatusCode::OK {
-        return Err(WebhookError::Refused(status, String::from_utf8_lossy(body).trim().into()));
-    }
-    match serde_json::from_slice(body)? {
-        Answer { provider_id: other, .. } if other != provider_id => {
-            Err(WebhookError::OtherMachine(other))
-        }
-        Answer { powered_off: false, .. } => Err(WebhookError::StillOn),
-        Answer { powered_off: true, .. } => Ok(()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_plain_yes_for_the_same_machine_is_a_proof() {
-        let yes = r#"{"providerID": "m1", "poweredOff": true, "more": 1}"#;
-        for (status, body, proof) in [
-            (200, yes, true),
-            (202, yes, false),
-            (302, yes, false),
-            (200, "", false),
-            (200, r#"{"poweredOff": true}"#, false),
-            (200, r#"{"providerID": "m1"}"#, false),
-            (200, r#"{"providerID": "m2", "poweredOff": true}"#, false),
-            (200, r#"{"providerID": "m1", "poweredOff": false}"#, false),
-            (200, r#"{"providerID": "m1", "poweredOff": "true"}"#, false),
-        ] {
-            let verdict = judge(StatusCode::from_u16(status).unwrap(), body.as_bytes(), "m1");
-            assert_eq!(verdict.is_ok(), proof, "{status} {body}");
-        }
-    }
 
     #[test]
     fn plain_http_is_only_for_loopback() {

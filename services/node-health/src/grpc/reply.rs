@@ -1,31 +1,32 @@
 //! Records and verdicts in the API's terms.
 
+use moorage_node_health_core::episode::NodeView;
+use moorage_node_health_core::failover::status::{Failover, Step};
+use moorage_node_health_core::proof::evidence::{Proof, Source};
+use moorage_node_health_core::record::{Cause, Kind, Phase, Record, Status};
+use moorage_node_health_core::settings::Policy;
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::nodehealth::v1 as api;
 use moorage_proto::time::timestamp;
 
-use crate::episode::{Case, Policy};
-use crate::failover::{Failover, Proof, Source, Step};
-use crate::record::{Cause, Kind, Phase, Record, Status};
-
 /// How a node stands, without its volumes; nothing if the name is unknown.
-pub fn health(case: &Case, policy: &Policy) -> Option<api::GetNodeHealthResponse> {
+pub fn health(view: &NodeView, policy: &Policy) -> Option<api::GetNodeHealthResponse> {
     use api::NodeState::{Failed, NotReady, Ready, Removed};
-    let latest = case.open().or(case.records.last());
-    let (state, since, deadline) = match (&case.member, &case.departure, latest) {
-        (Some(member), ..) if member.spell.is_none() => (Ready, Some(member.since), None),
-        (Some(member), ..) => match case.current_failure() {
-            Some(_) => (Failed, Some(case.since(member)), None),
-            None => (NotReady, Some(case.since(member)), Some(case.deadline(member, policy))),
+    let latest = view.open().or(view.records.last());
+    let (state, since, deadline) = match (&view.tracked, &view.deletion, latest) {
+        (Some(tracked), ..) if tracked.downtime.is_none() => (Ready, Some(tracked.since), None),
+        (Some(tracked), ..) => match view.current_failure() {
+            Some(_) => (Failed, Some(view.since(tracked)), None),
+            None => (NotReady, Some(view.since(tracked)), Some(view.deadline(tracked, policy))),
         },
         (None, _, Some(record)) if record.is_open() => (Failed, Some(record.spec.since), None),
-        (None, Some(departure), _) => (Failed, Some(departure.time), None),
-        (None, None, _) if case.missing => (Failed, None, None),
+        (None, Some(deletion), _) => (Failed, Some(deletion.time), None),
+        (None, None, _) if view.missing => (Failed, None, None),
         (None, None, Some(record)) => (Removed, Some(record.spec.since), None),
         (None, None, None) => return None,
     };
     Some(api::GetNodeHealthResponse {
-        node: case.name.to_string(),
+        node: view.name.to_string(),
         state: state.into(),
         since: since.map(timestamp),
         deadline: deadline.map(timestamp),

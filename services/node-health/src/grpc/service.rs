@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moorage_model::Name;
-use moorage_proto::meta::v1::Staleness;
+use moorage_node_health_core::record::Record;
 use moorage_proto::nodehealth::v1 as api;
 use moorage_proto::nodehealth::v1::get_node_failure_request::Key;
 use moorage_proto::nodehealth::v1::node_health_service_server::NodeHealthService;
-use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
+use moorage_proto::volumecache::v1::{ListVolumesRequest, ListVolumesResponse};
 use moorage_runtime::feed::Replies;
-use moorage_runtime::paging::Page;
+use moorage_runtime::paging::{Page, drain};
 use moorage_runtime::server::Caller;
 use moorage_runtime::status::{ErrorReason, failure, invalid};
 use tonic::{Code, Request, Response, Status};
 
-use crate::context::Context;
-use crate::failover::orders::{self, Refusal};
-use crate::record::Record;
-use crate::reply;
+use super::reply;
+use crate::controller::context::Context;
+use crate::controller::fence::{self, Refusal};
 
 /// The longest name that Kubernetes gives an object.
 const LONGEST_NAME: usize = 253;
@@ -31,22 +30,19 @@ pub struct Service(pub Arc<Context>);
 
 impl Service {
     #[tracing::instrument(level = "debug", name = "list a node's volumes", skip(self))]
-    async fn volumes_on(&self, node: &str) -> Result<(Vec<Volume>, Option<Staleness>), Status> {
-        let (mut volumes, mut page_token) = (Vec::new(), String::new());
-        loop {
-            let list = ListVolumesRequest { node: node.into(), page_token, ..Default::default() };
+    async fn volumes_on(&self, node: &str) -> Result<ListVolumesResponse, Status> {
+        let (mut client, name) = (self.0.volumes.clone(), node.to_owned());
+        let mut list = drain(async move |page_token| {
+            let list = ListVolumesRequest { node: name.clone(), page_token, ..Default::default() };
             let mut request = Request::new(list);
             request.set_timeout(VOLUMES_DEADLINE);
-            let page = self.0.volumes.clone().list_volumes(request).await?.into_inner();
-            for mut volume in page.volumes {
-                volume.nodes.retain(|entry| entry.node == node);
-                volumes.push(volume);
-            }
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                return Ok((volumes, page.stale));
-            }
+            client.list_volumes(request).await
+        })
+        .await?;
+        for volume in &mut list.volumes {
+            volume.nodes.retain(|entry| entry.node == node);
         }
+        Ok(list)
     }
 }
 
@@ -57,11 +53,11 @@ impl NodeHealthService for Service {
         request: Request<api::GetNodeHealthRequest>,
     ) -> Reply<api::GetNodeHealthResponse> {
         let node = name("node", &request.get_ref().node)?;
-        let health = reply::health(&self.0.case(&node), &self.0.policy);
+        let health = reply::health(&self.0.view(&node), &self.0.policy);
         let mut health = health.ok_or_else(|| Refusal::Unknown(node.clone()))?;
         health.stale = self.0.readiness.staleness();
         match self.volumes_on(&node).await {
-            Ok((volumes, stale)) => {
+            Ok(ListVolumesResponse { volumes, stale, .. }) => {
                 health.volumes = volumes;
                 health.stale = health.stale.or(stale);
             }
@@ -76,11 +72,11 @@ impl NodeHealthService for Service {
     ) -> Reply<api::GetNodeFailureResponse> {
         let (record, absence) = match &request.get_ref().key {
             Some(Key::Name(record)) => (
-                self.0.state().book.get(&name("name", record)?).cloned(),
+                self.0.state().failures.get(&name("name", record)?).cloned(),
                 format!("there is no NodeFailure {record:?}"),
             ),
             Some(Key::Node(node)) => (
-                self.0.state().book.of_node(&name("node", node)?).pop(),
+                self.0.state().failures.of_node(&name("node", node)?).pop(),
                 format!("no failure of node {node:?} is on record"),
             ),
             None => return Err(invalid("key", "is unset: give name or node")),
@@ -99,7 +95,7 @@ impl NodeHealthService for Service {
         let page = Page::parse(request.page_size, &request.page_token)?;
         let wants = filter(&request.node, request.open)?;
         let records: Vec<_> =
-            self.0.state().book.range(page.range()).filter(|r| wants(r)).cloned().collect();
+            self.0.state().failures.range(page.range()).filter(|r| wants(r)).cloned().collect();
         let (failures, next_page_token) =
             page.fill(records.iter().map(|record| (&record.name, reply::failure(record))));
         let stale = self.0.readiness.staleness();
@@ -113,7 +109,7 @@ impl NodeHealthService for Service {
         request: Request<api::WatchNodeFailuresRequest>,
     ) -> Reply<Self::WatchNodeFailuresStream> {
         let wants = filter(&request.get_ref().node, request.get_ref().open)?;
-        let subscription = self.0.state().book.subscribe(wants);
+        let subscription = self.0.subscribe(wants);
         Ok(Response::new(subscription.replies(self.0.readiness.clone(), |event, stale| {
             let failure = event.item.as_deref().map(reply::failure);
             api::WatchNodeFailuresResponse { r#type: event.kind.into(), failure, stale }
@@ -128,7 +124,7 @@ impl NodeHealthService for Service {
         if !request.get_ref().powered_off {
             return Err(invalid("powered_off", "must be true: only a node that is off is fenced"));
         }
-        let record = orders::fence(&self.0, &node, &Caller::of(&request).user).await?;
+        let record = fence::fence(&self.0, &node, &Caller::of(&request).user).await?;
         Ok(Response::new(api::FenceNodeResponse { failure: Some(reply::failure(&record)) }))
     }
 
@@ -137,7 +133,7 @@ impl NodeHealthService for Service {
         request: Request<api::UnfenceNodeRequest>,
     ) -> Reply<api::UnfenceNodeResponse> {
         let node = name("node", &request.get_ref().node)?;
-        let found = orders::unfence(&self.0, &node, &Caller::of(&request).user).await?;
+        let found = fence::unfence(&self.0, &node, &Caller::of(&request).user).await?;
         Ok(Response::new(api::UnfenceNodeResponse {
             taint_removed: found.owner().is_some(),
             foreign_taint: found.is_foreign(),

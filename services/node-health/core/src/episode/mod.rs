@@ -1,7 +1,7 @@
 //! When an episode begins, goes on, ends and is forgotten.
 //!
-//! [`Case::next`] gives one write at a time, and is asked again after each. A node name has at
-//! most one open record. An episode is tied to a Node's UID and to one spell of not being Ready; a
+//! [`NodeView::next`] gives one write at a time, and is asked again after each. A node name has at
+//! most one open record. An episode is tied to a Node's UID and to one unbroken downtime; a
 //! deletion during it is part of it.
 
 #[cfg(test)]
@@ -14,37 +14,25 @@ use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_model::name::digest;
 
-use crate::audience;
 use crate::node::Health;
+use crate::node_index::{DeletedNode, TrackedNode};
+use crate::recipients;
 use crate::record::{Cause, Phase, Record, Spec, Status};
-use crate::roster::{Departure, Member};
-use crate::survey::Survey;
-
-/// What the operator chose.
-#[derive(Clone, Debug)]
-pub struct Policy {
-    pub threshold: Duration,
-    pub retention: Duration,
-    /// Empty for all drivers.
-    pub drivers: Vec<String>,
-}
-
-/// `time` plus `span`, or the end of time.
-pub fn after(time: Timestamp, span: Duration) -> Timestamp {
-    time.checked_add(span).unwrap_or(Timestamp::MAX)
-}
+use crate::settings::Policy;
+use crate::time::after;
+use crate::volumes::NodeVolumes;
 
 /// All that is known of one node name.
 #[derive(Clone, Debug)]
-pub struct Case {
+pub struct NodeView {
     pub name: Name,
     /// The Node of that name.
-    pub member: Option<Member>,
+    pub tracked: Option<TrackedNode>,
     /// A Node of that name whose deletion is not on record yet.
-    pub departure: Option<Departure>,
+    pub deletion: Option<DeletedNode>,
     /// volume-cache has volumes on the node, and no such Node.
     pub missing: bool,
-    /// There is word that the machine is off, so the threshold need not pass.
+    /// There is a proof that the machine is off, so the threshold need not pass.
     pub proven_off: bool,
     /// The ended records, then the open ones, oldest first.
     pub records: Vec<Arc<Record>>,
@@ -56,21 +44,22 @@ pub enum Decision {
     Create(Record),
     Update(Arc<Record>, Status),
     Delete(Arc<Record>),
-    /// Nothing until this time, or until the case changes.
+    /// Nothing until this time, or until the view changes.
     Wait(Option<Timestamp>),
 }
 
-impl Case {
-    /// Nothing is to be done until the case changes.
-    pub fn is_quiet(&self) -> bool {
-        let in_order = self.member.as_ref().map_or(!self.missing, |member| member.spell.is_none());
-        in_order && self.departure.is_none() && self.records.is_empty()
+impl NodeView {
+    /// Nothing is to be done until the view changes.
+    pub fn is_idle(&self) -> bool {
+        let in_order =
+            self.tracked.as_ref().map_or(!self.missing, |tracked| tracked.downtime.is_none());
+        in_order && self.deletion.is_none() && self.records.is_empty()
     }
 
     /// It matters what is on the node.
-    pub fn needs_survey(&self) -> bool {
+    pub fn needs_volumes(&self) -> bool {
         let is_active = |record: &Arc<Record>| record.is_failed() || record.is_failing_over();
-        (self.missing && self.member.is_none()) || self.records.iter().any(is_active)
+        (self.missing && self.tracked.is_none()) || self.records.iter().any(is_active)
     }
 
     /// The record of the episode that goes on.
@@ -78,43 +67,44 @@ impl Case {
         self.records.iter().find(|record| record.is_open())
     }
 
-    /// The failure that whatever is on the node now should hear of.
+    /// The failure that whatever is on the node now gets an Event of.
     pub fn current_failure(&self) -> Option<&Arc<Record>> {
-        self.open().filter(|record| record.is_failed()).filter(|record| match &self.member {
+        self.open().filter(|record| record.is_failed()).filter(|record| match &self.tracked {
             None => true,
-            Some(member) if is_about(record, member) => goes_on(record, member),
+            Some(tracked) if is_about(record, tracked) => goes_on(record, tracked),
             // What is first found there was on the deleted node; later arrivals are its successor's.
             Some(_) => !record.status.surveyed,
         })
     }
 
     /// Since when the node that exists has been Ready, or has not, by its record too.
-    pub fn since(&self, member: &Member) -> Timestamp {
-        let open = self.open().filter(|record| is_about(record, member) && goes_on(record, member));
-        open.map_or(member.since, |record| record.spec.since.min(member.since))
+    pub fn since(&self, tracked: &TrackedNode) -> Timestamp {
+        let open =
+            self.open().filter(|record| is_about(record, tracked) && goes_on(record, tracked));
+        open.map_or(tracked.since, |record| record.spec.since.min(tracked.since))
     }
 
     /// When a node that is not Ready has failed.
-    pub fn deadline(&self, member: &Member, policy: &Policy) -> Timestamp {
-        if self.proven_off || member.node.reading.health == Health::Terminated {
-            self.since(member)
+    pub fn deadline(&self, tracked: &TrackedNode, policy: &Policy) -> Timestamp {
+        if self.proven_off || tracked.node.reading.health == Health::Terminated {
+            self.since(tracked)
         } else {
-            after(self.since(member), policy.threshold)
+            after(self.since(tracked), policy.threshold)
         }
     }
 
-    pub fn next(&self, survey: &Survey, policy: &Policy, now: Timestamp) -> Decision {
+    pub fn next(&self, volumes: &NodeVolumes, policy: &Policy, now: Timestamp) -> Decision {
         let mut open = self.records.iter().filter(|record| record.is_open());
         let decision = match (open.next(), open.next()) {
             // Two leaders may each have opened one.
             (_, Some(double)) => end(double, Phase::Superseded, now),
-            (Some(record), None) => self.follow(record, survey, policy, now),
-            (None, None) => self.begin(survey, policy, now),
+            (Some(record), None) => self.follow(record, volumes, policy, now),
+            (None, None) => self.begin(volumes, policy, now),
         };
         let Decision::Wait(until) = decision else { return decision };
         let expiries = self.records.iter().filter(|r| !r.is_failing_over()).filter_map(|record| {
             // Even with no retention, the last Events get time to be recorded.
-            let owing = audience::count_due(record) > 0;
+            let owing = recipients::count_due(record) > 0;
             let least = if owing { Duration::from_secs(3600) } else { Duration::ZERO };
             Some((after(record.status.end_time?, policy.retention.max(least)), record))
         });
@@ -125,38 +115,38 @@ impl Case {
         }
     }
 
-    fn begin(&self, survey: &Survey, policy: &Policy, now: Timestamp) -> Decision {
+    fn begin(&self, volumes: &NodeVolumes, policy: &Policy, now: Timestamp) -> Decision {
         let deleted = failed(Status { cause: Cause::Deleted, ..Status::default() }, now);
-        if let Some(Departure { member, time }) = &self.departure {
-            let since = if member.spell.is_some() { member.since } else { *time };
-            return self.create(Some(member), since, deleted);
+        if let Some(DeletedNode { tracked, time }) = &self.deletion {
+            let since = if tracked.downtime.is_some() { tracked.since } else { *time };
+            return self.create(Some(tracked), since, deleted);
         }
-        let Some(member) = &self.member else {
-            return if self.missing && self.has_untold(survey, policy) {
+        let Some(tracked) = &self.tracked else {
+            return if self.missing && self.has_new_recipient(volumes, policy) {
                 self.create(None, now, deleted)
             } else {
                 Decision::Wait(None)
             };
         };
-        let Some(spell) = &member.spell else { return Decision::Wait(None) };
+        let Some(downtime) = &tracked.downtime else { return Decision::Wait(None) };
         let suspected =
-            with_reading(Status { phase: Phase::Suspected, ..Status::default() }, member);
-        let deadline = self.deadline(member, policy);
+            with_reading(Status { phase: Phase::Suspected, ..Status::default() }, tracked);
+        let deadline = self.deadline(tracked, policy);
         if deadline <= now {
-            self.create(Some(member), member.since, failed(suspected, now))
-        } else if spell.has_moved() {
-            self.create(Some(member), member.since, suspected)
+            self.create(Some(tracked), tracked.since, failed(suspected, now))
+        } else if downtime.has_moved() {
+            self.create(Some(tracked), tracked.since, suspected)
         } else {
             Decision::Wait(Some(deadline))
         }
     }
 
-    /// Something is on a missing node that has not heard of its deletion. A replica of
+    /// Something is on a missing node that has no Event of its deletion. A replica of
     /// volume-cache that lags may still show what has.
-    fn has_untold(&self, survey: &Survey, policy: &Policy) -> bool {
-        let Survey::Known(contents) = survey else { return false };
+    fn has_new_recipient(&self, volumes: &NodeVolumes, policy: &Policy) -> bool {
+        let NodeVolumes::Known(on_node) = volumes else { return false };
         let removal = self.records.last().filter(|last| last.status.phase == Phase::Removed);
-        audience::of(contents, &policy.drivers)
+        recipients::of(on_node, &policy.drivers)
             .keys()
             .any(|uid| removal.is_none_or(|removal| !removal.status.recipients.contains_key(uid)))
     }
@@ -164,25 +154,25 @@ impl Case {
     fn follow(
         &self,
         record: &Arc<Record>,
-        survey: &Survey,
+        volumes: &NodeVolumes,
         policy: &Policy,
         now: Timestamp,
     ) -> Decision {
         if record.status.cause == Cause::Deleted {
-            return self.follow_deleted(record, survey, policy, now);
+            return self.follow_deleted(record, volumes, policy, now);
         }
-        let present = self.member.as_ref().filter(|member| is_about(record, member));
-        let departed = self.departure.as_ref().map(|departure| &departure.member);
-        let last_seen = present.or(departed.filter(|member| is_about(record, member)));
-        if last_seen.is_some_and(|member| !goes_on(record, member)) {
+        let present = self.tracked.as_ref().filter(|tracked| is_about(record, tracked));
+        let deleted = self.deletion.as_ref().map(|deletion| &deletion.tracked);
+        let last_seen = present.or(deleted.filter(|tracked| is_about(record, tracked)));
+        if last_seen.is_some_and(|tracked| !goes_on(record, tracked)) {
             return end(record, Phase::Recovered, now);
         }
-        let Some(member) = present else {
+        let Some(tracked) = present else {
             let status = Status { cause: Cause::Deleted, ..record.status.clone() };
             return Decision::Update(record.clone(), failed(status, now));
         };
-        let deadline = self.deadline(member, policy);
-        let mut status = with_reading(record.status.clone(), member);
+        let deadline = self.deadline(tracked, policy);
+        let mut status = with_reading(record.status.clone(), tracked);
         if deadline <= now {
             status = failed(status, now);
         }
@@ -196,21 +186,23 @@ impl Case {
     fn follow_deleted(
         &self,
         record: &Arc<Record>,
-        survey: &Survey,
+        volumes: &NodeVolumes,
         policy: &Policy,
         now: Timestamp,
     ) -> Decision {
         // A node that is back at once still failed, so give volume-cache the time to answer.
-        if !record.status.surveyed && *survey != Survey::Unavailable {
+        if !record.status.surveyed && *volumes != NodeVolumes::Unavailable {
             return Decision::Wait(None);
         }
-        match (&self.member, survey) {
-            _ if self.departure.is_some() => end(record, Phase::Superseded, now),
-            (None, Survey::Known(contents)) if contents.is_empty() => {
+        match (&self.tracked, volumes) {
+            _ if self.deletion.is_some() => end(record, Phase::Superseded, now),
+            (None, NodeVolumes::Known(on_node)) if on_node.is_empty() => {
                 end(record, Phase::Removed, now)
             }
             (None, _) => Decision::Wait(None),
-            (Some(successor), _) if successor.spell.is_none() => end(record, Phase::Recovered, now),
+            (Some(successor), _) if successor.downtime.is_none() => {
+                end(record, Phase::Recovered, now)
+            }
             (Some(successor), _) => match self.deadline(successor, policy) {
                 deadline if deadline <= now => end(record, Phase::Superseded, now),
                 deadline => Decision::Wait(Some(deadline)),
@@ -219,8 +211,8 @@ impl Case {
     }
 
     /// Any replica gives an episode the same name, so a second try meets the first.
-    fn create(&self, member: Option<&Member>, since: Timestamp, status: Status) -> Decision {
-        let node = member.map(|member| member.node.clone()).unwrap_or_default();
+    fn create(&self, tracked: Option<&TrackedNode>, since: Timestamp, status: Status) -> Decision {
+        let node = tracked.map(|tracked| tracked.node.clone()).unwrap_or_default();
         let transition = node.reading.transition_time.unwrap_or_default().to_string();
         let stem = self.name[..self.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
         let mut suffix = digest(&[&self.name, &node.uid, &node.boot_id, &transition]);
@@ -242,16 +234,16 @@ impl Case {
     }
 }
 
-fn is_about(record: &Record, member: &Member) -> bool {
-    record.spec.node_uid == *member.node.uid
+fn is_about(record: &Record, tracked: &TrackedNode) -> bool {
+    record.spec.node_uid == *tracked.node.uid
 }
 
-fn goes_on(record: &Record, member: &Member) -> bool {
-    member.spell.as_ref().is_some_and(|spell| spell.includes(&record.status.reading))
+fn goes_on(record: &Record, tracked: &TrackedNode) -> bool {
+    tracked.downtime.as_ref().is_some_and(|downtime| downtime.includes(&record.status.reading))
 }
 
-fn with_reading(status: Status, member: &Member) -> Status {
-    Status { reading: member.node.reading, cause: member.node.reading.health.into(), ..status }
+fn with_reading(status: Status, tracked: &TrackedNode) -> Status {
+    Status { reading: tracked.node.reading, cause: tracked.node.reading.health.into(), ..status }
 }
 
 fn failed(status: Status, now: Timestamp) -> Status {

@@ -4,9 +4,9 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::node::Health::{NotReady, Ready, Terminated, Unreachable};
 use crate::node::{Node, Reading};
-use crate::roster::Sighting;
+use crate::node_index::Continuity;
 use crate::state::State;
-use crate::survey::{Contents, Holding};
+use crate::volumes::{VolumeUse, Volumes};
 
 const THRESHOLD: i64 = 10;
 const RETENTION: i64 = 10_000;
@@ -18,7 +18,7 @@ struct World {
     created: u32,
     state: State,
     running: bool,
-    survey: Survey,
+    volumes: NodeVolumes,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,14 +36,15 @@ use Step::{Become, Delete, Empty, Pass, Start, Stop};
 
 impl World {
     fn after(steps: &[Step]) -> Self {
-        let holding = Holding { claims: vec![("uid".into(), "a/b".into())], ..Holding::default() };
+        let volume =
+            VolumeUse { claims: vec![("uid".into(), "a/b".into())], ..VolumeUse::default() };
         let mut world = Self {
             now: 0,
             node: None,
             created: 0,
             state: State::default(),
             running: true,
-            survey: Survey::Known([("volume".to_owned(), holding)].into()),
+            volumes: NodeVolumes::Known([("volume".to_owned(), volume)].into()),
         };
         for step in [Become(Ready), Pass(1)].iter().chain(steps) {
             world.take(*step);
@@ -69,12 +70,12 @@ impl World {
             }
             Pass(seconds) => self.now += seconds,
             Delete => self.node = None,
-            Empty => self.survey = Survey::Known(Contents::new()),
+            Empty => self.volumes = NodeVolumes::Known(Volumes::new()),
             Stop => self.running = false,
             Start => {
-                let book = std::mem::take(&mut self.state.book);
+                let store = std::mem::take(&mut self.state.failures);
                 self.state = State::default();
-                self.state.book = book;
+                self.state.failures = store;
                 self.running = true;
             }
         }
@@ -86,7 +87,7 @@ impl World {
     fn settle(&mut self) {
         let (name, now) = (Name::new("n"), self.time());
         match self.node.clone() {
-            Some(node) => self.state.observe_node(&name, node, Sighting::Continuous, now),
+            Some(node) => self.state.observe_node(&name, node, Continuity::Continuous, now),
             None => self.state.remove_node(&name, now),
         }
         self.state.set_missing(&name, self.node.is_none());
@@ -94,12 +95,12 @@ impl World {
             [THRESHOLD, RETENTION].map(|seconds| Duration::from_secs(seconds.cast_unsigned()));
         let policy = Policy { threshold, retention, drivers: Vec::new() };
         for _ in 0..10 {
-            let case = self.state.case(&name);
-            match case.next(&self.survey, &policy, now) {
+            let view = self.state.view(&name);
+            match view.next(&self.volumes, &policy, now) {
                 Decision::Create(record) => self.write(&record, record.status.clone()),
                 Decision::Update(record, status) => self.write(&record, status),
                 Decision::Delete(record) => self.state.remove_record(&record.name),
-                Decision::Wait(until) => match case.current_failure() {
+                Decision::Wait(until) => match view.current_failure() {
                     Some(record) if !record.status.surveyed => {
                         self.write(record, Status { surveyed: true, ..record.status.clone() });
                     }
@@ -107,7 +108,7 @@ impl World {
                 },
             }
         }
-        panic!("the decisions do not settle: {:?}", self.state.case(&name));
+        panic!("the decisions do not settle: {:?}", self.state.view(&name));
     }
 
     fn write(&mut self, old: &Record, status: Status) {
@@ -118,7 +119,7 @@ impl World {
 
     fn episodes(&self) -> Vec<String> {
         let describe = |r: &Arc<Record>| format!("{:?} {:?}", r.status.phase, r.status.cause);
-        self.state.book.of_node("n").iter().map(describe).collect()
+        self.state.failures.of_node("n").iter().map(describe).collect()
     }
 }
 
@@ -183,7 +184,7 @@ proptest! {
             down_for = if health == Ready { 0 } else { down_for + seconds };
             failures += usize::from(down_for >= THRESHOLD && !had_failed);
 
-            let records = world.state.book.of_node("n");
+            let records = world.state.failures.of_node("n");
             let failed = records.iter().filter(|record| record.is_failed()).count();
             prop_assert_eq!(failed, usize::from(down_for >= THRESHOLD));
             prop_assert_eq!(records.iter().filter(|r| r.status.fail_time.is_some()).count(), failures);
@@ -202,7 +203,7 @@ proptest! {
     ) {
         let mut world = World::after(&steps);
         world.take(Start);
-        let open = world.state.book.all().filter(|record| record.is_open()).count();
+        let open = world.state.failures.all().filter(|record| record.is_open()).count();
         prop_assert!(open <= usize::from(!world.node.is_some_and(|node| node.is_ready())));
     }
 }

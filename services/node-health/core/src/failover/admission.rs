@@ -1,45 +1,44 @@
 //! From a failed node to a proof that the brake has let through.
 
-use std::time::Duration;
-
-use super::{Action, Machine, Verdict};
-use crate::episode::after;
-use crate::failover::proof::next_renewal;
-use crate::failover::{Failover, Mode, Proof, Source, Step};
+use super::machine::{Action, Need, StateMachine, Verdict};
+use super::status::{Failover, Step};
 use crate::node::Node;
-use crate::roster::Member;
+use crate::node_index::TrackedNode;
+use crate::proof::evidence::{Proof, Source, next_renewal};
+use crate::proof::webhook;
+use crate::settings::Mode;
+use crate::time::after;
 
 const OPTED_OUT: &str = "the node has opted out of failover";
 const EPISODE_OVER: &str = "the episode ended before the node was tainted";
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-impl Machine<'_> {
+impl StateMachine<'_> {
     pub(super) fn waiting(&self, failover: Failover) -> Verdict {
-        let member = self.member().filter(|_| self.record.is_failed());
-        match (member, failover.standing_proof()) {
+        let tracked = self.tracked().filter(|_| self.record.is_failed());
+        match (tracked, failover.standing_proof()) {
             (None, _) if self.record.is_failing_over() => self.finish(failover, EPISODE_OVER),
             (None, _) => Ok(Action::Wait(None)),
-            (Some(member), Some(_)) => self.admit(failover, &member.node),
-            (Some(member), None) => self.seek_proof(failover, member),
+            (Some(tracked), Some(_)) => self.admit(failover, &tracked.node),
+            (Some(tracked), None) => self.seek_proof(failover, tracked),
         }
     }
 
-    fn seek_proof(&self, failover: Failover, member: &Member) -> Verdict {
-        let (settings, node) = (self.settings, &member.node);
-        // A machine that has belied one proof is left to the operator.
-        let belied = failover.proof.as_ref().is_some_and(|proof| !proof.dry_run);
-        let rehearsed = settings.mode == Mode::DryRun
+    fn seek_proof(&self, failover: Failover, tracked: &TrackedNode) -> Verdict {
+        let (settings, node) = (self.settings, &tracked.node);
+        // A machine that has disproved one proof is left to the operator.
+        let disproved = failover.proof.as_ref().is_some_and(|proof| !proof.dry_run);
+        let dry_run_done = settings.mode == Mode::DryRun
             && (failover.step == Step::DryRun || failover.proof.is_some());
         let has_volumes = node.has_volumes || !self.record.status.recipients.is_empty();
-        if settings.mode == Mode::Off || belied || rehearsed || !has_volumes {
+        if settings.mode == Mode::Off || disproved || dry_run_done || !has_volumes {
             return Ok(Action::Wait(None));
         }
-        if let Some(time) = settings.shutdown_proof(member) {
-            let scene = self.scene()?;
-            if scene.node != *node {
+        if let Some(time) = tracked.shutdown_proof(settings) {
+            let live = self.live()?;
+            if live.node != *node {
                 return self.recheck();
             }
-            let proof = Proof::new(Source::ShutdownTaint, time, scene);
+            let proof = Proof::new(Source::ShutdownTaint, time, live);
             let proof = Proof { dry_run: settings.mode == Mode::DryRun, ..proof };
             return self.go(Failover { proof: Some(proof), ..failover }, Step::Waiting, "");
         }
@@ -48,10 +47,7 @@ impl Machine<'_> {
         }
         let due = match failover.webhook_failures.unsigned_abs() {
             0 => self.deadline,
-            failures => {
-                let pause = Duration::from_secs(2u64.saturating_pow(failures)).min(LONGEST_PAUSE);
-                after(failover.step_time(), pause)
-            }
+            failures => after(failover.step_time(), webhook::pause(failures)),
         };
         if self.now < due {
             return Ok(Action::Wait(Some(due)));
@@ -64,23 +60,23 @@ impl Machine<'_> {
         }
         if settings.mode == Mode::DryRun {
             let first = format!("ask the webhook to power off {}, then ", node.provider_id);
-            return self.rehearse(failover, &first);
+            return self.dry_run(failover, &first);
         }
         self.go(failover, Step::PoweringOff, "")
     }
 
     pub(super) fn powering_off(&self, failover: Failover) -> Verdict {
-        let Some(member) = self.member().filter(|_| self.record.is_failed()) else {
+        let Some(tracked) = self.tracked().filter(|_| self.record.is_failed()) else {
             return self.finish(failover, EPISODE_OVER);
         };
         if failover.standing_proof().is_some() {
-            return self.admit(failover, &member.node);
+            return self.admit(failover, &tracked.node);
         }
         // The step may have been recorded long ago, by a process with other flags.
         if self.settings.mode != Mode::On || !self.settings.webhook {
             return self.go(failover, Step::Waiting, "the webhook is switched off");
         }
-        if let Some(hold) = self.hold_on_webhook(&member.node) {
+        if let Some(hold) = self.hold_on_webhook(&tracked.node) {
             return self.go(failover, Step::Waiting, hold);
         }
         if self.is_still_down()? { Ok(Action::PowerOff) } else { self.recheck() }
@@ -97,12 +93,12 @@ impl Machine<'_> {
     }
 
     /// Whether the live Node is down in this very episode, and may be powered off.
-    fn is_still_down(&self) -> Result<bool, super::Need> {
-        let scene = self.scene()?;
-        Ok(self.is_the_node(&scene.node)
-            && !scene.ready
-            && !scene.node.opted_out
-            && scene.node.reading == self.record.status.reading)
+    fn is_still_down(&self) -> Result<bool, Need> {
+        let live = self.live()?;
+        Ok(self.is_the_node(&live.node)
+            && !live.ready
+            && !live.node.opted_out
+            && live.node.reading == self.record.status.reading)
     }
 
     /// Takes a failover that has a standing proof towards the taint.
@@ -122,24 +118,24 @@ impl Machine<'_> {
         if let Some(hold) = hold {
             return self.say(failover, &hold, self.soon());
         }
-        let scene = self.scene()?;
-        if let Some(reason) = self.fault(&failover, scene) {
+        let live = self.live()?;
+        if let Some(reason) = self.fault(&failover, live) {
             return self.give_up(failover, reason);
         }
-        if let Some(time) = next_renewal(scene).filter(|time| self.now < *time) {
+        if let Some(time) = next_renewal(live).filter(|time| self.now < *time) {
             let message = format!(
                 "the node's Lease is fresh; a kubelet that still runs will renew it by {time:.0}"
             );
             return self.say(failover, &message, self.soon().min(Some(time)));
         }
         if self.settings.mode == Mode::DryRun {
-            return self.rehearse(failover.voided("it was given to a dry run"), "");
+            return self.dry_run(failover.voided("it was given to a dry run"), "");
         }
         let failover = self.with_evictees(failover)?;
         self.go(failover, Step::Tainting, "")
     }
 
-    /// Why a proof that nothing has belied still may not lead to a taint.
+    /// Why a proof that nothing has disproved still may not lead to a taint.
     pub(super) fn bar_on_starting(&self, failover: &Failover, node: &Node) -> Option<&'static str> {
         let proof = failover.standing_proof()?;
         if self.settings.mode == Mode::Off {
@@ -161,7 +157,7 @@ impl Machine<'_> {
         self.go(failover.voided(reason), Step::Waiting, message)
     }
 
-    fn rehearse(&self, failover: Failover, first: &str) -> Verdict {
+    fn dry_run(&self, failover: Failover, first: &str) -> Verdict {
         let failover = self.with_evictees(failover)?;
         let pods = failover.pods.len();
         let message =

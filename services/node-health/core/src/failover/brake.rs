@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Failover, Settings, Step};
-use crate::episode::after;
+use super::status::{Failover, Step};
+use crate::settings::Settings;
 use crate::state::State;
+use crate::time::after;
 
 /// A detach that is stuck must not bar every later failover.
 const LONGEST_DETACH: Duration = Duration::from_secs(300);
@@ -26,8 +27,9 @@ impl Brake {
         let counts = |failover: &&Failover| {
             failover.step != Step::Detaching || now < after(failover.step_time(), LONGEST_DETACH)
         };
-        let failovers = state.book.at_work().filter_map(|record| record.status.failover.as_ref());
-        let (down, nodes) = state.roster.down_of_all();
+        let failovers =
+            state.failures.at_work().filter_map(|record| record.status.failover.as_ref());
+        let (down, nodes) = state.nodes.down_of_all();
         Self { at_work: failovers.filter(counts).count(), down, nodes }
     }
 

@@ -6,18 +6,19 @@
 
 use std::time::Duration;
 
-use super::{Action, Machine, Need, Verdict};
-use crate::episode::after;
-use crate::failover::scene::{Pod, Scene};
-use crate::failover::status::Evictee;
-use crate::failover::{Failover, Mode, Step};
+use super::machine::{Action, Need, StateMachine, Verdict};
+use super::status::{Evictee, Failover, Step};
+use crate::live::{LiveNode, Pod};
 use crate::node::Node;
-use crate::survey::Survey;
+use crate::proof;
+use crate::settings::Mode;
 use crate::taint::OutOfService;
+use crate::time::after;
+use crate::volumes::NodeVolumes;
 
 pub(super) const NODE_DELETED: &str = "the Node was deleted";
 
-/// Evictions this slow are worth a word.
+/// Evictions this slow are worth a message.
 const SLOW: Duration = Duration::from_secs(3);
 
 /// How long Kubernetes may need to go through `pods` pods after a taint. It makes up to three
@@ -26,17 +27,17 @@ fn eviction_time(pods: usize) -> Duration {
     Duration::from_millis(250 + 150 * pods.saturating_sub(10) as u64)
 }
 
-impl Machine<'_> {
+impl StateMachine<'_> {
     pub(super) fn tainting(&self, failover: Failover) -> Verdict {
-        let scene = self.scene()?;
-        if self.has_our_taint(&scene.node) {
+        let live = self.live()?;
+        if self.has_our_taint(&live.node) {
             return self.go(failover, Step::Releasing, "");
         }
-        let bar = self.bar_on_starting(&failover, &scene.node);
-        if let Some(reason) = self.fault(&failover, scene).or(bar) {
+        let bar = self.bar_on_starting(&failover, &live.node);
+        if let Some(reason) = self.fault(&failover, live).or(bar) {
             return self.give_up(failover, reason);
         }
-        if scene.node.out_of_service.is_foreign() {
+        if live.node.out_of_service.is_foreign() {
             return self.go(failover, Step::Releasing, "");
         }
         // This also takes over a taint that is left from an earlier episode.
@@ -44,11 +45,11 @@ impl Machine<'_> {
     }
 
     pub(super) fn releasing(&self, failover: Failover) -> Verdict {
-        let (pods, scene) = (self.pods()?, self.scene()?);
-        if let Some(reason) = self.loss_of_taint(&scene.node) {
+        let (pods, live) = (self.pods()?, self.live()?);
+        if let Some(reason) = self.loss_of_taint(&live.node) {
             return self.finish(failover, reason);
         }
-        if let Some(reason) = self.fault(&failover, scene) {
+        if let Some(reason) = self.fault(&failover, live) {
             return self.halt(failover, reason);
         }
         if self.settings.mode != Mode::On {
@@ -58,7 +59,7 @@ impl Machine<'_> {
         if listed.pods != failover.pods {
             return self.stay(listed, None);
         }
-        let left: Vec<_> = pods.iter().filter(|p| p.is_to_go(&scene.node.out_of_service)).collect();
+        let left: Vec<_> = pods.iter().filter(|p| p.is_to_go(&live.node.out_of_service)).collect();
         if left.is_empty() {
             return self.go(listed, Step::Detaching, "");
         }
@@ -80,8 +81,8 @@ impl Machine<'_> {
     }
 
     pub(super) fn detaching(&self, failover: Failover) -> Verdict {
-        if self.member().is_none_or(|member| self.loss_of_taint(&member.node).is_some()) {
-            return match self.loss_of_taint(&self.scene()?.node) {
+        if self.tracked().is_none_or(|tracked| self.loss_of_taint(&tracked.node).is_some()) {
+            return match self.loss_of_taint(&self.live()?.node) {
                 Some(reason) => self.finish(failover, reason),
                 None => self.recheck(),
             };
@@ -92,13 +93,13 @@ impl Machine<'_> {
         }
     }
 
-    /// Why the failover's proof does not hold for the node in `scene`.
-    pub(super) fn fault(&self, failover: &Failover, scene: &Scene) -> Option<&'static str> {
+    /// Why the failover's proof does not hold for the node in `live`.
+    pub(super) fn fault(&self, failover: &Failover, live: &LiveNode) -> Option<&'static str> {
         let Some(proof) = failover.standing_proof() else { return Some("there is no proof") };
-        if !self.is_the_node(&scene.node) {
+        if !self.is_the_node(&live.node) {
             return Some(NODE_DELETED);
         }
-        proof.fault(scene).or((!self.record.is_failed()).then_some("the episode has ended"))
+        proof::fault(proof, live).or((!self.record.is_failed()).then_some("the episode has ended"))
     }
 
     /// Why `node` is not out of service for this failover.
@@ -115,15 +116,15 @@ impl Machine<'_> {
 
     /// `failover` with the pods that have to go, and their attachments.
     pub(super) fn with_evictees(&self, mut failover: Failover) -> Result<Failover, Need> {
-        let (pods, scene) = (self.pods()?, self.scene()?);
-        for pod in pods.iter().filter(|pod| pod.is_to_go(&scene.node.out_of_service)) {
+        let (pods, live) = (self.pods()?, self.live()?);
+        for pod in pods.iter().filter(|pod| pod.is_to_go(&live.node.out_of_service)) {
             failover.pods.entry(pod.uid.clone()).or_insert_with(|| Evictee {
                 namespace: pod.namespace.clone(),
                 name: pod.name.clone(),
                 was_terminating: pod.terminating,
             });
         }
-        let left = pods.iter().filter(|pod| pod.is_left(&scene.node.out_of_service));
+        let left = pods.iter().filter(|pod| pod.is_left(&live.node.out_of_service));
         failover.pods_left = left.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
         Ok(self.with_attachments(failover))
     }
@@ -138,8 +139,8 @@ impl Machine<'_> {
 
     /// The node's VolumeAttachments, less those that a pod which stays still wants.
     fn attachments(&self, failover: &Failover) -> Option<Vec<&str>> {
-        let Survey::Known(contents) = self.survey else { return None };
-        let unwanted = contents
+        let NodeVolumes::Known(on_node) = self.volumes else { return None };
+        let unwanted = on_node
             .values()
             .filter(|volume| volume.pods.iter().all(|(uid, _)| failover.pods.contains_key(uid)));
         Some(unwanted.filter_map(|volume| volume.attachment.as_deref()).collect())

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Proof;
+use crate::proof::evidence::Proof;
 
 /// A webhook that keeps failing would otherwise grow the record without end.
 const LONGEST_HISTORY: usize = 20;

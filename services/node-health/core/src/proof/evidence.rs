@@ -1,4 +1,4 @@
-//! Someone's word that a node is off, and what voids it.
+//! What every proof records, and the signs of life that void it.
 //!
 //! A proof notes the kubelet's last signs of life. Any later sign differs from those, so voiding
 //! compares no clocks, and a proof from another episode can never match.
@@ -9,12 +9,15 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::scene::Scene;
-use crate::episode::after;
+use crate::live::LiveNode;
 use crate::node::{Health, Reading};
+use crate::time::after;
 
-/// A machine may be switched on again and stay cut off, so an old word is not acted on.
-const SHELF_LIFE: Duration = Duration::from_secs(600);
+pub(super) const RENEWED: &str = "the node renewed its Lease after the proof";
+pub(super) const REPORTED: &str = "the node has reported since the proof";
+
+/// A machine may be switched on again and stay cut off, so an old proof is not acted on.
+const PROOF_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
@@ -53,48 +56,38 @@ pub struct Proof {
 }
 
 impl Proof {
-    /// A proof given at `time` about the node in `scene`.
-    pub fn new(source: Source, time: Timestamp, scene: &Scene) -> Self {
+    /// A proof given at `time` about the node in `live`.
+    pub fn new(source: Source, time: Timestamp, live: &LiveNode) -> Self {
         Self {
             source,
             time,
-            boot_id: scene.node.boot_id.to_string(),
-            reading: scene.node.reading,
-            heartbeat_time: scene.heartbeat,
-            lease_renew_time: scene.renewal,
+            boot_id: live.node.boot_id.to_string(),
+            reading: live.node.reading,
+            heartbeat_time: live.heartbeat,
+            lease_renew_time: live.renewal,
             ..Self::default()
         }
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
-        now > after(self.time, SHELF_LIFE)
+        now > after(self.time, PROOF_LIFETIME)
     }
 
-    /// What in `scene` voids the proof, if anything does.
-    pub fn fault(&self, scene: &Scene) -> Option<&'static str> {
-        const RENEWED: &str = "the node renewed its Lease after the proof";
-        const REPORTED: &str = "the node has reported since the proof";
-        let node = &scene.node;
+    /// How `live` shows that the machine has run since the proof, if it does.
+    pub fn sign_of_life(&self, live: &LiveNode) -> Option<&'static str> {
+        let node = &live.node;
         // Without a Lease, a node that fell silent looks like one that was Ready in between.
-        let silent = match scene.renewal {
+        let silent = match live.renewal {
             Some(_) => node.reading.follows_in_silence(&self.reading),
             None => node.reading == self.reading,
         };
-        let by_taint = self.source == Source::ShutdownTaint;
-        if scene.ready || self.reading.health == Health::Ready {
+        if live.ready || self.reading.health == Health::Ready {
             Some("the node is Ready")
-        } else if scene.renewal != self.lease_renew_time {
+        } else if live.renewal != self.lease_renew_time {
             Some(RENEWED)
         } else if *node.boot_id != self.boot_id {
             Some("the node has booted since the proof")
-        } else if scene.heartbeat != self.heartbeat_time || !silent {
-            Some(REPORTED)
-        } else if by_taint && !node.shut_down {
-            Some("the cloud provider's shutdown taint is gone")
-        } else if by_taint && scene.renewal.is_some_and(|renewal| renewal > self.time) {
-            // The taint is older than our first look at the node, so here clocks must be compared.
-            Some(RENEWED)
-        } else if by_taint && scene.heartbeat.is_some_and(|heartbeat| heartbeat > self.time) {
+        } else if live.heartbeat != self.heartbeat_time || !silent {
             Some(REPORTED)
         } else {
             None
@@ -104,11 +97,11 @@ impl Proof {
 
 /// When a running kubelet would have renewed its Lease again, unless Kubernetes has already found
 /// it silent. Until then a wrong proof cannot show itself.
-pub fn next_renewal(scene: &Scene) -> Option<Timestamp> {
-    let Reading { health, transition_time } = scene.node.reading;
-    let renewal = scene.renewal?;
+pub fn next_renewal(live: &LiveNode) -> Option<Timestamp> {
+    let Reading { health, transition_time } = live.node.reading;
+    let renewal = live.renewal?;
     let silent = health == Health::Unreachable
         && transition_time.is_some_and(|time| renewal.as_second() <= time.as_second());
     // Kubelets renew after a quarter of the duration.
-    (!silent).then(|| after(renewal, scene.lease_duration / 3))
+    (!silent).then(|| after(renewal, live.lease_duration / 3))
 }

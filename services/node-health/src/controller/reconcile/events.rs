@@ -1,52 +1,53 @@
 //! Records the Events that a node's episodes owe.
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::ObjectReference;
+use moorage_node_health_core::recipients::{self, DueEvent, NODE_RECOVERED};
+use moorage_node_health_core::record::{Kind, Record};
+use moorage_node_health_core::volumes::NodeVolumes;
 use moorage_runtime::cluster::ApiError;
-use moorage_runtime::events::Notice;
+use moorage_runtime::events::{Notice, Severity};
 use moorage_runtime::readiness::Condition;
 
-use crate::audience;
-use crate::context::Context;
-use crate::leader::{Desk, Next};
-use crate::record::Record;
-use crate::survey::Survey;
+use crate::controller::context::Context;
+use crate::controller::reconciler::{Next, NodeReconciler};
 
-pub async fn round(desk: &Desk<'_>) -> Result<Next, ApiError> {
-    let context = desk.context;
-    if let (Some(record), Survey::Known(contents)) =
-        (context.case(&desk.node).current_failure(), desk.survey())
+pub async fn round(reconciler: &NodeReconciler<'_>) -> Result<Next, ApiError> {
+    let context = reconciler.context;
+    if let (Some(record), NodeVolumes::Known(on_node)) =
+        (context.view(&reconciler.node).current_failure(), reconciler.volumes())
     {
-        let audience = audience::of(&contents, &context.policy.drivers);
-        let _turn = context.record_turns.acquire().await;
+        let present = recipients::of(&on_node, &context.policy.drivers);
+        let _permit = context.record_permits.acquire().await;
         context
             .amend_record(&record.name, |status| {
                 if status.end_time.is_none() {
-                    audience::enlist(status, &audience);
+                    recipients::add(status, &present);
                 }
             })
             .await?;
     }
-    // Oldest first, so that a recovery is heard before the next failure. An Event that is refused
-    // holds up no other. Each write to a record is news, which brings the next round.
+    // Oldest first, so that a recovery comes before the next failure. An Event that is refused
+    // holds up no other. Each write to a record brings the next round.
     let mut outcome = Ok(Next::Wait(None));
-    for record in context.case(&desk.node).records {
-        if let Err(error) = tell(context, &record).await {
+    for record in context.view(&reconciler.node).records {
+        if let Err(error) = send_due(context, &record).await {
             outcome = Err(error);
         }
     }
     outcome
 }
 
-async fn tell(context: &Context, record: &Record) -> Result<(), ApiError> {
-    let notices = audience::due(record);
-    let outcomes = join_all(notices.iter().map(|notice| send(context, notice))).await;
-    let sent: Vec<_> = notices.iter().zip(&outcomes).filter(|(_, sent)| sent.is_ok()).collect();
+async fn send_due(context: &Context, record: &Record) -> Result<(), ApiError> {
+    let events = recipients::due(record);
+    let outcomes = join_all(events.iter().map(|event| send(context, record, event))).await;
+    let sent: Vec<_> = events.iter().zip(&outcomes).filter(|(_, sent)| sent.is_ok()).collect();
     if !sent.is_empty() {
-        let _turn = context.record_turns.acquire().await;
+        let _permit = context.record_permits.acquire().await;
         context
             .amend_record(&record.name, |status| {
-                for (notice, _) in &sent {
-                    audience::mark(status, notice);
+                for (event, _) in &sent {
+                    recipients::mark(status, event);
                 }
             })
             .await?;
@@ -54,12 +55,25 @@ async fn tell(context: &Context, record: &Record) -> Result<(), ApiError> {
     outcomes.into_iter().collect()
 }
 
-async fn send(context: &Context, notice: &Notice) -> Result<(), ApiError> {
-    let _turn = context.event_turns.acquire().await;
+async fn send(context: &Context, record: &Record, event: &DueEvent<'_>) -> Result<(), ApiError> {
+    let DueEvent { uid, recipient, reason, ref message } = *event;
+    let kind = if recipient.kind == Kind::Pod { "Pod" } else { "PersistentVolumeClaim" };
+    let about = ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some(kind.into()),
+        namespace: Some(recipient.namespace.clone()),
+        name: Some(recipient.name.clone()),
+        uid: Some(uid.into()),
+        ..ObjectReference::default()
+    };
+    let severity = if reason == NODE_RECOVERED { Severity::Normal } else { Severity::Warning };
+    let (message, occasion) = (message.clone(), record.name.clone());
+    let notice = &Notice { about, severity, reason, message, occasion };
+    let _permit = context.event_permits.acquire().await;
     let outcome = context.recorder.record(notice).await;
     match &outcome {
         Ok(()) => {
-            context.counters.told(notice.reason);
+            context.counters.event_recorded(notice.reason);
             context.event_guard.set(Condition::Ready)
         }
         Err(error) => context.event_guard.set(Condition::Degraded(error.to_string())),

@@ -8,30 +8,34 @@ use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use moorage_model::text::{causes, clip, printable};
+use moorage_node_health_core::failover::brake::Brake;
+use moorage_node_health_core::failover::machine::{self, Action, Need, StateMachine};
+use moorage_node_health_core::failover::status::{Failover, Step};
+use moorage_node_health_core::live::{LiveNode, Pod};
+use moorage_node_health_core::proof::evidence::{Proof, Source};
+use moorage_node_health_core::record::{Record, Status};
+use moorage_node_health_core::taint;
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::events::{Notice, Severity};
 use moorage_runtime::readiness::Condition;
 use serde_json::Value;
 
-use super::brake::Brake;
-use super::machine::{self, Action, Machine, Need};
-use super::scene::{Pod, Scene};
-use super::{Failover, Proof, Source, Step};
-use crate::context::Context;
-use crate::leader::{Desk, Next};
-use crate::record::{Record, Status};
-use crate::store::Written;
-use crate::{live, taint};
+use crate::controller::context::Context;
+use crate::controller::live;
+use crate::controller::reconciler::{Next, NodeReconciler};
+use crate::controller::store::Written;
 
 const DELETES_AT_ONCE: usize = 8;
 
-pub async fn round(desk: &Desk<'_>) -> Result<Next, ApiError> {
+pub async fn round(reconciler: &NodeReconciler<'_>) -> Result<Next, ApiError> {
     let mut soonest = None;
-    for record in desk.context.case(&desk.node).records {
-        let outcome = step(desk, &record.name).await;
+    for record in reconciler.context.view(&reconciler.node).records {
+        let outcome = step(reconciler, &record.name).await;
         match &outcome {
-            Err(error) => desk.context.failover_guard.set(Condition::Degraded(error.to_string())),
-            Ok(Next::Again) => desk.context.failover_guard.set(Condition::Ready),
+            Err(error) => {
+                reconciler.context.failover_guard.set(Condition::Degraded(error.to_string()))
+            }
+            Ok(Next::Again) => reconciler.context.failover_guard.set(Condition::Ready),
             Ok(Next::Wait(_)) => false,
         };
         match outcome? {
@@ -45,22 +49,22 @@ pub async fn round(desk: &Desk<'_>) -> Result<Next, ApiError> {
 /// The live reads of one step.
 #[derive(Default)]
 struct Reads {
-    scene: Option<Scene>,
+    live: Option<LiveNode>,
     pods: Option<Vec<Pod>>,
 }
 
-async fn step(desk: &Desk<'_>, name: &str) -> Result<Next, ApiError> {
-    let (context, node) = (desk.context, &*desk.node);
+async fn step(reconciler: &NodeReconciler<'_>, name: &str) -> Result<Next, ApiError> {
+    let (context, node) = (reconciler.context, &*reconciler.node);
     let (mut reads, mut admission, mut basis) = (Reads::default(), None, None);
     let (record, action) = loop {
-        let Some(record) = context.state().book.get(name).cloned() else {
+        let Some(record) = context.state().failures.get(name).cloned() else {
             return Ok(Next::Wait(None));
         };
         // A proof must be checked against reads that are later than it.
         if basis.replace(record.status.failover.clone()).as_ref() != Some(&record.status.failover) {
             reads = Reads::default();
         }
-        match decide(desk, &record, &reads) {
+        match decide(reconciler, &record, &reads) {
             Ok(action) => break (record, action),
             Err(_) if admission.is_none() && may_be_admitted(&record) => {
                 admission = Some(context.admission.lock().await);
@@ -70,31 +74,31 @@ async fn step(desk: &Desk<'_>, name: &str) -> Result<Next, ApiError> {
                     let pods = live::pods(&context.cluster, node).await?;
                     reads.pods = Some(pods.into_iter().map(Pod::from).collect());
                 }
-                reads.scene = Some(Scene::read(&context.cluster, node).await?);
+                reads.live = Some(live::node_with_lease(&context.cluster, node).await?);
             }
         }
     };
-    let scene = reads.scene.unwrap_or_default();
+    let live = reads.live.unwrap_or_default();
     match action {
         Action::Wait(until) => return Ok(Next::Wait(until)),
         Action::Record(failover) => {
             // Many nodes may be noting that they are held, which must not delay one that is not.
-            let _turn = if failover.step == Step::Waiting {
+            let _permit = if failover.step == Step::Waiting {
                 drop(admission);
-                Some(context.record_turns.acquire().await)
+                Some(context.record_permits.acquire().await)
             } else {
                 None
             };
             write(context, &record, *failover).await?;
         }
-        Action::PowerOff => power_off(desk, &record, &scene).await?,
+        Action::PowerOff => power_off(reconciler, &record, &live).await?,
         Action::Taint => {
-            let patch = taint::adding(&scene.object, &record.name, Timestamp::now());
+            let patch = taint::adding(&live.object, &record.name, Timestamp::now());
             patch_node(context, node, patch).await?;
         }
         Action::Release(pods) => release(context, &record, pods).await?,
         Action::Untaint => {
-            patch_node(context, node, taint::removing(&scene.object)).await?;
+            patch_node(context, node, taint::removing(&live.object)).await?;
         }
     }
     Ok(Next::Again)
@@ -104,19 +108,19 @@ fn may_be_admitted(record: &Record) -> bool {
     matches!(record.step(), None | Some(Step::Waiting | Step::DryRun))
 }
 
-fn decide(desk: &Desk<'_>, record: &Record, reads: &Reads) -> Result<Action, Need> {
-    let (context, now) = (desk.context, Timestamp::now());
-    let case = context.case(&desk.node);
-    let member = case.member.as_ref();
+fn decide(reconciler: &NodeReconciler<'_>, record: &Record, reads: &Reads) -> Result<Action, Need> {
+    let (context, now) = (reconciler.context, Timestamp::now());
+    let view = context.view(&reconciler.node);
+    let tracked = view.tracked.as_ref();
     let brake = Brake::read(&context.state(), now);
-    let machine = Machine {
+    let machine = StateMachine {
         settings: &context.failover,
         record,
-        member,
-        deadline: member.map_or(Timestamp::MAX, |member| case.deadline(member, &context.policy)),
-        survey: &desk.survey(),
+        tracked,
+        deadline: tracked.map_or(Timestamp::MAX, |tracked| view.deadline(tracked, &context.policy)),
+        volumes: &reconciler.volumes(),
         brake,
-        scene: reads.scene.as_ref(),
+        live: reads.live.as_ref(),
         pods: reads.pods.as_deref(),
         now,
     };
@@ -125,7 +129,7 @@ fn decide(desk: &Desk<'_>, record: &Record, reads: &Reads) -> Result<Action, Nee
 
 async fn write(context: &Context, record: &Record, failover: Failover) -> Result<(), ApiError> {
     let status = Status { failover: Some(failover.clone()), ..record.status.clone() };
-    if context.update_record(record, &status).await? == Written::Overtaken {
+    if context.update_record(record, &status).await? == Written::Conflict {
         return Ok(());
     }
     let (node, step) = (&record.spec.node_name, failover.step);
@@ -163,22 +167,26 @@ fn notice(record: &Record, failover: &Failover) -> Option<Notice> {
     Some(Notice { about, severity, reason, message, occasion: failover.step_time().to_string() })
 }
 
-async fn power_off(desk: &Desk<'_>, record: &Record, scene: &Scene) -> Result<(), ApiError> {
-    let (context, node) = (desk.context, &*desk.node);
+async fn power_off(
+    reconciler: &NodeReconciler<'_>,
+    record: &Record,
+    live: &LiveNode,
+) -> Result<(), ApiError> {
+    let (context, node) = (reconciler.context, &*reconciler.node);
     let Some(webhook) = &context.webhook else { return Ok(()) };
     let is_asking =
         |other: &Arc<Record>| other.name == record.name && other.step() == Some(Step::PoweringOff);
-    tracing::warn!(node, provider_id = &*scene.node.provider_id, "asking the webhook to power off");
+    tracing::warn!(node, provider_id = &*live.node.provider_id, "asking the webhook to power off");
     let answer = tokio::select! {
-        answer = webhook.power_off(record, &scene.node.provider_id) => answer,
-        // An operator's order does not wait for a webhook that hangs.
-        () = desk.until(|case| !case.records.iter().any(is_asking)) => return Ok(()),
+        answer = webhook.power_off(record, &live.node.provider_id) => answer,
+        // An operator's fence does not wait for a webhook that hangs.
+        () = reconciler.until(|view| !view.records.iter().any(is_asking)) => return Ok(()),
     };
     let answer = match answer {
         // What the kubelet sent before it lost power is no sign of life, so look only now.
         Ok(()) => {
-            let scene = Scene::read(&context.cluster, node).await?;
-            Ok(Proof::new(Source::Webhook, Timestamp::now(), &scene))
+            let live = live::node_with_lease(&context.cluster, node).await?;
+            Ok(Proof::new(Source::Webhook, Timestamp::now(), &live))
         }
         Err(error) => {
             let cause = clip(&printable(&causes(&error)), 300).into_owned();
@@ -203,9 +211,9 @@ async fn release(context: &Context, record: &Record, pods: Vec<Pod>) -> Result<(
 /// Deletes `pod`, unless the proof or the taint has gone; the next step then records that.
 async fn force_delete(context: &Context, record: &Record, pod: Pod) -> Result<(), ApiError> {
     let node = &record.spec.node_name;
-    let scene = Scene::read(&context.cluster, node).await?;
-    let latest = context.state().book.get(&record.name).cloned();
-    if !latest.is_some_and(|latest| machine::may_release(&latest, &scene)) {
+    let live = live::node_with_lease(&context.cluster, node).await?;
+    let latest = context.state().failures.get(&record.name).cloned();
+    if !latest.is_some_and(|latest| machine::may_release(&latest, &live)) {
         return Ok(());
     }
     let only_this = Preconditions { uid: Some(pod.uid), resource_version: None };
@@ -227,7 +235,7 @@ pub async fn patch_node(context: &Context, node: &str, patch: Value) -> Result<W
     let nodes = Api::<core::Node>::all(context.cluster.client());
     match request(nodes.patch(node, &PatchParams::default(), &Patch::Merge(patch))).await {
         Ok(_) => Ok(Written::Stored),
-        Err(error) if error.is_not_found() || error.is_conflict() => Ok(Written::Overtaken),
+        Err(error) if error.is_not_found() || error.is_conflict() => Ok(Written::Conflict),
         Err(error) => Err(error),
     }
 }

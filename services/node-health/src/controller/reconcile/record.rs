@@ -6,45 +6,47 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use moorage_node_health_core::episode::{Decision, NodeView};
+use moorage_node_health_core::node::Node;
+use moorage_node_health_core::node_index::TrackedNode;
+use moorage_node_health_core::record::{Phase, Record, Status};
+use moorage_node_health_core::time::after;
 use moorage_runtime::cluster::ApiError;
 
-use crate::context::Context;
-use crate::episode::{Case, Decision, after};
-use crate::leader::{Desk, Next};
-use crate::live;
-use crate::node::Node;
-use crate::record::{Phase, Record, Status};
-use crate::store::Written;
+use crate::controller::context::Context;
+use crate::controller::live;
+use crate::controller::reconciler::{Next, NodeReconciler};
+use crate::controller::store::Written;
 
-/// The watch's catching up is news in itself, unless the Node changes back meanwhile.
+/// The watch's catching up wakes the loop, unless the Node changes back meanwhile.
 const RECHECK: Duration = Duration::from_secs(1);
 
-pub async fn round(desk: &Desk<'_>) -> Result<Next, ApiError> {
-    let context = desk.context;
+pub async fn round(reconciler: &NodeReconciler<'_>) -> Result<Next, ApiError> {
+    let context = reconciler.context;
     let decide = || {
-        let mut case = context.case(&desk.node);
-        let trusted = |member| context.failover.shutdown_proof(member).is_some();
-        case.proven_off = case.member.as_ref().is_some_and(trusted);
-        let decision = case.next(&desk.survey(), &context.policy, Timestamp::now());
-        (case, decision)
+        let mut view = context.view(&reconciler.node);
+        let trusted = |tracked: &TrackedNode| tracked.shutdown_proof(&context.failover).is_some();
+        view.proven_off = view.tracked.as_ref().is_some_and(trusted);
+        let decision = view.next(&reconciler.volumes(), &context.policy, Timestamp::now());
+        (view, decision)
     };
     if let (_, Decision::Wait(until)) = decide() {
         return Ok(Next::Wait(until));
     }
-    let _turn = context.record_turns.acquire().await;
-    let (case, decision) = decide();
-    carry_out(context, &case, decision).await
+    let _permit = context.record_permits.acquire().await;
+    let (view, decision) = decide();
+    apply(context, &view, decision).await
 }
 
-/// Writes `decision`, if the Node is still as `case` has it.
-pub async fn carry_out(
+/// Writes `decision`, if the Node is still as `view` has it.
+pub async fn apply(
     context: &Context,
-    case: &Case,
+    view: &NodeView,
     decision: Decision,
 ) -> Result<Next, ApiError> {
-    let live = live::node(&context.cluster, &case.name).await?.as_ref().map(Node::from);
+    let live = live::node(&context.cluster, &view.name).await?.as_ref().map(Node::from);
     let gist = |node: &Node| (node.uid.clone(), node.reading);
-    if live.as_ref().map(gist) != case.member.as_ref().map(|member| gist(&member.node)) {
+    if live.as_ref().map(gist) != view.tracked.as_ref().map(|tracked| gist(&tracked.node)) {
         return Ok(Next::Wait(Some(after(Timestamp::now(), RECHECK))));
     }
     match decision {

@@ -6,8 +6,9 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use self::world::Event::{self, *};
 use self::world::{HOLD_DOWN, THRESHOLD, World};
-use crate::failover::{Mode, Step};
+use crate::failover::status::Step;
 use crate::node::Health::{NotReady, Ready};
+use crate::settings::Mode;
 
 const TAINTED: &[Event] = &[Silence, Fence, Settle];
 const FENCED: &[Event] = &[Silence, Fence, Settle, Evict, Settle, Detach, Settle];
@@ -17,15 +18,15 @@ const FULL: Event = Brake { any: true, automatic: false };
 const OUTAGE: Event = Brake { any: false, automatic: true };
 const CALM: Event = Brake { any: false, automatic: false };
 
-/// The events, the deeds that follow, and the step and some words that the record ends with.
+/// The events, the actions that follow, and the step and some words that the record ends with.
 type Story<'a> = (&'a [&'a [Event]], &'a str, Step, &'a str);
 
 fn check(new_world: fn() -> World, stories: &[Story]) {
-    for (events, deeds, step, words) in stories {
+    for (events, actions, step, words) in stories {
         let mut world = new_world();
         world.run(&events.concat());
         let failover = world.failover();
-        assert_eq!((&*world.deeds.join(", "), failover.step), (*deeds, *step), "{events:?}");
+        assert_eq!((&*world.actions.join(", "), failover.step), (*actions, *step), "{events:?}");
         assert!(failover.message.contains(words), "{events:?} ends with {:?}", failover.message);
     }
 }
@@ -139,18 +140,18 @@ fn no_sequence_of_events_releases_a_volume_without_valid_proof() {
         ..Default::default()
     };
     let histories = (any::<bool>(), any::<bool>(), prop::collection::vec(any_event(), 0..120));
-    let deeds = |(webhook, shutdown_taint, events): (bool, bool, Vec<Event>)| {
+    let actions = |(webhook, shutdown_taint, events): (bool, bool, Vec<Event>)| {
         let mut world = World::new(webhook, shutdown_taint);
         world.run(&events);
         world.run(&[Settle]);
-        world.deeds
+        world.actions
     };
     let mut runner = TestRunner::new(config);
-    // The histories must be worth checking: every deed occurs in them.
-    let sample = (0..200).flat_map(|_| deeds(histories.new_tree(&mut runner).unwrap().current()));
+    // The histories must be worth checking: every action occurs in them.
+    let sample = (0..200).flat_map(|_| actions(histories.new_tree(&mut runner).unwrap().current()));
     assert_eq!(sample.collect::<std::collections::BTreeSet<_>>().len(), 4);
     let outcome = runner.run(&histories, |history| {
-        deeds(history);
+        actions(history);
         Ok(())
     });
     outcome.unwrap();

@@ -10,17 +10,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use moorage_model::{Name, wire};
 
-use super::super::{Action, Machine, Need, may_release};
-use crate::episode::{Case, Decision, Policy, after};
+use crate::episode::{Decision, NodeView};
 use crate::failover::brake::Brake;
-use crate::failover::scene::{Pod, Scene};
-use crate::failover::{Failover, Mode, Proof, Settings, Source, Step};
+use crate::failover::machine::{Action, Need, StateMachine, may_release};
+use crate::failover::status::{Failover, Step};
+use crate::live::{LiveNode, Pod};
 use crate::node::{Health, Node, Reading};
+use crate::node_index::Continuity;
+use crate::proof::evidence::{Proof, Source};
 use crate::record::{Record, Status};
-use crate::roster::Sighting;
+use crate::settings::{Mode, Policy, Settings};
 use crate::state::State;
-use crate::survey::{Holding, Survey};
 use crate::taint::OutOfService;
+use crate::time::after;
+use crate::volumes::{NodeVolumes, VolumeUse};
 
 pub const THRESHOLD: u64 = 300;
 pub const HOLD_DOWN: u64 = 120;
@@ -66,11 +69,11 @@ pub enum Event {
 
 pub struct World {
     pub settings: Settings,
-    pub scene: Scene,
+    pub live: LiveNode,
     pub pods: Vec<Pod>,
     pub attached: bool,
     /// Every action that touched the node.
-    pub deeds: Vec<&'static str>,
+    pub actions: Vec<&'static str>,
     state: State,
     brake: Brake,
     webhook_works: bool,
@@ -98,7 +101,7 @@ impl World {
                 max_down_percent,
                 hold_down,
             },
-            scene: Scene { lease_duration: Duration::from_secs(40), ..Scene::default() },
+            live: LiveNode { lease_duration: Duration::from_secs(40), ..LiveNode::default() },
             pods: vec![
                 pod(DATABASE),
                 Pod { tolerations: vec![everything], ..pod("tolerant") },
@@ -106,7 +109,7 @@ impl World {
                 Pod { holds_volumes: false, ..pod("stateless") },
             ],
             attached: true,
-            deeds: Vec::new(),
+            actions: Vec::new(),
             state: State::default(),
             brake: Brake { at_work: 0, down: 1, nodes: 10 },
             webhook_works: true,
@@ -129,7 +132,7 @@ impl World {
 
     /// The failover of the latest record that has one.
     pub fn failover(&self) -> Failover {
-        let records = self.case().records;
+        let records = self.view().records;
         records.iter().rev().find_map(|r| r.status.failover.clone()).unwrap_or_default()
     }
 
@@ -137,34 +140,34 @@ impl World {
         match event {
             Event::Pass(seconds) => self.now = after(self.now, Duration::from_secs(seconds)),
             Event::Silence => self.turn(Health::Unreachable),
-            Event::Renew => (self.scene.renewal, self.proven) = (Some(self.now), false),
+            Event::Renew => (self.live.renewal, self.proven) = (Some(self.now), false),
             Event::Report(health) => {
-                (self.scene.heartbeat, self.proven) = (Some(self.now), false);
+                (self.live.heartbeat, self.proven) = (Some(self.now), false);
                 self.turn(health);
             }
             Event::Reboot => {
-                self.scene.node.boot_id = self.fresh_name();
+                self.live.node.boot_id = self.fresh_name();
                 self.take(Event::Renew);
                 self.take(Event::Report(Health::NotReady));
             }
             Event::Replace => {
                 let (uid, provider_id) = (self.fresh_name(), Name::new("machine"));
-                self.scene.node = Node { uid, provider_id, has_volumes: true, ..Node::default() };
+                self.live.node = Node { uid, provider_id, has_volumes: true, ..Node::default() };
                 self.take(Event::Reboot);
                 self.take(Event::Report(Health::Ready));
             }
-            Event::OptOut(opted_out) => self.scene.node.opted_out = opted_out,
+            Event::OptOut(opted_out) => self.live.node.opted_out = opted_out,
             Event::ShutdownTaint(on) => {
-                let is_new = on && !self.scene.node.shut_down;
-                self.proven |= is_new && !self.scene.ready && self.settings.shutdown_taint;
-                self.scene.node.shut_down = on;
+                let is_new = on && !self.live.node.shut_down;
+                self.proven |= is_new && !self.live.ready && self.settings.shutdown_taint;
+                self.live.node.shut_down = on;
                 // The taint has no time of its own, so it counts from when the watch shows it.
                 self.watch();
             }
             Event::ForeignTaint => {
-                self.scene.node.out_of_service = OutOfService::Foreign("x".into())
+                self.live.node.out_of_service = OutOfService::Foreign("x".into())
             }
-            Event::RemoveTaint => self.scene.node.out_of_service = OutOfService::Absent,
+            Event::RemoveTaint => self.live.node.out_of_service = OutOfService::Absent,
             Event::Evict => self.pods.iter_mut().for_each(|pod| pod.terminating = true),
             Event::Detach => self.attached &= self.pods.iter().any(|pod| pod.uid == DATABASE),
             Event::NewPod => {
@@ -177,12 +180,12 @@ impl World {
             Event::WebhookWorks(works) => self.webhook_works = works,
             Event::Fence => self.fence(),
             Event::Unfence => {
-                for record in self.case().records.iter().filter(|r| r.is_failing_over()) {
+                for record in self.view().records.iter().filter(|r| r.is_failing_over()) {
                     self.note(record, |failover, now| failover.unfenced("operator", now));
                 }
             }
             Event::Restart(mode) => {
-                self.state.roster = Default::default();
+                self.state.nodes = Default::default();
                 self.settings.mode = mode;
                 self.watch();
             }
@@ -209,14 +212,14 @@ impl World {
     }
 
     fn turn(&mut self, health: Health) {
-        if self.scene.node.reading.health != health {
-            self.scene.node.reading = Reading { health, transition_time: Some(self.now) };
-            (self.scene.ready, self.ready_since) = (health == Health::Ready, self.now);
+        if self.live.node.reading.health != health {
+            self.live.node.reading = Reading { health, transition_time: Some(self.now) };
+            (self.live.ready, self.ready_since) = (health == Health::Ready, self.now);
         }
     }
 
-    fn case(&self) -> Case {
-        self.state.case(&Name::new("n"))
+    fn view(&self) -> NodeView {
+        self.state.view(&Name::new("n"))
     }
 
     fn policy() -> Policy {
@@ -225,16 +228,16 @@ impl World {
     }
 
     fn watch(&mut self) {
-        let node = self.scene.node.clone();
-        self.state.observe_node(&Name::new("n"), node, Sighting::Continuous, self.now);
-        let shut_down = self.case().member.and_then(|m| self.settings.shutdown_proof(&m));
+        let node = self.live.node.clone();
+        self.state.observe_node(&Name::new("n"), node, Continuity::Continuous, self.now);
+        let shut_down = self.view().tracked.and_then(|m| m.shutdown_proof(&self.settings));
         self.keep(shut_down.is_some());
     }
 
     fn keep(&mut self, proven_off: bool) {
         loop {
-            let case = Case { proven_off, ..self.case() };
-            match case.next(&Survey::Unavailable, &Self::policy(), self.now) {
+            let view = NodeView { proven_off, ..self.view() };
+            match view.next(&NodeVolumes::Unavailable, &Self::policy(), self.now) {
                 Decision::Create(record) => self.write(&record, record.status.clone()),
                 Decision::Update(record, status) => self.write(&record, status),
                 Decision::Delete(record) => self.state.remove_record(&record.name),
@@ -255,51 +258,51 @@ impl World {
     }
 
     fn fence(&mut self) {
-        if self.scene.ready || self.settings.mode == Mode::Off {
+        if self.live.ready || self.settings.mode == Mode::Off {
             return;
         }
         self.watch();
         self.keep(true);
         let dry_run = self.settings.mode == Mode::DryRun;
-        let proof = Proof { dry_run, ..Proof::new(Source::Operator, self.now, &self.scene) };
+        let proof = Proof { dry_run, ..Proof::new(Source::Operator, self.now, &self.live) };
         self.proven |= !dry_run;
-        let record = self.case().current_failure().unwrap().clone();
+        let record = self.view().current_failure().unwrap().clone();
         self.note(&record, |failover, _| failover.fenced(proof));
     }
 
-    fn survey(&self) -> Survey {
+    fn volumes(&self) -> NodeVolumes {
         let users = self.pods.iter().filter(|pod| pod.uid == DATABASE);
         let pods = users.map(|pod| (pod.uid.clone(), pod.name.clone())).collect();
         let attachment = self.attached.then(|| "attachment".into());
-        Survey::Known(
-            [("volume".into(), Holding { pods, attachment, ..Holding::default() })].into(),
+        NodeVolumes::Known(
+            [("volume".into(), VolumeUse { pods, attachment, ..VolumeUse::default() })].into(),
         )
     }
 
     fn decide(&self, record: &Record) -> Action {
-        let (case, survey) = (self.case(), self.survey());
-        let member = case.member.as_ref();
-        let mut machine = Machine {
+        let (view, volumes) = (self.view(), self.volumes());
+        let tracked = view.tracked.as_ref();
+        let mut machine = StateMachine {
             settings: &self.settings,
             record,
-            member,
-            deadline: case.deadline(member.unwrap(), &Self::policy()),
-            survey: &survey,
+            tracked,
+            deadline: view.deadline(tracked.unwrap(), &Self::policy()),
+            volumes: &volumes,
             brake: self.brake,
-            scene: None,
+            live: None,
             pods: None,
             now: self.now,
         };
         loop {
             match machine.next() {
-                Err(Need::Scene) => machine.scene = Some(&self.scene),
+                Err(Need::Node) => machine.live = Some(&self.live),
                 Err(Need::Pods) => {
                     machine.pods = Some(&self.pods);
-                    machine.scene = Some(&self.scene);
+                    machine.live = Some(&self.live);
                 }
                 Ok(action) => {
                     let touches = !matches!(action, Action::Record(_) | Action::Wait(_));
-                    assert!(machine.scene.is_some() || !touches, "{action:?} without a live read");
+                    assert!(machine.live.is_some() || !touches, "{action:?} without a live read");
                     return action;
                 }
             }
@@ -309,7 +312,7 @@ impl World {
     /// Returns whether anything was done.
     fn act(&mut self, wakes: bool) -> bool {
         let mut acted = false;
-        for record in self.case().records {
+        for record in self.view().records {
             let action = self.decide(&record);
             acted |= !matches!(action, Action::Wait(_));
             match action {
@@ -329,20 +332,20 @@ impl World {
         acted
     }
 
-    fn begin(&mut self, deed: &'static str, record: &Record, step: Step) {
-        assert_eq!(record.step(), Some(step), "{deed} was not recorded first");
-        assert_eq!(self.settings.mode, Mode::On, "{deed} with failover off");
-        assert!(!self.scene.ready, "{deed} on a Ready node");
-        assert_eq!(record.spec.node_uid, *self.scene.node.uid, "{deed} on another node");
-        self.deeds.push(deed);
+    fn begin(&mut self, action: &'static str, record: &Record, step: Step) {
+        assert_eq!(record.step(), Some(step), "{action} was not recorded first");
+        assert_eq!(self.settings.mode, Mode::On, "{action} with failover off");
+        assert!(!self.live.ready, "{action} on a Ready node");
+        assert_eq!(record.spec.node_uid, *self.live.node.uid, "{action} on another node");
+        self.actions.push(action);
     }
 
     fn power_off(&mut self, record: &Record) {
         self.begin("power off", record, Step::PoweringOff);
-        assert!(self.settings.webhook && !self.scene.node.opted_out && self.brake.down == 1);
+        assert!(self.settings.webhook && !self.live.node.opted_out && self.brake.down == 1);
         assert!(self.now >= after(record.spec.since, Self::policy().threshold));
         self.proven |= self.webhook_works;
-        let proof = Proof::new(Source::Webhook, self.now, &self.scene);
+        let proof = Proof::new(Source::Webhook, self.now, &self.live);
         let answer = if self.webhook_works { Ok(proof) } else { Err("no".into()) };
         self.note(record, |failover, now| failover.answered(answer, now));
     }
@@ -350,9 +353,9 @@ impl World {
     fn taint(&mut self, record: &Record) {
         self.begin("taint", record, Step::Tainting);
         assert!(self.proven, "tainted without a valid proof");
-        assert!(!self.scene.node.opted_out && !self.scene.node.out_of_service.is_foreign());
-        self.scene.node.out_of_service = OutOfService::Ours(Name::new(&record.name));
-        self.fenced_boot = self.scene.node.boot_id.clone();
+        assert!(!self.live.node.opted_out && !self.live.node.out_of_service.is_foreign());
+        self.live.node.out_of_service = OutOfService::Ours(Name::new(&record.name));
+        self.fenced_boot = self.live.node.boot_id.clone();
     }
 
     fn release(&mut self, record: &Record, pods: &[Pod], wakes: bool) {
@@ -360,14 +363,14 @@ impl World {
             self.take(Event::Renew);
         }
         for pod in pods {
-            if !may_release(record, &self.scene) {
+            if !may_release(record, &self.live) {
                 return assert!(wakes, "the machine and the last check disagree");
             }
             self.begin("release", record, Step::Releasing);
             assert!(self.proven, "released without a valid proof");
             assert!(pod.uid.starts_with(DATABASE) && pod.terminating, "released {pod:?}");
             assert!(record.status.failover.as_ref().unwrap().pods.contains_key(&pod.uid));
-            assert_ne!(self.scene.node.out_of_service, OutOfService::Absent);
+            assert_ne!(self.live.node.out_of_service, OutOfService::Absent);
             self.pods.retain(|other| other.uid != pod.uid);
         }
     }
@@ -375,14 +378,14 @@ impl World {
     fn untaint(&mut self, record: &Record) {
         let failover = record.status.failover.as_ref().unwrap();
         assert_eq!(failover.step, Step::Untainting);
-        assert_eq!(self.scene.node.out_of_service.owner(), Some(&*record.name), "not our taint");
+        assert_eq!(self.live.node.out_of_service.owner(), Some(&*record.name), "not our taint");
         if failover.unfenced_by.is_none() {
-            assert!(self.scene.ready && self.scene.node.boot_id != self.fenced_boot);
+            assert!(self.live.ready && self.live.node.boot_id != self.fenced_boot);
             assert!(self.now >= after(self.ready_since, self.settings.hold_down));
             assert!(self.pods.iter().all(|pod| !failover.pods.contains_key(&pod.uid)));
             assert!(!self.attached || !failover.pods.contains_key(DATABASE));
         }
-        self.scene.node.out_of_service = OutOfService::Absent;
-        self.deeds.push("untaint");
+        self.live.node.out_of_service = OutOfService::Absent;
+        self.actions.push("untaint");
     }
 }

@@ -1,0 +1,30 @@
+//! What the operator chose.
+
+use std::time::Duration;
+
+/// When a node has failed, who gets Events, and how long records are kept.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub threshold: Duration,
+    pub retention: Duration,
+    /// Empty for all drivers.
+    pub drivers: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Off,
+    DryRun,
+    On,
+}
+
+/// When a failover may start and end.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    pub webhook: bool,
+    pub shutdown_taint: bool,
+    pub max_at_once: usize,
+    pub max_down_percent: usize,
+    pub hold_down: Duration,
+}

@@ -1,0 +1,4 @@
+//! The gRPC API.
+
+pub mod reply;
+pub mod service;
