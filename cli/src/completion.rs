@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use clap::CommandFactory;
-
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Examples:\n  moorage completion bash > ~/.moorage.bash    # source it in ~/.bashrc\n  moorage completion fish | source"
@@ -13,9 +11,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn print(args: &Args) -> anyhow::Result<()> {
+pub fn print(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
     // The generator panics if its writer fails, as a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "moorage", &mut script);
+    clap_complete::generate(args.shell, &mut command, "moorage", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
 }

@@ -1,6 +1,8 @@
 //! The `moorage` command: wiring for the services, and their client commands.
 
 mod agent;
+#[cfg(test)]
+mod checks;
 mod client;
 mod completion;
 mod crds;
@@ -11,7 +13,6 @@ mod reference;
 mod roles;
 mod serve;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -62,7 +63,7 @@ enum Command {
     /// Print the CustomResourceDefinitions that the services need
     #[command(after_help = "Example:\n  moorage crds | kubectl apply -f -")]
     Crds,
-    /// Print the ClusterRoles that give the right to call a secured Moorage
+    /// Print the ClusterRoles that give the permission to call a secured Moorage
     #[command(after_help = "Example:\n  moorage roles | kubectl apply -f -")]
     Roles,
     /// Print the script that completes these commands in a shell
@@ -86,15 +87,10 @@ impl Command {
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),
             Self::Roles => roles::print(),
-            Self::Completion(args) => completion::print(&args),
+            Self::Completion(args) => completion::print(&args, Cli::command()),
         };
         done.map(|()| ExitCode::SUCCESS)
     }
-}
-
-/// Whoever reads our output, such as `head`, has seen enough.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 /// Runs the command line of this process.
@@ -110,7 +106,7 @@ pub fn main() -> ExitCode {
     });
     match outcome {
         Ok(code) => code,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if client::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", printable(&causes(&*error)));
             ExitCode::from(ERROR)

@@ -1,6 +1,6 @@
 //! One upstream watch per kind, which runs while anyone holds it and for a while after.
 //!
-//! Holds are taken, and idle watches are retired, under one lock. So a hold is always on a running
+//! Handles are taken, and idle watches are retired, under one lock. So a handle is always on a running
 //! watch, and a kind's next watch starts only after its last has closed.
 
 use std::collections::HashMap;
@@ -16,10 +16,15 @@ use moorage_runtime::{Cluster, Part};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Settings;
-use super::kind::Kind;
-use super::object::Object;
-use super::store::Store;
+use crate::core::kind::Kind;
+use crate::core::object::Object;
+use crate::core::store::Store;
+
+pub struct Settings {
+    pub configmap_namespace: String,
+    pub idle_timeout: Duration,
+    pub backlog: usize,
+}
 
 /// One kind that is being watched.
 pub struct Upstream {
@@ -27,13 +32,13 @@ pub struct Upstream {
     pub store: Store,
     /// Its own, so that a kind that cannot sync leaves the gateway ready.
     pub readiness: Readiness,
-    holds: watch::Sender<usize>,
+    handles: watch::Sender<usize>,
 }
 
 /// Keeps a kind's watch running.
-pub struct Hold(Arc<Upstream>);
+pub struct WatchHandle(Arc<Upstream>);
 
-impl Deref for Hold {
+impl Deref for WatchHandle {
     type Target = Upstream;
 
     fn deref(&self) -> &Upstream {
@@ -41,32 +46,32 @@ impl Deref for Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for WatchHandle {
     fn drop(&mut self) {
-        self.holds.send_modify(|holds| *holds -= 1);
+        self.handles.send_modify(|handles| *handles -= 1);
     }
 }
 
-pub struct Hub {
+pub struct SharedWatches {
     part: Part,
     cluster: Cluster,
     settings: Settings,
     running: Mutex<HashMap<&'static str, Arc<Upstream>>>,
 }
 
-impl Hub {
+impl SharedWatches {
     pub fn new(part: &Part, cluster: Cluster, settings: Settings) -> Arc<Self> {
-        let hub =
+        let watches =
             Arc::new(Self { part: part.clone(), cluster, settings, running: Mutex::default() });
-        hub.sample("resource_objects", "Objects kept, by watched kind", Store::objects);
-        hub.sample("resource_subscribers", "Open streams, by watched kind", Store::subscribers);
-        hub
+        watches.sample("resource_objects", "Objects kept, by watched kind", Store::objects);
+        watches.sample("resource_subscribers", "Open streams, by watched kind", Store::subscribers);
+        watches
     }
 
     fn sample(self: &Arc<Self>, name: &'static str, help: &'static str, read: fn(&Store) -> usize) {
-        let hub = self.clone();
+        let watches = self.clone();
         self.part.host().metrics().sample(name, help, move || {
-            let running: Vec<_> = hub.running.lock().values().cloned().collect();
+            let running: Vec<_> = watches.running.lock().values().cloned().collect();
             let sample = |upstream: Arc<Upstream>| {
                 (vec![("kind", upstream.kind.name.to_owned())], read(&upstream.store) as i64)
             };
@@ -75,11 +80,11 @@ impl Hub {
     }
 
     /// Holds the watch of `kind`, which is started if it is not running.
-    pub fn hold(self: &Arc<Self>, kind: &'static Kind) -> Hold {
+    pub fn handle(self: &Arc<Self>, kind: &'static Kind) -> WatchHandle {
         let mut running = self.running.lock();
         let upstream = running.entry(kind.name).or_insert_with(|| self.start(kind));
-        upstream.holds.send_modify(|holds| *holds += 1);
-        Hold(upstream.clone())
+        upstream.handles.send_modify(|handles| *handles += 1);
+        WatchHandle(upstream.clone())
     }
 
     fn start(self: &Arc<Self>, kind: &'static Kind) -> Arc<Upstream> {
@@ -87,7 +92,7 @@ impl Hub {
             kind,
             store: Store::new(self.settings.backlog),
             readiness: Readiness::default(),
-            holds: watch::Sender::default(),
+            handles: watch::Sender::default(),
         });
         let mut source = (kind.source)(&self.cluster);
         if kind.is_confined() {
@@ -116,10 +121,10 @@ impl Hub {
             };
             tokio::select! {
                 () = feeding => {}
-                () = idle(upstream.holds.subscribe(), self.settings.idle_timeout) => {}
+                () = idle(upstream.handles.subscribe(), self.settings.idle_timeout) => {}
             }
             let mut running = self.running.lock();
-            if *upstream.holds.borrow() == 0 {
+            if *upstream.handles.borrow() == 0 {
                 drop(batches);
                 running.remove(upstream.kind.name);
                 tracing::info!(kind = upstream.kind.name, "stopped an idle watch");
@@ -129,10 +134,10 @@ impl Hub {
     }
 }
 
-/// Waits until there has been no hold for `span`.
-async fn idle(mut holds: watch::Receiver<usize>, span: Duration) {
-    while holds.wait_for(|holds| *holds == 0).await.is_ok() {
-        if tokio::time::timeout(span, holds.changed()).await.is_err() {
+/// Waits until there has been no handle for `span`.
+async fn idle(mut handles: watch::Receiver<usize>, span: Duration) {
+    while handles.wait_for(|handles| *handles == 0).await.is_ok() {
+        if tokio::time::timeout(span, handles.changed()).await.is_err() {
             return;
         }
     }
@@ -146,15 +151,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn idleness_counts_from_the_end_of_the_last_hold_however_brief() {
-        let (holds, began) = (watch::Sender::new(1), Instant::now());
+        let (handles, began) = (watch::Sender::new(1), Instant::now());
         let callers = async {
             sleep(Duration::from_secs(100)).await;
-            holds.send_replace(0);
+            handles.send_replace(0);
             sleep(Duration::from_secs(50)).await;
-            holds.send_replace(1);
-            holds.send_replace(0);
+            handles.send_replace(1);
+            handles.send_replace(0);
         };
-        tokio::join!(callers, idle(holds.subscribe(), Duration::from_secs(60)));
+        tokio::join!(callers, idle(handles.subscribe(), Duration::from_secs(60)));
         assert_eq!(began.elapsed(), Duration::from_secs(210));
     }
 }

@@ -1,6 +1,6 @@
 //! ResourceService's three calls.
 //!
-//! The watches run with the gateway's rights, so each call first checks that the API server would
+//! The watches run with the gateway's permissions, so each call first checks that the API server would
 //! have answered its caller, before a watch is started or anything is said about one.
 
 use std::sync::Arc;
@@ -8,32 +8,52 @@ use std::time::Duration;
 
 use moorage_model::text::clip;
 use moorage_proto::gateway::v1 as api;
-use moorage_proto::gateway::v1::resource_service_server::ResourceService;
-use moorage_runtime::access::{Pass, Permission};
+use moorage_proto::gateway::v1::resource_service_server::{ResourceService, ResourceServiceServer};
+use moorage_runtime::access::{AuthContext, Permission};
 use moorage_runtime::feed::Replies;
+use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::paging::Page;
 use moorage_runtime::readiness::Condition;
+use moorage_runtime::server::GrpcServer;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use moorage_runtime::watch::LISTING;
-use moorage_runtime::{Part, time_allowed};
+use moorage_runtime::{Cluster, Part, time_allowed};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request, Response, Status};
 use tonic_types::ErrorDetails;
 
-use super::filter::{self, Filter, Query};
-use super::hub::{Hold, Hub};
-use super::kind::{KINDS, Kind};
+use crate::args::ResourceArgs;
+use crate::controller::{Settings, SharedWatches, WatchHandle};
+use crate::core::filter::{self, Filter, Query};
+use crate::core::kind::{KINDS, Kind};
 
 /// How long WaitForSync waits when the caller sets no limit.
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 /// How often Watch and List look at whether the first list is failing rather than long.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FAILURE_CHECK_PERIOD: Duration = Duration::from_secs(2);
 
-pub struct Service {
-    pub part: Part,
+/// The service. Without a cluster it answers every call with the reason.
+pub fn server(
+    part: &Part,
+    cluster: Result<Cluster, String>,
+    lease: &LeaseArgs,
+    args: ResourceArgs,
+) -> impl GrpcServer + use<> {
+    let configmap_namespace = args.configmap_namespace.unwrap_or_else(|| lease.namespace());
+    let settings = Settings {
+        configmap_namespace: configmap_namespace.clone(),
+        idle_timeout: args.resource_idle_timeout,
+        backlog: args.resource_backlog.get(),
+    };
+    let watches = cluster.map(|cluster| SharedWatches::new(part, cluster, settings));
+    ResourceServiceServer::new(Service { part: part.clone(), watches, configmap_namespace })
+}
+
+struct Service {
+    part: Part,
     /// The watches, or why there is no client for the cluster.
-    pub hub: Result<Arc<Hub>, String>,
-    pub configmap_namespace: String,
+    watches: Result<Arc<SharedWatches>, String>,
+    configmap_namespace: String,
 }
 
 #[tonic::async_trait]
@@ -44,7 +64,7 @@ impl ResourceService for Service {
         &self,
         request: Request<api::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let caller = Pass::of(request.extensions());
+        let caller = AuthContext::of(request.extensions());
         let api::WatchRequest { kind, namespace, label_selector, field_selector, include_old } =
             request.into_inner();
         let query = Query {
@@ -55,11 +75,11 @@ impl ResourceService for Service {
         };
         let filter = Filter::parse(&query, &self.configmap_namespace)?;
         caller.require(self.permission("watch", filter.kind, &namespace)).await?;
-        let hold = self.synced(filter.kind).await?;
-        let (subscription, readiness) = (hold.store.subscribe(filter), hold.readiness.clone());
+        let handle = self.synced(filter.kind).await?;
+        let (subscription, readiness) = (handle.store.subscribe(filter), handle.readiness.clone());
         Ok(Response::new(subscription.replies(readiness, move |event, stale| {
-            // The stream owns this closure, and so the hold.
-            let _ = &hold;
+            // The stream owns this closure, and so the handle.
+            let _ = &handle;
             api::WatchResponse {
                 r#type: event.kind.into(),
                 resource: event.item.map(|object| object.resource()),
@@ -73,7 +93,7 @@ impl ResourceService for Service {
         &self,
         request: Request<api::ListRequest>,
     ) -> Result<Response<api::ListResponse>, Status> {
-        let caller = Pass::of(request.extensions());
+        let caller = AuthContext::of(request.extensions());
         let request = request.into_inner();
         let query = Query {
             kind: &request.kind,
@@ -84,9 +104,9 @@ impl ResourceService for Service {
         let filter = Filter::parse(&query, &self.configmap_namespace)?;
         let page = Page::parse(request.page_size, &request.page_token)?;
         caller.require(self.permission("list", filter.kind, &request.namespace)).await?;
-        let hold = self.synced(filter.kind).await?;
-        let (resources, next_page_token) = hold.store.page(&filter, &page);
-        let stale = hold.readiness.staleness();
+        let handle = self.synced(filter.kind).await?;
+        let (resources, next_page_token) = handle.store.page(&filter, &page);
+        let stale = handle.readiness.staleness();
         Ok(Response::new(api::ListResponse { resources, next_page_token, stale }))
     }
 
@@ -108,23 +128,24 @@ impl ResourceService for Service {
         let wanted = |kind: &&Kind| {
             request.kinds.is_empty() || request.kinds.iter().any(|name| name == kind.name)
         };
-        let caller = Pass::of(&extensions);
+        let caller = AuthContext::of(&extensions);
         for kind in KINDS.iter().filter(wanted) {
             caller.require(self.permission("list", kind, "")).await?;
         }
-        let hub = self.hub()?;
-        let holds: Vec<Hold> = KINDS.iter().filter(wanted).map(|kind| hub.hold(kind)).collect();
+        let watches = self.watches()?;
+        let handles: Vec<WatchHandle> =
+            KINDS.iter().filter(wanted).map(|kind| watches.handle(kind)).collect();
         let all_synced = async {
-            for hold in &holds {
-                hold.readiness.ready().await;
+            for handle in &handles {
+                handle.readiness.ready().await;
             }
         };
         if self.unless_draining(timeout(limit, all_synced)).await?.is_err() {
-            timed_out(&holds)?;
+            timed_out(&handles)?;
         }
-        let stale = holds.iter().filter_map(|hold| hold.readiness.stale());
+        let stale = handles.iter().filter_map(|handle| handle.readiness.stale());
         Ok(Response::new(api::WaitForSyncResponse {
-            kinds: holds.iter().map(|hold| hold.kind.name.to_owned()).collect(),
+            kinds: handles.iter().map(|handle| handle.kind.name.to_owned()).collect(),
             stale: stale.min_by_key(|stale| stale.since).map(Into::into),
         }))
     }
@@ -137,20 +158,20 @@ impl Service {
         kind.permission(verb).within(namespace)
     }
 
-    fn hub(&self) -> Result<&Arc<Hub>, Status> {
-        self.hub.as_ref().map_err(|cause| {
+    fn watches(&self) -> Result<&Arc<SharedWatches>, Status> {
+        self.watches.as_ref().map_err(|cause| {
             let message = format!("this gateway has no cluster to watch: {cause}");
             failure(Code::Unavailable, ErrorReason::KubernetesApi, message)
         })
     }
 
     /// Holds `kind` once it has synced. A list may take any time, but one that fails is an error.
-    async fn synced(&self, kind: &'static Kind) -> Result<Hold, Status> {
-        let hold = self.hub()?.hold(kind);
+    async fn synced(&self, kind: &'static Kind) -> Result<WatchHandle, Status> {
+        let handle = self.watches()?.handle(kind);
         let failing = async {
             loop {
-                sleep(PATIENCE).await;
-                if let Some(cause) = pending(&hold).filter(|cause| cause != LISTING) {
+                sleep(FAILURE_CHECK_PERIOD).await;
+                if let Some(cause) = pending(&handle).filter(|cause| cause != LISTING) {
                     let message = format!("{} has not synced yet: {cause}", kind.name);
                     return failure(Code::Unavailable, ErrorReason::NotSynced, message);
                 }
@@ -158,10 +179,10 @@ impl Service {
         };
         tokio::select! {
             biased;
-            synced = self.unless_draining(hold.readiness.ready()) => synced?,
+            synced = self.unless_draining(handle.readiness.ready()) => synced?,
             status = failing => return Err(status),
         }
-        Ok(hold)
+        Ok(handle)
     }
 
     /// Keeps a wait from holding up a shutdown.
@@ -174,17 +195,17 @@ impl Service {
 }
 
 /// Why the kind has not synced, if it has not.
-fn pending(hold: &Hold) -> Option<String> {
-    hold.readiness.subscribe().borrow().values().find_map(|condition| match condition {
+fn pending(handle: &WatchHandle) -> Option<String> {
+    handle.readiness.subscribe().borrow().values().find_map(|condition| match condition {
         Condition::Pending(cause) => Some(cause.clone()),
         _ => None,
     })
 }
 
 /// Fails with the kinds that are still pending, if any is.
-fn timed_out(holds: &[Hold]) -> Result<(), Status> {
+fn timed_out(handles: &[WatchHandle]) -> Result<(), Status> {
     let pending: Vec<_> =
-        holds.iter().filter_map(|hold| Some((hold.kind.name, pending(hold)?))).collect();
+        handles.iter().filter_map(|handle| Some((handle.kind.name, pending(handle)?))).collect();
     let Some((first, cause)) = pending.first() else { return Ok(()) };
     let mut details = ErrorDetails::new();
     for (kind, cause) in &pending {

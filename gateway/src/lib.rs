@@ -3,9 +3,12 @@
 //! Calls and streams pass through undecoded to a replica that can answer them. The gateway waits
 //! for none of the services, so one that is down fails only its own calls.
 
+mod args;
+mod controller;
+mod core;
 mod extender;
+mod grpc;
 pub mod page;
-mod resources;
 
 use moorage_model::text::causes;
 use moorage_runtime::cluster::ConnectError;
@@ -13,12 +16,12 @@ use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part, Peer};
 
-pub use self::resources::ResourceArgs;
+pub use self::args::ResourceArgs;
 
-/// The part's name.
+/// The service's name.
 pub const PART: &str = "gateway";
 
-/// The parts that answer for the extender and the page.
+/// The services that answer for the extender and the page.
 const VOLUME_CACHE: &str = "volume-cache";
 const NODE_HEALTH: &str = "node-health";
 
@@ -37,7 +40,7 @@ pub fn start(
     if let Err(cause) = &cluster {
         tracing::warn!(cause, "there is no cluster; calls that need one will fail");
     }
-    let resources = resources::server(part, cluster.clone(), lease, args);
+    let resources = grpc::server(part, cluster.clone(), lease, args);
     let api = peers.iter().fold(Api::new(part), Api::forward).any_replica(resources);
     let [volume_cache, node_health] = [VOLUME_CACHE, NODE_HEALTH].map(|name| {
         peers.iter().find(|peer| peer.part() == name).cloned().unwrap_or_else(|| Peer::absent(name))

@@ -115,7 +115,7 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
 
     let printed = print_audit(args.output.output, &answer, &namespace);
     // A reader that has seen enough does not turn findings into none.
-    if !printed.as_ref().is_err_and(crate::is_closed_pipe) {
+    if !printed.as_ref().is_err_and(super::output::is_closed_pipe) {
         printed?;
     }
     Ok(ExitCode::from(u8::from(!answer.findings.is_empty())))

@@ -17,4 +17,5 @@ mod server;
 mod source;
 mod table;
 
+pub use self::output::is_closed_pipe;
 pub use self::server::check_target;

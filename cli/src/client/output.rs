@@ -78,6 +78,11 @@ pub fn warn_if_stale(stale: Option<&Staleness>) {
     }
 }
 
+/// Whoever reads our output, such as `head`, has seen enough.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::BrokenPipe)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,13 +11,11 @@ use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
 use moorage_runtime::cluster::ClusterArgs;
 use moorage_runtime::peer::Address;
-use moorage_runtime::tls;
+use moorage_runtime::{Connection, connection, tls};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 use tower::{BoxError, Layer, ServiceExt};
-
-use super::server::{Connection, connection};
 
 pub async fn connect(
     endpoint: Endpoint,
@@ -30,7 +28,7 @@ pub async fn connect(
     let mut client = tls::client(&pem).map_err(|error| anyhow!(error)).with_context(unusable)?;
 
     let user = cluster.config().await?;
-    // To drop it silently would act with other rights than the user chose.
+    // To drop it silently would act with other permissions than the user chose.
     ensure!(
         user.auth_info.impersonate.is_none(),
         "the kubeconfig impersonates a user (`as`), which Moorage does not support"

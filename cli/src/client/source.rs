@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use moorage_model::text::{causes, printable};
 use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_proto::volumecache::v1::Gap;
-use moorage_runtime::server::Door;
+use moorage_runtime::server::InProcessConnector;
 use moorage_runtime::{Cluster, Host};
 use moorage_volume_cache as volume_cache;
 use tonic::transport::Endpoint;
@@ -118,10 +118,10 @@ impl SourceArgs {
             _ => volume_cache::inspect(&part, snapshot, time),
         };
         part.readiness().ready().await;
-        let (door, listener) = Door::new();
+        let (connector, listener) = InProcessConnector::new();
         api.serve(listener).await;
         let connector =
-            tower::service_fn(move |_| std::future::ready(door.connect().map(TokioIo::new)));
+            tower::service_fn(move |_| std::future::ready(connector.connect().map(TokioIo::new)));
         let channel =
             Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
         let channel = connection(channel.context("cannot reach the in-process cache")?);

@@ -8,7 +8,7 @@ use moorage_gateway::page::{self, About, Backend};
 use moorage_node_health as node_health;
 use moorage_proto::nodehealth::v1::ListNodeFailuresResponse;
 use moorage_runtime::Connection;
-use moorage_runtime::access::{Guard, Pass};
+use moorage_runtime::access::{AccessControl, AuthContext};
 use moorage_runtime::host::Signals;
 use moorage_runtime::server::{self, Api, ListenError, Listener};
 use tonic::Status;
@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     source.warn_of_gaps();
     let (signals, host, address) = (Signals::catch()?, source.host.clone(), port.local_addr()?);
     let api = page::mount(Api::new(&host.part("ui")), source);
-    api.serve(Listener::Tcp(port, Arc::new(Guard::loopback(&args.listen, &host)))).await;
+    api.serve(Listener::Tcp(port, Arc::new(AccessControl::loopback(&args.listen, &host)))).await;
     writeln!(stdout(), "The page is at http://{address}/ until Ctrl-C.")?;
     Ok(host.run(signals).await?)
 }
@@ -51,11 +51,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 /// Every caller is on this machine, and reads as the user who started the command.
 #[tonic::async_trait]
 impl Backend for Source {
-    fn volume_cache(&self, _: Pass) -> Connection {
+    fn volume_cache(&self, _: AuthContext) -> Connection {
         self.channel.clone()
     }
 
-    async fn failures(&self, _: Pass) -> Result<ListNodeFailuresResponse, Status> {
+    async fn failures(&self, _: AuthContext) -> Result<ListNodeFailuresResponse, Status> {
         let failures = match &self.origin {
             Origin::Server => return page::ask_for_failures(self.channel.clone()).await,
             Origin::Cluster(cluster) => {

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
+use super::fault::{Fault, without_position};
 use super::segments::{Segment, Syntax};
-use super::{Fault, without_position};
 
 /// Kubernetes' own objects nest about 15 deep, and CRDs about 40.
 const DEEPEST: usize = 100;

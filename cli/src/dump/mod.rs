@@ -8,6 +8,7 @@
 //! half read would turn what was dropped into orphans.
 
 mod document;
+mod fault;
 mod segments;
 
 #[cfg(test)]
@@ -25,17 +26,11 @@ use moorage_volume_cache::snapshot::Snapshot;
 use walkdir::WalkDir;
 
 use self::document::Document;
+use self::fault::{Fault, without_position};
 use crate::input;
 
 /// The most that one file may hold once unpacked. 5,000 nodes come to about a third of it.
 const MOST_MIB: u64 = 4096;
-
-/// What is wrong in a text, and at which of its lines.
-#[derive(Debug)]
-struct Fault {
-    line: usize,
-    cause: String,
-}
 
 /// What a dump holds.
 #[derive(Default)]
@@ -132,10 +127,4 @@ fn add(
     };
     added
         .map_err(|error| fault(format!("this {kind} cannot be read: {}", without_position(&error))))
-}
-
-/// An error's words without serde's position, which counts from the start of a fragment.
-fn without_position(error: &impl ToString) -> String {
-    let text = error.to_string();
-    text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()
 }

@@ -6,7 +6,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Fault, without_position};
+use super::fault::{Fault, without_position};
 
 const LOGS_START: &str = "==== START logs for ";
 const LOGS_END: &str = "==== END logs for ";

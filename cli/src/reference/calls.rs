@@ -10,7 +10,7 @@ use super::{NOTICE, cell};
 const PREFACE: &str = "\
 The gateway answers every call. Each service's heading links to its definition, which has a comment
 on every field; `grpcurl -plaintext 127.0.0.1:7470 describe NAME` prints the same. *Role* is what
-a caller of a [secured port](security.md#rights) needs. Errors carry a `google.rpc.ErrorInfo` with
+a caller of a [secured port](security.md#permissions) needs. Errors carry a `google.rpc.ErrorInfo` with
 one of [these reasons](../proto/moorage/meta/v1/meta.proto).
 ";
 
@@ -30,7 +30,7 @@ fn the_manual_lists_every_call() {
         for method in service.methods() {
             let role = match table::rule(&format!("/{name}/{}", method.name())).unwrap().need {
                 Need::Right(right) => format!("`{}`", right.role()),
-                Need::Objects => "Rights on the objects".into(),
+                Need::Objects => "Permissions on the objects".into(),
                 Need::Identity | Need::Nothing => "None".into(),
             };
             let stream = if method.is_server_streaming() { " (stream)" } else { "" };

@@ -1,4 +1,4 @@
-//! `docs/metrics.md`, held against the metrics of a process that runs every part.
+//! `docs/metrics.md`, held against the metrics of a process that runs every service.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,8 @@ async fn the_manual_lists_every_metric_and_no_other() -> anyhow::Result<()> {
     };
     let Service::All { process, parts } = *service else { unreachable!() };
     let host = Host::default();
-    let _running = (parts.start(&host, &process).await?, process.guard("localhost", &host).await?);
+    let _running =
+        (parts.start(&host, &process).await?, process.access_control("localhost", &host).await?);
 
     let names = host.metrics().names();
     let registered = names.iter().map(|(name, kind)| match kind.as_str() {

@@ -1,4 +1,4 @@
-//! `moorage serve`: which parts run in this process, and how they reach each other.
+//! `moorage serve`: which services run in this process, and how they reach each other.
 
 #[cfg(test)]
 mod metrics;
@@ -9,7 +9,7 @@ use moorage_disk_action as disk_action;
 use moorage_gateway as gateway;
 use moorage_node_health as node_health;
 use moorage_runtime::peer::{Addresses, Dialer};
-use moorage_runtime::server::{Api, Door};
+use moorage_runtime::server::{Api, InProcessConnector};
 use moorage_runtime::{Host, Peer};
 use moorage_volume_cache as volume_cache;
 
@@ -27,7 +27,7 @@ pub enum Service {
         #[command(flatten)]
         args: volume_cache::Args,
     },
-    /// Declares nodes failed and recovered, and tells their claims and pods
+    /// Declares nodes failed and recovered, with Events on their claims and pods
     #[command(
         after_help = "Examples:\n  moorage serve node-health --failure-threshold 2m\n  moorage serve node-health --volume-cache 127.0.0.1:7471 --failover"
     )]
@@ -122,7 +122,7 @@ pub struct Peers {
     dialer: Dialer,
 }
 
-/// Every part's own flags.
+/// Every service's own flags.
 #[derive(Debug, clap::Args)]
 pub struct Parts {
     #[command(flatten)]
@@ -226,7 +226,7 @@ impl Parts {
 
 /// Serves `api` without a port, and returns the way to it.
 async fn in_process(part: &'static str, api: Api) -> Peer {
-    let (door, listener) = Door::new();
+    let (connector, listener) = InProcessConnector::new();
     api.serve(listener).await;
-    Peer::in_process(part, door)
+    Peer::in_process(part, connector)
 }

@@ -1,8 +1,8 @@
-//! What every serving process does, whichever parts it runs.
+//! What every serving process does, whichever services it runs.
 
 use std::sync::Arc;
 
-use moorage_runtime::access::{AccessArgs, AccessError, Guard};
+use moorage_runtime::access::{AccessArgs, AccessControl, AccessError};
 use moorage_runtime::cluster::{ClusterArgs, ConnectError};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
@@ -42,9 +42,13 @@ impl ProcessArgs {
         Cluster::connect(&self.cluster).await
     }
 
-    /// What protects the port at `listen`, once `host` has all of its parts.
-    pub async fn guard(&self, listen: &str, host: &Host) -> Result<Guard, AccessError> {
-        Guard::new(&self.access, listen, &self.cluster, host).await
+    /// What protects the port at `listen`, once `host` has all of its services.
+    pub async fn access_control(
+        &self,
+        listen: &str,
+        host: &Host,
+    ) -> Result<AccessControl, AccessError> {
+        AccessControl::new(&self.access, listen, &self.cluster, host).await
     }
 
     /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the
@@ -68,9 +72,9 @@ impl ProcessArgs {
 
         let host = Host::new(self.limits.clone());
         let api = start(&host).await?;
-        let guard = self.guard(&listen, &host).await?;
+        let access_control = self.access_control(&listen, &host).await?;
         tracing::info!(listen = %calls.local_addr()?, admin_listen = %probes.local_addr()?, "serving {name}");
-        api.serve(Listener::Tcp(calls, Arc::new(guard))).await;
+        api.serve(Listener::Tcp(calls, Arc::new(access_control))).await;
         admin::serve(&host, probes);
 
         let outcome = host.run(signals).await;

@@ -49,7 +49,7 @@ impl FieldSelector {
             escaped = c == '\\' && !escaped;
             separates
         });
-        // Kubernetes passes over a term with neither path nor value.
+        // Kubernetes skips a term with neither path nor value.
         let terms = terms
             .filter(|term| !matches!(*term, "" | "=" | "==" | "!="))
             .map(|term| Term::parse(kind, term));

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 
 use super::candidates;
 use super::failure::Failure;
-use super::placer::Placer;
+use super::placement::PlacementClient;
 use super::wire::BindingArgs;
 
 /// A pod and its node, in names that are safe in a URL's path.
@@ -78,13 +78,13 @@ impl Binding {
 
     pub async fn carry_out(
         &self,
-        placer: &Placer,
+        placement: &PlacementClient,
         cluster: &Cluster,
         host: &Host,
     ) -> Result<(), Failure> {
         // The request does not carry the pod, and volume-cache may not have seen it yet.
         let Some(pod) = self.unbound_pod(cluster).await? else { return Ok(()) };
-        let binding = placer.bind(candidates::inline(Some(pod))?, &self.0.node);
+        let binding = placement.bind(candidates::inline(Some(pod))?, &self.0.node);
         let token =
             host.draining().run_until_cancelled(binding).await.ok_or(Failure::Draining)??;
 
@@ -96,7 +96,7 @@ impl Binding {
         }
         // A Binding that may yet be stored keeps its slots, until the reservation expires.
         if error.code().is_some_and(|code| code < 500)
-            && let Err(status) = placer.release(token).await
+            && let Err(status) = placement.release(token).await
         {
             tracing::warn!(pod = self.pod(), error = status.message(), "cannot release");
         }

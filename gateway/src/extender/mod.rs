@@ -8,7 +8,7 @@
 mod binding;
 mod candidates;
 mod failure;
-mod placer;
+mod placement;
 mod preemption;
 mod wire;
 
@@ -24,7 +24,7 @@ use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use moorage_model::text::{clip, printable};
 use moorage_proto::volumecache::v1::{FilterRequest, ScoreRequest};
-use moorage_runtime::access::Pass;
+use moorage_runtime::access::AuthContext;
 use moorage_runtime::metrics::Labels;
 use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Host, Part, Peer};
@@ -35,7 +35,7 @@ use serde::de::DeserializeOwned;
 use self::binding::Binding;
 use self::candidates::Candidates;
 use self::failure::Failure;
-use self::placer::Placer;
+use self::placement::PlacementClient;
 use self::preemption::Preemption;
 
 /// Room for 5,000 whole nodes of 50 KB, which is a node with a long list of images.
@@ -61,7 +61,7 @@ const ROUTES: [(&str, Verb); 4] = [
 ];
 
 struct Extender {
-    placer: Placer,
+    placement: PlacementClient,
     cluster: Option<Cluster>,
     host: Host,
     failures: Family<Labels<1>, Counter>,
@@ -72,7 +72,8 @@ pub fn mount(api: Api, part: &Part, cache: Peer, cluster: Option<Cluster>) -> Ap
     let (host, failures) = (part.host().clone(), Family::default());
     let help = "Extender requests that were answered with an error";
     host.metrics().register("extender_failures", help, &failures);
-    let extender = Arc::new(Extender { placer: Placer::new(cache), cluster, host, failures });
+    let extender =
+        Arc::new(Extender { placement: PlacementClient::new(cache), cluster, host, failures });
     ROUTES.into_iter().fold(api, |api, (path, verb)| {
         let extender = extender.clone();
         let handler = async move |request: Request| {
@@ -85,16 +86,20 @@ pub fn mount(api: Api, part: &Part, cache: Peer, cluster: Option<Cluster>) -> Ap
 
 impl Extender {
     async fn answer(&self, verb: Verb, request: Request) -> Result<Response, Failure> {
-        let placer = self.placer.speaking_for(Pass::of(request.extensions()));
+        let placement = self.placement.speaking_for(AuthContext::of(request.extensions()));
         match verb {
-            Verb::Filter => self.filter(&placer, request).await,
-            Verb::Prioritize => self.prioritize(&placer, request).await,
-            Verb::Preempt => self.preempt(&placer, request).await,
-            Verb::Bind => self.bind(&placer, request).await,
+            Verb::Filter => self.filter(&placement, request).await,
+            Verb::Prioritize => self.prioritize(&placement, request).await,
+            Verb::Preempt => self.preempt(&placement, request).await,
+            Verb::Bind => self.bind(&placement, request).await,
         }
     }
 
-    async fn filter(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
+    async fn filter(
+        &self,
+        placement: &PlacementClient,
+        request: Request,
+    ) -> Result<Response, Failure> {
         let retry_waiting = match request.uri().query() {
             None | Some("") => false,
             Some(RETRY_WAITING) => true,
@@ -103,14 +108,14 @@ impl Extender {
             }
         };
         let candidates = read::<wire::Args, Candidates>(request, LARGEST_REQUEST).await?;
-        let question = FilterRequest {
+        let query = FilterRequest {
             pods: vec![candidates.pod.clone()],
             nodes: candidates.names.clone(),
             // The scheduler's watch of nodes may be ahead of volume-cache's.
             allow_unknown_nodes: true,
             ..Default::default()
         };
-        let fit = placer.filter(question).await?;
+        let fit = placement.filter(query).await?;
         match candidates::awaited(&fit) {
             // The scheduler retries an error within seconds, and a refusal only after minutes.
             Some(claim) if retry_waiting => Err(Failure::NotYet(claim.to_owned())),
@@ -118,33 +123,45 @@ impl Extender {
         }
     }
 
-    async fn prioritize(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
+    async fn prioritize(
+        &self,
+        placement: &PlacementClient,
+        request: Request,
+    ) -> Result<Response, Failure> {
         let candidates = read::<wire::Args, Candidates>(request, LARGEST_REQUEST).await?;
-        let question = ScoreRequest {
+        let query = ScoreRequest {
             pods: vec![candidates.pod.clone()],
             nodes: candidates.names.clone(),
             allow_unknown_nodes: true,
             ..Default::default()
         };
-        let scores = placer.score(question).await?;
+        let scores = placement.score(query).await?;
         Ok(Json(candidates.prioritized(&scores)).into_response())
     }
 
-    async fn preempt(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
+    async fn preempt(
+        &self,
+        placement: &PlacementClient,
+        request: Request,
+    ) -> Result<Response, Failure> {
         let preemption = read::<wire::PreemptionArgs, Preemption>(request, LARGEST_REQUEST).await?;
         let mut feasible = HashSet::new();
-        for question in preemption.questions() {
-            feasible.extend(placer.filter(question).await?.feasible_nodes);
+        for query in preemption.queries() {
+            feasible.extend(placement.filter(query).await?.feasible_nodes);
         }
         Ok(Json(preemption.narrowed_to(&feasible)).into_response())
     }
 
-    async fn bind(&self, placer: &Placer, request: Request) -> Result<Response, Failure> {
-        let caller = Pass::of(request.extensions());
+    async fn bind(
+        &self,
+        placement: &PlacementClient,
+        request: Request,
+    ) -> Result<Response, Failure> {
+        let caller = AuthContext::of(request.extensions());
         let binding = read::<wire::BindingArgs, Binding>(request, LARGEST_BIND).await?;
         caller.require(binding.permission()).await?;
         let cluster = self.cluster.as_ref().ok_or(Failure::NoCluster)?;
-        binding.carry_out(placer, cluster, &self.host).await?;
+        binding.carry_out(placement, cluster, &self.host).await?;
         Ok(Json(wire::Outcome::default()).into_response())
     }
 

@@ -12,44 +12,44 @@ use moorage_proto::volumecache::v1::{
     BindRequest, FilterRequest, PodFit, PodScores, PodSource, ReleaseRequest, ScoreRequest,
 };
 use moorage_runtime::Peer;
-use moorage_runtime::access::Pass;
+use moorage_runtime::access::AuthContext;
 use tonic::{Code, Request, Response, Status};
 
-/// How long a question waits for a service that is known to be down.
+/// How long a query waits for a service that is known to be down.
 const SHORT_WAIT: Duration = Duration::from_millis(50);
 /// Every node may be refused in words of its own.
 const LARGEST_ANSWER: usize = 64 << 20;
 
-pub struct Placer {
+pub struct PlacementClient {
     cache: Peer,
-    /// The last question found no replica to answer it.
+    /// The last query found no replica to answer it.
     down: Arc<AtomicBool>,
 }
 
-impl Placer {
+impl PlacementClient {
     pub fn new(cache: Peer) -> Self {
         Self { cache, down: Arc::default() }
     }
 
-    /// The same placer, with the rights of `caller` and none of the gateway's.
-    pub fn speaking_for(&self, caller: Pass) -> Self {
+    /// The same client, with the permissions of `caller` and none of the gateway's.
+    pub fn speaking_for(&self, caller: AuthContext) -> Self {
         Self { cache: self.cache.speaking_for(caller), down: self.down.clone() }
     }
 
-    pub async fn filter(&self, question: FilterRequest) -> Result<PodFit, Status> {
+    pub async fn filter(&self, query: FilterRequest) -> Result<PodFit, Status> {
         // PlacementService would read no nodes as every node.
-        if question.nodes.is_empty() {
+        if query.nodes.is_empty() {
             return Ok(PodFit::default());
         }
-        let answer = self.client().filter(self.request(question).await).await;
+        let answer = self.client().filter(self.request(query).await).await;
         self.note(answer)?.fits.pop().ok_or_else(no_answer)
     }
 
-    pub async fn score(&self, question: ScoreRequest) -> Result<PodScores, Status> {
-        if question.nodes.is_empty() {
+    pub async fn score(&self, query: ScoreRequest) -> Result<PodScores, Status> {
+        if query.nodes.is_empty() {
             return Ok(PodScores::default());
         }
-        let answer = self.client().score(self.request(question).await).await;
+        let answer = self.client().score(self.request(query).await).await;
         self.note(answer)?.scores.pop().ok_or_else(no_answer)
     }
 
@@ -71,8 +71,8 @@ impl Placer {
 
     /// kube-scheduler asks about one pod at a time. Waiting out a handover is right once, but
     /// doing so for every pod of an outage would stall the whole cluster's scheduling.
-    async fn request<T>(&self, question: T) -> Request<T> {
-        let mut request = Request::new(question);
+    async fn request<T>(&self, query: T) -> Request<T> {
+        let mut request = Request::new(query);
         if self.down.load(Ordering::Relaxed)
             && pin!(self.cache.serving(SERVICE_NAME)).next().await != Some(true)
         {
@@ -95,20 +95,20 @@ fn no_answer() -> Status {
 
 #[cfg(test)]
 mod tests {
-    use moorage_runtime::server::Door;
+    use moorage_runtime::server::InProcessConnector;
     use tokio::time::Instant;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn only_the_first_question_of_an_outage_waits_for_a_handover() {
-        let (door, _) = Door::new();
-        let placer = Placer::new(Peer::in_process("volume-cache", door));
+        let (connector, _) = InProcessConnector::new();
+        let placement = PlacementClient::new(Peer::in_process("volume-cache", connector));
         let mut waits = Vec::new();
         for _ in 0..3 {
             let began = Instant::now();
-            let question = FilterRequest { nodes: vec!["n1".into()], ..Default::default() };
-            let status = placer.filter(question).await.unwrap_err();
+            let query = FilterRequest { nodes: vec!["n1".into()], ..Default::default() };
+            let status = placement.filter(query).await.unwrap_err();
             assert!(status.message().starts_with("volume-cache is unavailable"), "{status}");
             waits.push(began.elapsed() > SHORT_WAIT);
         }

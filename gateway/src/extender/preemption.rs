@@ -35,14 +35,14 @@ impl TryFrom<PreemptionArgs> for Preemption {
 
 impl Preemption {
     /// The calls that together try every node.
-    pub fn questions(&self) -> Vec<FilterRequest> {
-        let mut questions: Vec<FilterRequest> = Vec::new();
+    pub fn queries(&self) -> Vec<FilterRequest> {
+        let mut queries: Vec<FilterRequest> = Vec::new();
         let mut room = 0;
         for (node, victims) in &self.victims {
             let pods: Vec<_> = victims.pods.iter().flatten().map(|pod| pod.uid.clone()).collect();
-            if questions.is_empty() || pods.len() > room {
+            if queries.is_empty() || pods.len() > room {
                 room = VICTIMS_PER_CALL;
-                questions.push(FilterRequest {
+                queries.push(FilterRequest {
                     pods: vec![self.pod.clone()],
                     allow_unknown_nodes: true,
                     omit_refused_nodes: true,
@@ -50,11 +50,11 @@ impl Preemption {
                 });
             }
             room = room.saturating_sub(pods.len());
-            let last = questions.len() - 1;
-            questions[last].nodes.push(node.clone());
-            questions[last].victims.push(api::Victims { pods, node: node.clone() });
+            let last = queries.len() - 1;
+            queries[last].nodes.push(node.clone());
+            queries[last].victims.push(api::Victims { pods, node: node.clone() });
         }
-        questions
+        queries
     }
 
     pub fn narrowed_to(mut self, feasible: &HashSet<String>) -> PreemptionResult {
@@ -87,13 +87,13 @@ mod tests {
     fn many_victims_are_spread_over_calls_and_no_node_is_split() {
         let victims = json!({"Pods": vec![json!({"UID": "u"}); 110]});
         let nodes: Map<_, _> = (0..200).map(|n| (format!("n{n}"), victims.clone())).collect();
-        let questions = preemption(json!({"Pod": {}, "NodeNameToMetaVictims": nodes})).questions();
-        let sizes: Vec<_> = questions.iter().map(|q| (q.nodes.len(), q.victims.len())).collect();
+        let queries = preemption(json!({"Pod": {}, "NodeNameToMetaVictims": nodes})).queries();
+        let sizes: Vec<_> = queries.iter().map(|q| (q.nodes.len(), q.victims.len())).collect();
         assert_eq!(sizes, [(90, 90), (90, 90), (20, 20)]);
     }
 
     #[test]
     fn no_candidates_ask_nothing_as_no_nodes_would_mean_all() {
-        assert!(preemption(json!({"Pod": {}})).questions().is_empty());
+        assert!(preemption(json!({"Pod": {}})).queries().is_empty());
     }
 }

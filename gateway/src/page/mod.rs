@@ -2,8 +2,9 @@
 //!
 //! Its files are in `gateway/page`, and are served as they are written. They hold nothing of the
 //! cluster, so anyone may fetch them. The page then asks the [`views`] again and again. Each of
-//! those requests meets the port's guard, and is answered with its caller's rights alone.
+//! those requests meets the port's guard, and is answered with its caller's permissions alone.
 
+mod backend;
 mod tile;
 mod views;
 
@@ -16,14 +17,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
-use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
-use moorage_proto::nodehealth::v1::{ListNodeFailuresRequest, ListNodeFailuresResponse};
-use moorage_runtime::access::Pass;
-use moorage_runtime::paging::drain;
+use moorage_runtime::access::AuthContext;
 use moorage_runtime::server::Api;
-use moorage_runtime::{Connection, Peer, connection};
 use tonic::{Code, Status};
 
+pub(crate) use self::backend::Services;
+pub use self::backend::{About, Backend, ask_for_failures};
 use self::views::View;
 
 /// No script, style or request but this port's own, and no text ever turned into markup.
@@ -65,60 +64,6 @@ const VIEWS: [(&str, View); 5] = [
     ("/ui/why", View::Why),
 ];
 
-/// What the page shows.
-#[tonic::async_trait]
-pub trait Backend: Send + Sync + 'static {
-    /// The way to `VolumeService`, in the name of `caller`.
-    fn volume_cache(&self, caller: Pass) -> Connection;
-
-    /// Every NodeFailure that `caller` may see. NOT_FOUND says that none are kept, and why.
-    async fn failures(&self, caller: Pass) -> Result<ListNodeFailuresResponse, Status>;
-
-    /// What the answers are about.
-    fn about(&self) -> About {
-        About::default()
-    }
-}
-
-/// What a [`Backend`]'s answers are about. The default is the gateway's own cluster, now.
-#[derive(Clone, Debug, Default)]
-pub struct About {
-    /// The source, for people.
-    pub source: String,
-    /// The time of a dump.
-    pub frozen_at: Option<jiff::Timestamp>,
-    /// No Node was looked at, so one that is absent may well exist.
-    pub lacks_nodes: bool,
-}
-
-/// The services behind a gateway.
-pub(crate) struct Services {
-    pub volume_cache: Peer,
-    pub node_health: Peer,
-}
-
-#[tonic::async_trait]
-impl Backend for Services {
-    fn volume_cache(&self, caller: Pass) -> Connection {
-        connection(self.volume_cache.speaking_for(caller))
-    }
-
-    async fn failures(&self, caller: Pass) -> Result<ListNodeFailuresResponse, Status> {
-        ask_for_failures(connection(self.node_health.speaking_for(caller))).await
-    }
-}
-
-/// Every page of `ListNodeFailures`, as one.
-pub async fn ask_for_failures(server: Connection) -> Result<ListNodeFailuresResponse, Status> {
-    let mut client = NodeHealthServiceClient::new(server);
-    drain(async move |page_token| {
-        let page_size = views::PAGE_SIZE;
-        let request = ListNodeFailuresRequest { page_size, page_token, ..Default::default() };
-        client.list_node_failures(request).await
-    })
-    .await
-}
-
 /// Adds the page's routes to `api`.
 pub fn mount(api: Api, backend: impl Backend) -> Api {
     let api = FILES.iter().fold(api, |api, &(path, media, text)| {
@@ -130,7 +75,10 @@ pub fn mount(api: Api, backend: impl Backend) -> Api {
         let handler = async move |request: Request| {
             let (head, _) = request.into_parts();
             let query = head.uri.query().unwrap_or_default();
-            let response = match view.show(&*backend, Pass::of(&head.extensions), query).await {
+            let response = match view
+                .show(&*backend, AuthContext::of(&head.extensions), query)
+                .await
+            {
                 Ok(json) => unless_known(json.into(), head.headers.get(IF_NONE_MATCH)),
                 Err(status) => (http_status(&status), status.message().to_owned()).into_response(),
             };

@@ -14,17 +14,16 @@ use moorage_proto::volumecache::v1::{
     Severity, SubjectKind,
 };
 use moorage_runtime::Connection;
-use moorage_runtime::access::Pass;
+use moorage_runtime::access::AuthContext;
 use moorage_runtime::paging::drain;
 use moorage_runtime::status::invalid;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Status;
 
+use super::backend::{About, Backend, PAGE_SIZE};
 use super::tile::Tile;
-use super::{About, Backend};
 
-pub const PAGE_SIZE: i32 = 5000;
 /// More than this many cards are not read. The counts still cover them all.
 const MOST_FINDINGS: usize = 100;
 const MOST_FAILURES: usize = 30;
@@ -45,7 +44,7 @@ impl View {
     pub async fn show(
         self,
         backend: &impl Backend,
-        caller: Pass,
+        caller: AuthContext,
         query: &str,
     ) -> Result<String, Status> {
         let mut cache = Cache::new(backend.volume_cache(caller.clone()));

@@ -1,26 +1,17 @@
 //! csi-updater keeps each node's CSI attach limits true.
 //!
-//! Only a node can ask its plugins, so an [`agent`] on each calls in and does as it is told. All
-//! decisions are made in `fleet`, a synchronous core. Around it, `watches` feeds it CSIDrivers and
-//! CSINodes, `volumes` what volume-cache knows and `sessions` what the agents say; `term` carries
-//! out its orders while this replica leads, and `service` shows it.
+//! Only a node can ask its plugins, so an [`agent`] on each calls in and polls them on request. All
+//! decisions are made in the synchronous `core`. The `controller` feeds it from the cluster and from
+//! volume-cache, and carries its actions out while this replica leads. `grpc` serves agents and users.
 
 pub mod agent;
 
-mod csi_node;
-mod fleet;
-mod metrics;
-mod names;
-mod news;
-mod service;
-mod sessions;
-mod term;
-mod updater;
-mod volumes;
-mod watches;
+mod args;
+mod controller;
+mod core;
+mod grpc;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use moorage_proto::csiupdater::v1::agent_service_server::AgentServiceServer;
 use moorage_proto::csiupdater::v1::attach_limit_service_server::AttachLimitServiceServer;
@@ -28,35 +19,10 @@ use moorage_runtime::lease::{self, LeaseArgs};
 use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part, Peer};
 
-use crate::updater::Updater;
-
-/// The service's name as a part.
-pub const PART: &str = "csi-updater";
-
-/// csi-updater's own flags.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "csi-updater-flags")]
-#[command(next_help_heading = "csi-updater")]
-pub struct Args {
-    /// Poll and report attach limits, but write no CSINode and no Event
-    #[arg(long, env = "MOORAGE_OBSERVE_ONLY")]
-    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
-    observe_only: bool,
-
-    /// How long a CSI plugin may take to answer NodeGetInfo
-    #[arg(long, env = "MOORAGE_PLUGIN_TIMEOUT", default_value = "10s", value_name = "TIME")]
-    #[arg(value_parser = parse_timeout)]
-    plugin_timeout: Duration,
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, String> {
-    let timeout = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if (Duration::from_secs(1)..=Duration::from_secs(600)).contains(&timeout) {
-        Ok(timeout)
-    } else {
-        Err("must be from 1s to 10m".into())
-    }
-}
+pub use self::args::{Args, PART};
+use self::controller::state::State;
+use self::controller::{leader, metrics, volumes, watches};
+use self::grpc::{agents, limits};
 
 /// Starts the service, and returns its calls.
 pub fn start(
@@ -66,18 +32,18 @@ pub fn start(
     args: Args,
     volume_cache: Peer,
 ) -> Api {
-    let updater = Arc::new(Updater::new(part, cluster, args));
-    watches::start(&updater);
-    volumes::start(&updater, volume_cache);
+    let state = Arc::new(State::new(part, cluster, args));
+    watches::start(&state);
+    volumes::start(&state, volume_cache);
     let leadership = lease::lead(part, cluster, lease, {
-        let updater = updater.clone();
-        move |term| term::run(updater.clone(), term)
+        let state = state.clone();
+        move |term| leader::run(state.clone(), term)
     });
-    metrics::sample(&updater, &leadership);
+    metrics::sample(&state, &leadership);
 
-    let agents = AgentServiceServer::new(sessions::Sessions(updater.clone()))
-        .max_decoding_message_size(sessions::LARGEST_REPORT);
+    let agents = AgentServiceServer::new(agents::AgentSessions(state.clone()))
+        .max_decoding_message_size(agents::LARGEST_REPORT);
     Api::new(part)
-        .leader_only(AttachLimitServiceServer::new(service::Limits(updater)), &leadership)
+        .leader_only(AttachLimitServiceServer::new(limits::LimitService(state)), &leadership)
         .leader_only(agents, &leadership)
 }

@@ -2,24 +2,12 @@
 //!
 //! ```text
 //! watches ──► inventory ──► planner ──► writer        (on the leader)
-//!                 └───────► api ◄── volume-cache      (on every replica)
+//!                 └───────► grpc ◄── volume-cache     (on every replica)
 //! ```
-//!
-//! The inventory, the planner and what they use are synchronous and know no client.
 
-mod advice;
-mod api;
-mod disk;
-mod glob;
-mod hwameistor;
-mod inventory;
-mod leader;
-mod occupancy;
-mod planner;
-mod rule;
-mod state;
-mod volumes;
-mod writer;
+mod controller;
+mod core;
+mod grpc;
 
 use std::sync::Arc;
 
@@ -30,11 +18,11 @@ use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part, Peer};
 use prometheus_client::metrics::counter::Counter;
 
-use crate::leader::Leader;
-use crate::state::State;
-use crate::writer::Writer;
+use crate::controller::leader::Leader;
+use crate::controller::state::State;
+use crate::controller::writer::Writer;
 
-/// The part's name.
+/// The service's name.
 pub const PART: &str = "disk-action";
 
 /// disk-action's own flags. It has none: the rules are its configuration.
@@ -62,5 +50,6 @@ pub fn start(
     lease::lead(part, cluster, lease, move |_term| {
         Leader::new(led.clone(), failures.clone()).run(writer.clone())
     });
-    Api::new(part).any_replica(DiskActionServiceServer::new(api::Service { state, volume_cache }))
+    Api::new(part)
+        .any_replica(DiskActionServiceServer::new(grpc::service::Service { state, volume_cache }))
 }

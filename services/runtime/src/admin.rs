@@ -11,7 +11,7 @@ use http::header::CONTENT_TYPE;
 use moorage_model::text::printable;
 use tokio::net::TcpListener;
 
-use crate::Host;
+use crate::host::Host;
 use crate::readiness::Condition;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

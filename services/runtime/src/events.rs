@@ -10,8 +10,7 @@ use kube::api::PostParams;
 use moorage_model::name::digest;
 use moorage_model::text::clip;
 
-use crate::Cluster;
-use crate::cluster::{ApiError, MANAGER, request};
+use crate::cluster::{ApiError, Cluster, MANAGER, request};
 
 /// The most that the events API accepts as a note.
 const LONGEST_MESSAGE: usize = 1024;
@@ -40,7 +39,7 @@ pub struct Notice {
     pub occasion: String,
 }
 
-/// Records Events on behalf of one part.
+/// Records Events on behalf of one service.
 #[derive(Clone)]
 pub struct Recorder {
     cluster: Cluster,

@@ -1,9 +1,9 @@
-//! The process, and the parts that run in it.
+//! The process, and the services that run in it.
 //!
 //! Shutdown has two phases. While *draining*, health says NOT_SERVING, streams end, calls under
 //! way finish and Leases are handed over. Once that is done, or its deadline has passed, the
 //! process exits and takes the background tasks with it. A task that panics ends the process too:
-//! a part with a dead watch would go on answering from frozen state.
+//! a service with a dead watch would go on answering from frozen state.
 
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -16,9 +16,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::limits::{LimitArgs, Limits};
 use crate::metrics::{Metrics, Sample};
 use crate::readiness::Readiness;
-use crate::server::{LimitArgs, Limits};
 
 /// How long a drain may take. Kubernetes' default grace period is 30 s.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
@@ -28,7 +28,7 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(15);
 #[error("a background task failed; its panic is logged above")]
 pub struct TaskFailed;
 
-/// What the parts of one process share.
+/// What the services of one process share.
 #[derive(Clone)]
 pub struct Host {
     pub(crate) limits: Arc<Limits>,
@@ -47,7 +47,7 @@ impl Default for Host {
 }
 
 impl Host {
-    /// A process with no parts yet.
+    /// A process with no services yet.
     pub fn new(limits: LimitArgs) -> Self {
         let host = Self {
             limits: Arc::new(Limits::new(limits)),
@@ -75,7 +75,7 @@ impl Host {
         });
     }
 
-    /// Adds a part, such as `volume-cache`.
+    /// Adds a service, such as `volume-cache`.
     pub fn part(&self, name: &'static str) -> Part {
         let readiness = Readiness::default();
         self.parts.lock().push((name, readiness.clone()));

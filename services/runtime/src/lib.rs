@@ -1,8 +1,8 @@
 //! What every Moorage service shares.
 //!
-//! A process is a [`Host`] that runs one or more [`Part`]s. A part follows the cluster with
+//! A process is a [`Host`] that runs one or more [`Part`]s. A service follows the cluster with
 //! [`watch`]es, which report to its [`readiness`]; contends for a [`lease`]; offers its calls
-//! through a [`server::Api`], behind the rules of [`access`]; and calls other parts through a [`Peer`].
+//! through a [`server::Api`], behind the rules of [`access`]; and calls other services through a [`Peer`].
 
 pub mod access;
 pub mod admin;
@@ -25,6 +25,7 @@ pub mod tls;
 pub mod watch;
 
 mod call;
+mod limits;
 mod released;
 
 pub use call::{Connection, connection, time_allowed};

@@ -19,7 +19,7 @@ pub type Labels<const N: usize> = [(&'static str, &'static str); N];
 /// One reading of a gauge: its labels and its value.
 pub type Sample = (Vec<(&'static str, String)>, i64);
 
-/// The registry, with the metrics that the runtime keeps for every part.
+/// The registry, with the metrics that the runtime keeps for every service.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Arc<Mutex<Registry>>,

@@ -1,6 +1,6 @@
-//! What a part is waiting for, and whether what it knows is current.
+//! What a service is waiting for, and whether what it knows is current.
 //!
-//! Each thing that a part depends on holds a named [`Guard`]. The part is ready when no guard is
+//! Each thing that a service depends on holds a named [`Guard`]. The service is ready when no guard is
 //! pending. A guard that was once ready never becomes pending again: it goes stale instead, so a
 //! lost API server leaves reads working and marks them.
 
@@ -21,11 +21,11 @@ pub enum Condition {
     Ready,
     /// It was in order, and what came from it is ageing.
     Stale(Stale),
-    /// The part works without it, less well, for this reason.
+    /// The service works without it, less well, for this reason.
     Degraded(String),
 }
 
-/// Since when, and why, a part's knowledge is not current.
+/// Since when, and why, a service's knowledge is not current.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stale {
     /// When it was last known to be current.
@@ -71,7 +71,7 @@ impl Readiness {
         guard
     }
 
-    /// What is pending, in words, or nothing once the part is ready.
+    /// What is pending, in words, or nothing once the service is ready.
     pub fn pending(&self) -> Option<String> {
         let conditions = self.0.borrow();
         let pending = conditions.iter().filter_map(|(name, condition)| match condition {
@@ -109,7 +109,7 @@ impl Readiness {
     }
 }
 
-/// One dependency's say in a part's readiness. Dropping it withdraws the say.
+/// One dependency's say in a service's readiness. Dropping it withdraws the say.
 #[derive(Debug)]
 pub struct Guard {
     name: String,
@@ -117,7 +117,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Reports the dependency's condition, and returns whether that is news.
+    /// Reports the dependency's condition, and returns whether that is a change.
     pub fn set(&self, condition: Condition) -> bool {
         self.readiness.0.send_if_modified(|conditions| {
             conditions.insert(self.name.clone(), condition.clone()) != Some(condition)

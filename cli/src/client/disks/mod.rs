@@ -1,14 +1,14 @@
 //! `moorage disks`.
 
+mod cells;
 mod preview;
 mod rule_file;
 
 use jiff::Timestamp;
-use moorage_model::quantity;
-use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
 
+use self::cells::{identify, messages, warn_if_waiting};
 use super::listing::{self, Item};
 use super::output::OutputArgs;
 use super::server::ServerArgs;
@@ -74,24 +74,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             preview::run(connect().await?, rules, format).await
         }
     }
-}
-
-fn warn_if_waiting(missing_crds: &[String]) {
-    if !missing_crds.is_empty() {
-        let names = missing_crds.join(", ");
-        eprintln!("warning: disk-action is waiting for HwameiStor's CRDs: {}", printable(&names));
-    }
-}
-
-/// The cells that say which disk this is.
-fn identify(disk: &api::Disk) -> Vec<String> {
-    let size = if disk.capacity == 0 { String::new() } else { quantity::format(disk.capacity) };
-    vec![disk.name.clone(), disk.node.clone(), disk.device_path.clone(), size]
-}
-
-/// The messages of `warnings`, as one cell.
-fn messages(warnings: &[api::Warning]) -> String {
-    warnings.iter().map(|warning| &*warning.message).collect::<Vec<_>>().join("; ")
 }
 
 impl Item for api::Disk {

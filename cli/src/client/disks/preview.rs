@@ -9,8 +9,8 @@ use moorage_model::text::printable;
 use moorage_proto::diskaction::v1 as api;
 use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionServiceClient;
 
+use super::cells::{identify, messages, warn_if_waiting};
 use super::rule_file::{self, RuleFile};
-use super::{identify, messages, warn_if_waiting};
 use crate::client::listing::{self, Item};
 use crate::client::output::{Format, warn_if_stale};
 use crate::client::server::Connection;

@@ -1,6 +1,7 @@
 //! The gateway's ResourceService, against a real API server.
 
 mod delivery;
+mod samples;
 mod selection;
 mod sharing;
 

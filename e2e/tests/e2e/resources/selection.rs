@@ -7,7 +7,7 @@ use moorage_proto::gateway::v1::ListRequest;
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::delivery::{collection, samples};
+use super::samples::{collection, samples};
 use super::{Client, gateway};
 
 /// The keys that a list gives, or `None` if its selectors are refused.

@@ -59,7 +59,7 @@ async fn many_subscribers_share_one_watch_which_stops_when_idle(
     let mut subscribers = try_join_all((0..50).map(subscribe)).await?;
     open_watches_become(sandbox, 1).await?;
     assert_eq!(lists().await?, 1);
-    let samples = super::delivery::samples("web");
+    let samples = super::samples::samples("web");
     let (_, replica_set) =
         samples.iter().find(|(plural, _)| *plural == "replicasets").context("no sample")?;
     sandbox.create(replica_set).await?;

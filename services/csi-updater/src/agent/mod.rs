@@ -1,4 +1,4 @@
-//! The agent: csi-updater's hands on one node.
+//! The agent: polls one node's CSI plugins for csi-updater.
 //!
 //! It says which plugins are registered and calls `NodeGetInfo` when it is told to. It keeps no
 //! timers and no readings, listens on nothing, and never talks to the Kubernetes API.
@@ -26,9 +26,9 @@ use tonic::Status;
 
 use self::plugin::PluginError;
 use self::registry::Registry;
-use crate::names;
+use crate::core::names;
 
-/// The agent's name as a part.
+/// The agent's name in logs and metrics.
 pub const PART: &str = "agent";
 
 /// For a poll that names no timeout.
@@ -56,7 +56,7 @@ pub fn start(part: &Part, args: Args, csi_updater: Peer) {
     let (found, registry) = watch::channel(Registry::default());
     part.host().spawn(registry::follow(args.registration_dir, found));
     // Not pending: a rollout of agents must not wait for csi-updater.
-    let guard = part.readiness().guard(crate::PART, Condition::Degraded("connecting".into()));
+    let guard = part.readiness().guard(crate::args::PART, Condition::Degraded("connecting".into()));
     let agent = Agent { node: args.node_name, csi_updater, registry, guard };
     part.host().spawn(agent.run());
 }
@@ -91,7 +91,7 @@ impl Agent {
         let send = move |kind| drop(reports.send(ReportRequest { kind: Some(kind) }));
         send(Kind::Hello(Hello { node: self.node.clone() }));
         let mut client = AgentServiceClient::new(self.csi_updater.clone());
-        let mut orders = client.report(UnboundedReceiverStream::new(outbox)).await?.into_inner();
+        let mut actions = client.report(UnboundedReceiverStream::new(outbox)).await?.into_inner();
         self.guard.set(Condition::Ready);
         tracing::info!(node = self.node, "connected to csi-updater");
 
@@ -99,9 +99,9 @@ impl Agent {
         let mut polls = FuturesUnordered::new();
         loop {
             tokio::select! {
-                order = orders.message() => {
-                    let order = order?.ok_or_else(|| Status::unavailable("csi-updater hung up"))?;
-                    if let Some(report_response::Kind::Poll(poll)) = order.kind {
+                action = actions.message() => {
+                    let action = action?.ok_or_else(|| Status::unavailable("csi-updater hung up"))?;
+                    if let Some(report_response::Kind::Poll(poll)) = action.kind {
                         polls.push(self.read(poll));
                     }
                 }

@@ -13,7 +13,7 @@ use tonic::{Response, Status};
 
 use self::csi::node_client::NodeClient;
 use self::registration::registration_client::RegistrationClient;
-use crate::names;
+use crate::core::names;
 
 #[allow(unused_qualifications, reason = "generated")]
 mod csi {

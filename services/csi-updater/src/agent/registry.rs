@@ -35,7 +35,7 @@ struct Socket {
 enum Answer {
     Csi { identity: Identity, registration: u64 },
     OtherType,
-    Trouble(String),
+    Error(String),
 }
 
 /// What is known of the folder.
@@ -53,14 +53,14 @@ impl Registry {
         of_driver.map(|(identity, _)| identity.endpoint.clone()).collect()
     }
 
-    /// The folder as csi-updater is told of it.
+    /// The folder as it is reported to csi-updater.
     pub fn report(&self) -> api::Plugins {
         let newest: BTreeMap<_, _> =
             self.plugins().map(|(identity, number)| (identity.driver.clone(), number)).collect();
         let plugins =
             newest.into_iter().map(|(driver, registration)| api::Plugin { driver, registration });
         let troubles = self.answers.values().filter_map(|answer| match answer {
-            Answer::Trouble(trouble) => Some(trouble),
+            Answer::Error(trouble) => Some(trouble),
             _ => None,
         });
         let troubles = self.unreadable.iter().chain(troubles).cloned().collect();
@@ -91,7 +91,7 @@ impl Registry {
         known != self.answers.len() || before != self.unreadable
     }
 
-    /// Records what a socket said, and returns whether that is news.
+    /// Records what a socket said, and returns whether that is a change.
     fn note(&mut self, socket: Socket, answer: Answer) -> bool {
         if self.answers.get(&socket) == Some(&answer) {
             return false;
@@ -101,7 +101,7 @@ impl Registry {
                 tracing::info!(driver = identity.driver, endpoint = ?identity.endpoint, "found a plugin");
             }
             Answer::OtherType => tracing::debug!(socket = ?socket.path, "not a CSI plugin"),
-            Answer::Trouble(trouble) => tracing::warn!("passed over: {}", printable(trouble)),
+            Answer::Error(trouble) => tracing::warn!("skipped: {}", printable(trouble)),
         }
         self.answers.insert(socket, answer);
         true
@@ -143,7 +143,7 @@ fn inquire(socket: PathBuf) -> BoxStream<'static, Answer> {
         let plugin = loop {
             match plugin::identify(&socket).await {
                 Ok(plugin) => break plugin,
-                Err(error) => yield Answer::Trouble(error.to_string()),
+                Err(error) => yield Answer::Error(error.to_string()),
             }
             backoff.wait().await;
         };

@@ -4,47 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moorage_runtime::lease::Leadership;
-use moorage_runtime::metrics::{Labels, Metrics, Sample};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+use moorage_runtime::metrics::Sample;
 
-use crate::fleet::{Filter, Fleet, Verdict};
-use crate::updater::Updater;
-
-#[derive(Default)]
-pub struct Counters {
-    readings: Family<Labels<1>, Counter>,
-    writes: Family<Labels<1>, Counter>,
-}
-
-impl Counters {
-    pub fn register(metrics: &Metrics) -> Self {
-        let counters = Self::default();
-        metrics.register("attach_limit_readings", "Polls that agents answered", &counters.readings);
-        metrics.register("attach_limit_writes", "Patches of CSINodes", &counters.writes);
-        counters
-    }
-
-    pub fn count_reading(&self, good: bool) {
-        self.readings.get_or_create(&[("result", if good { "ok" } else { "failed" })]).inc();
-    }
-
-    pub fn count_write(&self, verdict: &Verdict) {
-        let result = match verdict {
-            Verdict::Stored => "ok",
-            Verdict::Outdated => "conflict",
-            Verdict::CountIsFixed => "gate_off",
-            Verdict::Failed(_) => "failed",
-        };
-        self.writes.get_or_create(&[("result", result)]).inc();
-    }
-}
+use super::state::State;
+use crate::core::fleet::{Filter, Fleet};
 
 /// Adds the gauges. A standby has no agents, so it reports none of them.
-pub fn sample(updater: &Arc<Updater>, leadership: &Leadership) {
+pub fn sample(state: &Arc<State>, leadership: &Leadership) {
     let gauge = |name, help, read: fn(&Fleet) -> Vec<Sample>| {
-        let (shared, leadership) = (updater.clone(), leadership.clone());
-        updater.part.host().metrics().sample(name, help, move || {
+        let (shared, leadership) = (state.clone(), leadership.clone());
+        state.part.host().metrics().sample(name, help, move || {
             if leadership.is_serving() { read(&shared.fleet.lock()) } else { Vec::new() }
         });
     };

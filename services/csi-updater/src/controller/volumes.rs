@@ -19,15 +19,15 @@ use moorage_runtime::peer::{Followed, follow};
 use moorage_runtime::readiness::{Condition, Guard};
 use tonic::{Code, Response};
 
-use crate::fleet::Usage;
-use crate::updater::Updater;
+use super::state::State;
+use crate::core::rules::Usage;
 
 /// Each failing volume's errors, with their nodes.
 type Errors = HashMap<String, Vec<(String, AttachError)>>;
 
-pub fn start(updater: &Arc<Updater>, volume_cache: Peer) {
+pub fn start(state: &Arc<State>, volume_cache: Peer) {
     let connecting = Condition::Degraded("connecting".into());
-    let guard = updater.part.readiness().guard(volume_cache.part(), connecting);
+    let guard = state.part.readiness().guard(volume_cache.part(), connecting);
     let mut updates = follow(move || {
         let mut client = VolumeServiceClient::new(volume_cache.clone());
         async move {
@@ -38,22 +38,22 @@ pub fn start(updater: &Arc<Updater>, volume_cache: Peer) {
             Ok(Response::new(both))
         }
     });
-    let (host, updater) = (updater.part.host(), updater.clone());
+    let (host, state) = (state.part.host(), state.clone());
     host.spawn(async move {
         let (mut snapshot, mut errors) = (None, Errors::new());
         while let Some(update) = updates.next().await {
             match update {
                 Followed::Opened => (snapshot, errors) = (Some(Usage::new()), Errors::new()),
                 Followed::Message(Either::Left(node)) => {
-                    note_slots(&updater, node, &mut snapshot, &guard);
+                    note_slots(&state, node, &mut snapshot, &guard);
                 }
                 Followed::Message(Either::Right(volume)) => {
-                    note_errors(&updater, volume, &mut errors);
+                    note_errors(&state, volume, &mut errors);
                 }
                 Followed::Lost(status) => {
                     let cause = status.message();
                     let unknown = Err(format!("slots in use are unknown: {cause}"));
-                    updater.tell(|fleet, now| fleet.set_usage(unknown, now.instant));
+                    state.update(|fleet, now| fleet.set_usage(unknown, now.instant));
                     if guard.set(Condition::Degraded(cause.into())) {
                         tracing::warn!(cause, "slots in use and attach errors are unknown");
                     }
@@ -64,7 +64,7 @@ pub fn start(updater: &Arc<Updater>, volume_cache: Peer) {
 }
 
 fn note_slots(
-    updater: &Updater,
+    state: &State,
     event: WatchNodesResponse,
     snapshot: &mut Option<Usage>,
     guard: &Guard,
@@ -75,10 +75,10 @@ fn note_slots(
         let slots = slots.map(|slots| (Name::new(&slots.driver), slots.used)).collect();
         match snapshot {
             Some(usage) => drop(usage.insert(Name::new(&node.name), slots)),
-            None => updater.fleet.lock().set_node_usage(Name::new(&node.name), slots),
+            None => state.fleet.lock().set_node_usage(Name::new(&node.name), slots),
         }
     } else if let Some(usage) = snapshot.take_if(|_| kind == EventType::Synced) {
-        updater.tell(|fleet, now| fleet.set_usage(Ok(usage), now.instant));
+        state.update(|fleet, now| fleet.set_usage(Ok(usage), now.instant));
     }
     if matches!(kind, EventType::Synced | EventType::StalenessChanged) {
         let stale = event.stale.map(|stale| format!("its view is stale: {}", stale.cause));
@@ -87,7 +87,7 @@ fn note_slots(
 }
 
 /// A failing volume also changes for other reasons, and only a new error is a reason to poll.
-fn note_errors(updater: &Updater, event: WatchVolumesResponse, seen: &mut Errors) {
+fn note_errors(state: &State, event: WatchVolumesResponse, seen: &mut Errors) {
     let deleted = event.r#type() == EventType::Deleted;
     let Some(volume) = event.volume else { return };
     let known = seen.remove(&volume.name).unwrap_or_default();
@@ -97,7 +97,7 @@ fn note_errors(updater: &Updater, event: WatchVolumesResponse, seen: &mut Errors
     let errors = volume.nodes.into_iter().filter_map(|on| Some((on.node, on.error?)));
     let errors: Vec<_> = errors.filter(|(_, error)| is_exhaustion(error)).collect();
     for (node, _) in errors.iter().filter(|error| !known.contains(error)) {
-        updater.tell(|fleet, now| fleet.exhausted(&Name::new(node), &volume.driver, now.instant));
+        state.update(|fleet, now| fleet.exhausted(&Name::new(node), &volume.driver, now.instant));
     }
     seen.insert(volume.name, errors);
 }

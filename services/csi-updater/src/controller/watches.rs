@@ -9,37 +9,38 @@ use moorage_model::object::{Change, DecodeError, Encoded};
 use moorage_model::{Name, wire};
 use moorage_runtime::watch::{Source, Watch};
 
-use crate::csi_node::CsiNode;
-use crate::fleet::{Fleet, Now};
-use crate::updater::Updater;
+use super::state::State;
+use crate::core::action::Now;
+use crate::core::csi_node::CsiNode;
+use crate::core::fleet::Fleet;
 
-pub fn start(updater: &Arc<Updater>) {
+pub fn start(state: &Arc<State>) {
     follow(
-        updater,
-        Source::of::<CSIDriver>(&updater.cluster),
+        state,
+        Source::of::<CSIDriver>(&state.cluster),
         |object| Ok(Some(Period::of(&object.slim()?))),
         |fleet, name, period, now| fleet.set_driver(name, period, now.instant),
     );
     follow(
-        updater,
-        Source::of::<CSINode>(&updater.cluster),
+        state,
+        Source::of::<CSINode>(&state.cluster),
         |object| Ok(Some(CsiNode::from(object.slim::<wire::CsiNode>()?))),
         |fleet, name, record, now| fleet.set_csi_node(&name, record, now.instant),
     );
-    updater.part.host().spawn(doubt_gate_after_outages(updater.clone()));
+    state.part.host().spawn(forget_gate_after_outages(state.clone()));
 }
 
 fn follow<T: Send + 'static>(
-    updater: &Arc<Updater>,
+    state: &Arc<State>,
     source: Source,
     decode: fn(&Encoded) -> Result<Option<T>, DecodeError>,
     apply: fn(&mut Fleet, Name, Option<T>, Now),
 ) {
-    let mut batches = Watch::new(&updater.part, source).stream(decode);
-    let (host, updater) = (updater.part.host(), updater.clone());
+    let mut batches = Watch::new(&state.part, source).stream(decode);
+    let (host, state) = (state.part.host(), state.clone());
     host.spawn(async move {
         while let Some(batch) = batches.next().await {
-            updater.tell(|fleet, now| {
+            state.update(|fleet, now| {
                 for change in batch.changes {
                     match change {
                         Change::Apply(name, record) => apply(fleet, name, Some(record), now),
@@ -52,13 +53,13 @@ fn follow<T: Send + 'static>(
 }
 
 /// A feature gate changes only with a restart of the API server, which the watches notice.
-async fn doubt_gate_after_outages(updater: Arc<Updater>) {
-    let readiness = updater.part.readiness();
+async fn forget_gate_after_outages(state: Arc<State>) {
+    let readiness = state.part.readiness();
     let (mut conditions, mut was_stale) = (readiness.subscribe(), false);
     while conditions.changed().await.is_ok() {
         let stale = readiness.stale().is_some();
         if std::mem::replace(&mut was_stale, stale) && !stale {
-            updater.tell(|fleet, _| fleet.doubt_gate());
+            state.update(|fleet, _| fleet.forget_gate());
         }
     }
 }

@@ -8,13 +8,13 @@ use serde_json::{Map, Value, json};
 
 /// What a CSINode says of one driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Listing {
+pub struct DriverEntry {
     pub count: Option<i32>,
     /// The live limit in its annotation, if that corrects this very count.
     pub annotated: Option<i32>,
 }
 
-impl Listing {
+impl DriverEntry {
     /// The limit that the CSINode conveys, by either means.
     pub fn limit(self) -> Option<i32> {
         self.annotated.map_or(self.count, count_for)
@@ -24,21 +24,21 @@ impl Listing {
 #[derive(Clone, Debug)]
 pub struct CsiNode {
     pub version: String,
-    pub listings: BTreeMap<Name, Listing>,
+    pub entries: BTreeMap<Name, DriverEntry>,
     /// The drivers that have a live-limit annotation, sound or not.
     pub annotations: BTreeSet<Name>,
 }
 
 impl From<wire::CsiNode> for CsiNode {
     fn from(node: wire::CsiNode) -> Self {
-        let listings = node.spec.drivers.iter().map(|driver| {
+        let entries = node.spec.drivers.iter().map(|driver| {
             let annotated = LiveLimit::read(&node, driver);
-            (Name::new(&driver.name), Listing { count: driver.allocatable.count, annotated })
+            (Name::new(&driver.name), DriverEntry { count: driver.allocatable.count, annotated })
         });
         let keys = node.metadata.annotations.keys();
         let annotations = keys.filter_map(|key| key.strip_prefix(LIVE_LIMIT_PREFIX).map(Name::new));
         Self {
-            listings: listings.collect(),
+            entries: entries.collect(),
             annotations: annotations.collect(),
             version: node.metadata.resource_version,
         }

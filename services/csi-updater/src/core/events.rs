@@ -1,11 +1,11 @@
-//! What people are told about a limit, as Events on its Node.
+//! The Events that a limit causes on its Node.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use moorage_runtime::events::{Notice, Severity};
 
 /// Something that happened to a limit. `None` is "no limit".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum LimitEvent {
     Changed { from: Option<i32>, to: i32 },
     BelowUse { from: Option<i32>, to: i32, used: i32 },
     Removed { from: i32 },
@@ -17,7 +17,7 @@ pub fn words(limit: Option<i32>) -> String {
     limit.map_or_else(|| "unlimited".into(), |count| count.to_string())
 }
 
-impl News {
+impl LimitEvent {
     /// The Event, given once for this `version` of the node's CSINode.
     pub fn notice(self, node: &str, driver: &str, version: &str) -> Notice {
         let subject = format!("The attach limit of {driver} on {node}");

@@ -1,125 +1,32 @@
-//! The core: observations and the time in; polls, writes and Events out.
-//!
-//! ```text
-//! Fleet ── Rules: each driver's period, the feature gate, the slots in use
-//!   └── Node: its CSINode, its agents, one write at a time
-//!         └── Limit, per driver: the last reading, and a Schedule while it is polled
-//! ```
-//!
-//! An input only records a fact and makes its node due. [`Fleet::advance`] then works out from the
-//! facts what should be running, so the order of inputs does not matter. Each node has one timer.
-
-mod limit;
-mod node;
-mod report;
-mod schedule;
-#[cfg(test)]
-mod tests;
+//! Every node's attach limits, and the inputs that change them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_model::attach_limit::Period;
-use moorage_runtime::events::Notice;
 use moorage_runtime::queue::Timers;
 
-use self::limit::Setting;
-use self::node::{Agent, Node};
-pub use self::report::Filter;
-use crate::csi_node::{CsiNode, Edit, Listing, Write};
+use super::action::{Actions, Now, Poll, WriteOutcome};
+use super::csi_node::{CsiNode, Edit, Write};
+use super::node::{Agent, Node};
+use super::rules::{FeatureGate, Rules, Usage};
 
 /// How long what was learned of the feature gate is believed, if nothing casts doubt on it sooner.
-const GATE_MEMORY: Duration = Duration::from_secs(600);
+pub(super) const GATE_MEMORY: Duration = Duration::from_secs(600);
 
-/// One moment, on the clock for timers and on the clock for people.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub instant: Instant,
-    pub time: Timestamp,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        Self { instant: Instant::now(), time: Timestamp::now() }
-    }
-}
-
-/// One call of `NodeGetInfo`, through the agent in `session`.
-#[derive(Clone, Debug)]
-pub struct Poll {
-    pub session: u64,
-    pub driver: Name,
-    pub id: u64,
-}
-
-/// What is to be done now, apart from writes, which are taken as there is room for them.
-#[derive(Debug, Default)]
-pub struct Orders {
-    pub polls: Vec<Poll>,
-    pub notices: Vec<Notice>,
-}
-
-/// How a write went.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Stored,
-    /// The CSINode has changed or gone.
-    Outdated,
-    /// The API server has `MutableCSINodeAllocatableCount` off.
-    CountIsFixed,
-    Failed(String),
-}
-
-/// Slots in use, by node and driver.
-pub type Usage = HashMap<Name, Vec<(Name, i32)>>;
-
-/// What the API server last did with a change of count.
-#[derive(Clone, Copy, Debug)]
-struct Gate {
-    open: bool,
-    learned: Instant,
-}
-
-/// What holds for every node.
-#[derive(Debug)]
-struct Rules {
-    observe_only: bool,
-    /// How long a plugin may take.
-    timeout: Duration,
-    /// An entry for each CSIDriver.
-    periods: HashMap<Name, Period>,
-    gate: Option<Gate>,
-    /// The slots in use, or why they are unknown.
-    usage: Result<Usage, String>,
-}
-
-impl Rules {
-    fn count_is_fixed(&self) -> bool {
-        self.gate.is_some_and(|gate| !gate.open)
-    }
-
-    fn setting(&self, driver: &str, listing: Option<Listing>) -> Setting<'_> {
-        Setting {
-            listing,
-            period: self.periods.get(driver),
-            count_is_fixed: self.count_is_fixed(),
-            observe_only: self.observe_only,
-        }
-    }
-
-    fn used(&self, node: &str, driver: &str) -> Option<i32> {
-        let mut slots = self.usage.as_ref().ok()?.get(node).into_iter().flatten();
-        Some(slots.find(|(name, _)| name.as_str() == driver).map_or(0, |(_, used)| *used))
-    }
+/// Which limits are meant. An empty name matches all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Filter<'a> {
+    pub node: &'a str,
+    pub driver: &'a str,
 }
 
 /// Every node's attach limits.
 #[derive(Debug)]
 pub struct Fleet {
-    rules: Rules,
-    nodes: BTreeMap<Name, Node>,
+    pub(super) rules: Rules,
+    pub(super) nodes: BTreeMap<Name, Node>,
     timers: Timers<Name>,
     /// Nodes that wanted a write when they were last looked at.
     unwritten: BTreeSet<Name>,
@@ -151,7 +58,7 @@ impl Fleet {
             return;
         }
         match &period {
-            Some(Period::Field(_)) => self.doubt_gate(),
+            Some(Period::Field(_)) => self.forget_gate(),
             Some(Period::Invalid(why)) => tracing::warn!(%driver, "{why}"),
             _ => {}
         }
@@ -188,14 +95,14 @@ impl Fleet {
             Some(known) => *known = agent,
             None => node.agents.push(agent),
         }
-        node.meet_plugins();
+        node.add_plugin_limits();
     }
 
     /// The agent in `session` is gone.
     pub fn end_session(&mut self, name: &Name, session: u64, now: Instant) {
         let node = self.touch(name, now);
         node.agents.retain(|agent| agent.session != session);
-        node.meet_plugins();
+        node.add_plugin_limits();
     }
 
     /// Takes in the answer to a poll, and returns whether it was good, unless it was not awaited.
@@ -214,14 +121,14 @@ impl Fleet {
     /// An attach failed for want of a slot.
     pub fn exhausted(&mut self, name: &Name, driver: &str, now: Instant) {
         if let Some(limit) = self.nodes.get_mut(name).and_then(|node| node.limits.get_mut(driver)) {
-            limit.nudge(now);
+            limit.trigger(now);
             self.timers.set(name, Some(now));
         }
     }
 
     /// Someone asks for a poll now, and for another try at whatever was given up.
     pub fn refresh(&mut self, filter: Filter, now: Instant) {
-        self.doubt_gate();
+        self.forget_gate();
         let chosen = self.select(filter, "").map(|it| (it.name.clone(), it.driver.clone()));
         for (name, driver) in chosen.collect::<Vec<_>>() {
             if let Some(limit) = self.touch(&name, now).limits.get_mut(&driver) {
@@ -249,18 +156,18 @@ impl Fleet {
     }
 
     /// The API server may have been restarted with other flags.
-    pub fn doubt_gate(&mut self) {
+    pub fn forget_gate(&mut self) {
         self.rules.gate = None;
     }
 
     /// Learns the feature gate from how a write, or a dry run of one, went.
-    pub fn learn_gate(&mut self, write: &Write, verdict: &Verdict, now: Instant) {
-        let open = match verdict {
-            Verdict::Stored if write.changes_count() => true,
-            Verdict::CountIsFixed => false,
+    pub fn learn_gate(&mut self, write: &Write, outcome: &WriteOutcome, now: Instant) {
+        let open = match outcome {
+            WriteOutcome::Stored if write.changes_count() => true,
+            WriteOutcome::CountIsFixed => false,
             _ => return,
         };
-        self.rules.gate = Some(Gate { open, learned: now });
+        self.rules.gate = Some(FeatureGate { open, learned: now });
     }
 
     /// A write whose dry run would tell "gate off" from "no period", if that is an open question.
@@ -275,20 +182,20 @@ impl Fleet {
         }
         self.nodes.iter().find_map(|(name, node)| {
             let record = node.record.as_ref()?;
-            let (driver, listing) = record.listings.first_key_value()?;
-            let other = if listing.count == Some(1) { 2 } else { 1 };
+            let (driver, entry) = record.entries.first_key_value()?;
+            let other = if entry.count == Some(1) { 2 } else { 1 };
             let edits = vec![(driver.clone(), Edit::Count(Some(other)))];
             Some(Write { node: name.clone(), version: record.version.clone(), edits })
         })
     }
 
     /// Does what is due.
-    pub fn advance(&mut self, now: Now) -> Orders {
+    pub fn advance(&mut self, now: Now) -> Actions {
         self.rules.gate.take_if(|gate| now.instant >= gate.learned + GATE_MEMORY);
-        let mut orders = Orders::default();
+        let mut actions = Actions::default();
         for name in self.timers.due(now.instant).cloned().collect::<Vec<_>>() {
             let Some(node) = self.nodes.get_mut(&name) else { continue };
-            let wake = node.advance(&name, &self.rules, now, &mut self.random, &mut orders);
+            let wake = node.advance(&name, &self.rules, now, &mut self.random, &mut actions);
             if node.write(&name, &self.rules, now.instant).is_some() {
                 self.unwritten.insert(name.clone());
             }
@@ -298,7 +205,7 @@ impl Fleet {
                 self.nodes.remove(&name);
             }
         }
-        orders
+        actions
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -320,9 +227,9 @@ impl Fleet {
     }
 
     /// Takes in how a write went.
-    pub fn written(&mut self, write: &Write, verdict: &Verdict, now: Now) {
-        self.learn_gate(write, verdict, now.instant);
-        self.touch(&write.node, now.instant).end_write(write, verdict, now);
+    pub fn written(&mut self, write: &Write, outcome: &WriteOutcome, now: Now) {
+        self.learn_gate(write, outcome, now.instant);
+        self.touch(&write.node, now.instant).end_write(write, outcome, now);
     }
 
     /// The node, made due.

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use moorage_model::attach_limit::{LiveLimit, Period, count_for};
 use moorage_proto::csiupdater::v1::Publication;
 
-use super::Now;
+use super::action::Now;
+use super::csi_node::{DriverEntry, Edit};
+use super::events::LimitEvent;
 use super::schedule::Schedule;
-use crate::csi_node::{Edit, Listing};
-use crate::news::News;
 
 pub const MOST_ROUNDS: u8 = 3;
 /// How long an annotation outlasts its agent or plugin: enough for either to be restarted.
@@ -37,18 +37,17 @@ pub struct Failure {
 
 /// What decides how a reading can be published.
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub listing: Option<Listing>,
+pub struct PublishContext<'a> {
+    pub entry: Option<DriverEntry>,
     pub period: Option<&'a Period>,
     pub count_is_fixed: bool,
     pub observe_only: bool,
 }
 
-impl Setting<'_> {
+impl PublishContext<'_> {
     /// The limit that the CSINode conveys, if it lists the driver. A left-over annotation has no say.
     pub fn listed(self) -> Option<Option<i32>> {
-        self.listing
-            .map(|listing| if self.may_annotate() { listing.limit() } else { listing.count })
+        self.entry.map(|entry| if self.may_annotate() { entry.limit() } else { entry.count })
     }
 
     fn may_annotate(self) -> bool {
@@ -67,11 +66,11 @@ pub struct Limit {
     pub write_failure: Option<Failure>,
     /// Writes of the same answer in a row, with no poll between that found it in place.
     pub rounds: u8,
-    /// The limit that people were last told of, or that was found at first.
-    told: Option<Option<i32>>,
+    /// The limit in the last Event, or that was found at first.
+    reported: Option<Option<i32>>,
     /// The limit before a drop that came while the slots in use were unknown.
     unchecked_drop: Option<Option<i32>>,
-    told_of_contest: bool,
+    contest_reported: bool,
 }
 
 impl Limit {
@@ -84,9 +83,9 @@ impl Limit {
         }
     }
 
-    pub fn nudge(&mut self, now: Instant) {
+    pub fn trigger(&mut self, now: Instant) {
         if let Some(schedule) = &mut self.schedule {
-            schedule.nudge(now);
+            schedule.trigger(now);
         }
     }
 
@@ -97,59 +96,59 @@ impl Limit {
         {
             reading.current = false;
         }
-        self.nudge(now);
+        self.trigger(now);
     }
 
     /// Takes in a plugin's valid answer.
-    pub fn read(&mut self, live: i32, overtaken: bool, setting: Setting, now: Now) {
-        let agrees = setting.listed() == Some(count_for(live));
+    pub fn read(&mut self, live: i32, overtaken: bool, context: PublishContext, now: Now) {
+        let agrees = context.listed() == Some(count_for(live));
         if agrees || self.reading.is_none_or(|reading| reading.live != live) {
             self.rounds = 0;
         }
         let current = agrees || !overtaken;
         if !current {
-            self.nudge(now.instant);
+            self.trigger(now.instant);
         }
         self.reading = Some(Reading { live, time: now.time, current });
         self.poll_failure = None;
-        self.told = self.told.or(setting.listed());
+        self.reported = self.reported.or(context.listed());
     }
 
     /// Takes in a change to the CSINode's entry.
-    pub fn relisted(&mut self, old: Option<Listing>, new: Option<Listing>, now: Instant) {
+    pub fn relisted(&mut self, old: Option<DriverEntry>, new: Option<DriverEntry>, now: Instant) {
         if let Some(schedule) = &mut self.schedule {
             schedule.overtake();
         }
         let Some(reading) = &mut self.reading else { return };
         let wanted = Some(count_for(reading.live));
-        if new.map(Listing::limit) == wanted {
+        if new.map(DriverEntry::limit) == wanted {
             return;
         }
-        let unwritten = reading.current && old.map(Listing::limit) != wanted;
+        let unwritten = reading.current && old.map(DriverEntry::limit) != wanted;
         reading.current = false;
         if new.is_some() && (unwritten || old.is_none()) {
-            self.nudge(now);
+            self.trigger(now);
         }
     }
 
     /// Where the last reading stands.
-    pub fn publication(&self, setting: Setting) -> Publication {
+    pub fn publication(&self, context: PublishContext) -> Publication {
         let Some(reading) = self.reading.filter(|_| self.schedule.is_some()) else {
             return Publication::Unspecified;
         };
-        let Some(listing) = setting.listing else { return Publication::NotInstalled };
-        let annotated = listing.annotated == Some(reading.live) && setting.may_annotate();
-        if listing.count == count_for(reading.live) {
+        let Some(entry) = context.entry else { return Publication::NotInstalled };
+        let annotated = entry.annotated == Some(reading.live) && context.may_annotate();
+        if entry.count == count_for(reading.live) {
             Publication::Count
-        } else if annotated && (setting.count_is_fixed || setting.observe_only) {
+        } else if annotated && (context.count_is_fixed || context.observe_only) {
             Publication::Annotation
         } else if !reading.current {
             Publication::Superseded
-        } else if setting.observe_only {
+        } else if context.observe_only {
             Publication::ObservedOnly
         } else if self.rounds >= MOST_ROUNDS {
             Publication::Contested
-        } else if setting.count_is_fixed && !setting.may_annotate() {
+        } else if context.count_is_fixed && !context.may_annotate() {
             Publication::Refused
         } else {
             Publication::Pending
@@ -157,22 +156,27 @@ impl Limit {
     }
 
     /// What to change in the CSINode, which may have an annotation for this driver.
-    pub fn edit(&self, setting: Setting, has_annotation: bool, now: Instant) -> Option<Edit> {
-        if setting.observe_only {
+    pub fn edit(
+        &self,
+        context: PublishContext,
+        has_annotation: bool,
+        now: Instant,
+    ) -> Option<Edit> {
+        if context.observe_only {
             return None;
         }
-        let publication = self.publication(setting);
-        if let (Publication::Pending, Some(Reading { live, .. }), Some(listing)) =
-            (publication, self.reading, setting.listing)
+        let publication = self.publication(context);
+        if let (Publication::Pending, Some(Reading { live, .. }), Some(entry)) =
+            (publication, self.reading, context.entry)
         {
-            return Some(match setting.count_is_fixed {
-                true => Edit::Annotate(LiveLimit { live, published: listing.count }),
+            return Some(match context.count_is_fixed {
+                true => Edit::Annotate(LiveLimit { live, published: entry.count }),
                 false => Edit::Count(count_for(live)),
             });
         }
         let needless = publication == Publication::Count && self.current().is_some();
-        let void = setting.listing.is_none_or(|listing| listing.annotated.is_none());
-        let abandoned = !setting.may_annotate() || self.grace_ends().is_some_and(|end| now >= end);
+        let void = context.entry.is_none_or(|entry| entry.annotated.is_none());
+        let abandoned = !context.may_annotate() || self.grace_ends().is_some_and(|end| now >= end);
         (has_annotation && (needless || void || abandoned)).then_some(Edit::Withdraw)
     }
 
@@ -186,19 +190,19 @@ impl Limit {
         self.reading.filter(|reading| reading.current).map(|reading| reading.live)
     }
 
-    /// What people have not been told yet. A change is told once it is in the CSINode, whoever put
+    /// The Event that is due, if any. A change gets one once it is in the CSINode, whoever put
     /// it there.
-    pub fn news(&mut self, setting: Setting, used: Option<i32>) -> Option<News> {
-        let (to, listed) = (count_for(self.current()?), setting.listed()?);
+    pub fn event(&mut self, context: PublishContext, used: Option<i32>) -> Option<LimitEvent> {
+        let (to, listed) = (count_for(self.current()?), context.listed()?);
         if listed != to {
             let contested = self.rounds >= MOST_ROUNDS;
-            let told = std::mem::replace(&mut self.told_of_contest, contested);
-            return (contested && !told).then_some(News::Contested { live: to, listed });
+            let reported = std::mem::replace(&mut self.contest_reported, contested);
+            return (contested && !reported).then_some(LimitEvent::Contested { live: to, listed });
         }
-        let from = self.told.replace(to).filter(|from| *from != to);
+        let from = self.reported.replace(to).filter(|from| *from != to);
         let Some(to) = to else {
             self.unchecked_drop = None;
-            return from.flatten().map(|from| News::Removed { from });
+            return from.flatten().map(|from| LimitEvent::Removed { from });
         };
         if let Some(from) = from {
             self.unchecked_drop = from.is_none_or(|from| to < from).then_some(from);
@@ -207,8 +211,8 @@ impl Limit {
             && let Some(from) = self.unchecked_drop.take()
             && used > to
         {
-            return Some(News::BelowUse { from, to, used });
+            return Some(LimitEvent::BelowUse { from, to, used });
         }
-        from.map(|from| News::Changed { from, to })
+        from.map(|from| LimitEvent::Changed { from, to })
     }
 }

@@ -7,10 +7,11 @@ use moorage_model::Name;
 use moorage_model::text::printable;
 use moorage_runtime::backoff::Backoff;
 
-use super::limit::{Failure, Limit, Setting};
-use super::schedule::{Schedule, Terms};
-use super::{Now, Orders, Poll, Rules, Verdict};
-use crate::csi_node::{CsiNode, Edit, Listing, Write};
+use super::action::{Actions, Now, Poll, WriteOutcome};
+use super::csi_node::{CsiNode, DriverEntry, Edit, Write};
+use super::limit::{Failure, Limit, PublishContext};
+use super::rules::Rules;
+use super::schedule::{Schedule, ScheduleKey};
 
 /// How much longer than a plugin an agent may take.
 pub const AGENT_GRACE: Duration = Duration::from_secs(2);
@@ -25,13 +26,13 @@ pub struct Agent {
 }
 
 #[derive(Debug, Default)]
-enum Writer {
+enum WriteState {
     #[default]
     Free,
     Busy,
     /// This version has been replaced, and the watch will bring the next.
-    Spent(String),
-    Resting(Instant),
+    AwaitingWatch(String),
+    BackingOff(Instant),
 }
 
 #[derive(Debug, Default)]
@@ -41,37 +42,37 @@ pub struct Node {
     /// away only to call again.
     pub agents: Vec<Agent>,
     pub limits: BTreeMap<Name, Limit>,
-    writer: Writer,
+    writer: WriteState,
     backoff: Backoff,
 }
 
 impl Node {
-    pub fn listing(&self, driver: &str) -> Option<Listing> {
-        listing_in(&self.record, driver)
+    pub fn entry(&self, driver: &str) -> Option<DriverEntry> {
+        entry_in(&self.record, driver)
     }
 
     /// Whether kubelet or the agent knows of `driver` here.
     pub fn has(&self, driver: &str) -> bool {
-        self.listing(driver).is_some()
+        self.entry(driver).is_some()
             || self.agents.last().is_some_and(|agent| agent.plugins.contains_key(driver))
     }
 
     pub fn set_record(&mut self, record: Option<CsiNode>, now: Instant) {
         let old = std::mem::replace(&mut self.record, record);
         for (driver, limit) in &mut self.limits {
-            let [old, new] = [&old, &self.record].map(|record| listing_in(record, driver));
+            let [old, new] = [&old, &self.record].map(|record| entry_in(record, driver));
             if old != new {
                 limit.relisted(old, new, now);
             }
         }
         let Some(record) = &self.record else { return };
-        for driver in record.listings.keys().chain(&record.annotations) {
+        for driver in record.entries.keys().chain(&record.annotations) {
             self.limits.entry(driver.clone()).or_default();
         }
     }
 
     /// Makes sure that each plugin of the agent in charge has a [`Limit`].
-    pub fn meet_plugins(&mut self) {
+    pub fn add_plugin_limits(&mut self) {
         for driver in self.agents.last().into_iter().flat_map(|agent| agent.plugins.keys()) {
             self.limits.entry(driver.clone()).or_default();
         }
@@ -86,17 +87,17 @@ impl Node {
         rules: &Rules,
         now: Now,
     ) -> Option<bool> {
-        let setting = self.setting(&poll.driver, rules);
+        let context = self.context(&poll.driver, rules);
         let limit = self.limits.get_mut(&poll.driver)?;
-        let schedule = limit.schedule.as_mut().filter(|it| it.terms.session == poll.session)?;
+        let schedule = limit.schedule.as_mut().filter(|it| it.key.session == poll.session)?;
         let overtaken = schedule.answered(poll.id)?.overtaken;
         let failure = match answer {
             Ok(live @ 0..) => {
                 // kubelet cuts a larger answer the same way, so the two agree.
-                limit.read(live.try_into().unwrap_or(i32::MAX), overtaken, setting, now);
+                limit.read(live.try_into().unwrap_or(i32::MAX), overtaken, context, now);
                 // A write that changed nothing brings no new version, and must not block for ever.
-                if matches!(self.writer, Writer::Spent(_)) {
-                    self.writer = Writer::Free;
+                if matches!(self.writer, WriteState::AwaitingWatch(_)) {
+                    self.writer = WriteState::Free;
                 }
                 return Some(true);
             }
@@ -114,17 +115,17 @@ impl Node {
         rules: &Rules,
         now: Now,
         random: &mut fastrand::Rng,
-        orders: &mut Orders,
+        actions: &mut Actions,
     ) -> Option<Instant> {
         let mut wakes = Vec::new();
         for (driver, limit) in &mut self.limits {
-            let terms = self.agents.last().and_then(|agent| {
+            let key = self.agents.last().and_then(|agent| {
                 let period = rules.periods.get(driver)?.duration()?;
                 let registration = *agent.plugins.get(driver)?;
-                Some(Terms { period, session: agent.session, registration })
+                Some(ScheduleKey { period, session: agent.session, registration })
             });
-            if terms != limit.schedule.as_ref().map(|schedule| schedule.terms) {
-                limit.reschedule(terms.map(|terms| Schedule::start(terms, now.instant, random)));
+            if key != limit.schedule.as_ref().map(|schedule| schedule.key) {
+                limit.reschedule(key.map(|key| Schedule::start(key, now.instant, random)));
             }
             if let Some(schedule) = &mut limit.schedule {
                 if schedule.expire(now.instant) {
@@ -132,8 +133,8 @@ impl Node {
                     fail(&mut limit.poll_failure, name, driver, message, now);
                 }
                 if let Some(id) = schedule.poll(now.instant, rules.timeout + AGENT_GRACE, random) {
-                    let session = schedule.terms.session;
-                    orders.polls.push(Poll { session, driver: driver.clone(), id });
+                    let session = schedule.key.session;
+                    actions.polls.push(Poll { session, driver: driver.clone(), id });
                 }
                 wakes.push(schedule.wake());
             } else {
@@ -142,16 +143,16 @@ impl Node {
             }
 
             let Some(record) = &self.record else { continue };
-            let setting = rules.setting(driver, record.listings.get(driver).copied());
-            if limit.edit(setting, record.annotations.contains(driver), now.instant).is_none() {
+            let context = rules.context(driver, record.entries.get(driver).copied());
+            if limit.edit(context, record.annotations.contains(driver), now.instant).is_none() {
                 limit.write_failure = None;
             }
-            if let Some(news) = limit.news(setting, rules.used(name, driver)) {
-                orders.notices.push(news.notice(name, driver, &record.version));
+            if let Some(event) = limit.event(context, rules.used(name, driver)) {
+                actions.notices.push(event.notice(name, driver, &record.version));
             }
         }
         self.forget_departed(rules);
-        if let Writer::Resting(until) = self.writer {
+        if let WriteState::BackingOff(until) = self.writer {
             wakes.extend((until > now.instant).then_some(until));
         }
         wakes.into_iter().min()
@@ -172,14 +173,14 @@ impl Node {
     pub fn write(&self, name: &Name, rules: &Rules, now: Instant) -> Option<Write> {
         let record = self.record.as_ref()?;
         match &self.writer {
-            Writer::Busy => return None,
-            Writer::Spent(version) if *version == record.version => return None,
-            Writer::Resting(until) if now < *until => return None,
+            WriteState::Busy => return None,
+            WriteState::AwaitingWatch(version) if *version == record.version => return None,
+            WriteState::BackingOff(until) if now < *until => return None,
             _ => {}
         }
         let edits = self.limits.iter().filter_map(|(driver, limit)| {
             let has_annotation = record.annotations.contains(driver);
-            Some((driver.clone(), limit.edit(self.setting(driver, rules), has_annotation, now)?))
+            Some((driver.clone(), limit.edit(self.context(driver, rules), has_annotation, now)?))
         });
         let edits: Vec<_> = edits.collect();
         (!edits.is_empty()).then(|| Write {
@@ -189,48 +190,48 @@ impl Node {
         })
     }
 
-    pub fn setting<'a>(&self, driver: &str, rules: &'a Rules) -> Setting<'a> {
-        rules.setting(driver, self.listing(driver))
+    pub fn context<'a>(&self, driver: &str, rules: &'a Rules) -> PublishContext<'a> {
+        rules.context(driver, self.entry(driver))
     }
 
     pub fn begin_write(&mut self) {
-        self.writer = Writer::Busy;
+        self.writer = WriteState::Busy;
     }
 
-    pub fn end_write(&mut self, write: &Write, verdict: &Verdict, now: Now) {
-        self.writer = match verdict {
-            Verdict::Stored | Verdict::Outdated => {
+    pub fn end_write(&mut self, write: &Write, outcome: &WriteOutcome, now: Now) {
+        self.writer = match outcome {
+            WriteOutcome::Stored | WriteOutcome::Outdated => {
                 self.backoff.reset();
-                Writer::Spent(write.version.clone())
+                WriteState::AwaitingWatch(write.version.clone())
             }
-            Verdict::CountIsFixed => Writer::Free,
-            Verdict::Failed(_) => Writer::Resting(now.instant + self.backoff.pause()),
+            WriteOutcome::CountIsFixed => WriteState::Free,
+            WriteOutcome::Failed(_) => WriteState::BackingOff(now.instant + self.backoff.pause()),
         };
         for (driver, edit) in &write.edits {
             let Some(limit) = self.limits.get_mut(driver) else { continue };
-            match verdict {
-                Verdict::Stored => {
+            match outcome {
+                WriteOutcome::Stored => {
                     limit.rounds = limit.rounds.saturating_add((*edit != Edit::Withdraw).into());
                     limit.write_failure = None;
                 }
-                Verdict::Failed(cause) => {
+                WriteOutcome::Failed(cause) => {
                     let message = format!("cannot patch the CSINode: {cause}");
                     fail(&mut limit.write_failure, &write.node, driver, message, now);
                 }
-                Verdict::Outdated | Verdict::CountIsFixed => {}
+                WriteOutcome::Outdated | WriteOutcome::CountIsFixed => {}
             }
         }
     }
 
     /// Drops what an earlier term knew: another leader may have acted since.
     pub fn begin_term(&mut self) {
-        self.writer = Writer::Free;
+        self.writer = WriteState::Free;
         self.limits.values_mut().for_each(|limit| *limit = Limit::default());
     }
 }
 
-fn listing_in(record: &Option<CsiNode>, driver: &str) -> Option<Listing> {
-    record.as_ref()?.listings.get(driver).copied()
+fn entry_in(record: &Option<CsiNode>, driver: &str) -> Option<DriverEntry> {
+    record.as_ref()?.entries.get(driver).copied()
 }
 
 /// Records a failure, and logs it unless it is a repeat.

@@ -9,19 +9,13 @@ use moorage_proto::csiupdater::v1::{
 };
 use moorage_proto::time;
 
+use super::fleet::{Filter, Fleet};
 use super::limit::{Failure, Limit};
 use super::node::Node;
-use super::{Fleet, Rules};
+use super::rules::Rules;
 
 const GATE: &str = "MutableCSINodeAllocatableCount";
 const FIELD: &str = "spec.nodeAllocatableUpdatePeriodSeconds";
-
-/// Which limits are meant. An empty name matches all.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Filter<'a> {
-    pub node: &'a str,
-    pub driver: &'a str,
-}
 
 /// One driver on one node.
 pub struct Row<'a> {
@@ -101,19 +95,19 @@ impl Row<'_> {
     }
 
     pub fn is_overcommitted(&self) -> bool {
-        let listed = self.node.setting(self.driver, self.rules).listed().flatten();
+        let listed = self.node.context(self.driver, self.rules).listed().flatten();
         let allowed = self.limit.current().map_or(listed, count_for);
         allowed.zip(self.rules.used(self.name, self.driver)).is_some_and(|(most, used)| used > most)
     }
 
     pub fn message(&self) -> AttachLimit {
-        let (listing, reading) = (self.node.listing(self.driver), self.limit.reading);
+        let (entry, reading) = (self.node.entry(self.driver), self.limit.reading);
         let period = self.rules.periods.get(self.driver).and_then(Period::duration);
         AttachLimit {
             node: self.name.to_string(),
             driver: self.driver.to_string(),
-            installed: listing.is_some(),
-            published: listing.and_then(|listing| listing.count),
+            installed: entry.is_some(),
+            published: entry.and_then(|entry| entry.count),
             live: reading.map(|reading| reading.live),
             used: self.rules.used(self.name, self.driver),
             overcommitted: self.is_overcommitted(),
@@ -128,7 +122,7 @@ impl Row<'_> {
     }
 
     fn publication(&self) -> Publication {
-        self.limit.publication(self.node.setting(self.driver, self.rules))
+        self.limit.publication(self.node.context(self.driver, self.rules))
     }
 
     fn failure(&self) -> Option<&Failure> {

@@ -1,21 +1,21 @@
 //! When one plugin is polled.
 //!
 //! A schedule polls at once, then every period, a little early by a random amount so that nodes
-//! drift apart. A nudge adds a poll and leaves the timer alone. One poll is out at a time, and a
-//! nudge is only ever served by a poll that is sent after it.
+//! drift apart. A trigger adds a poll and leaves the timer alone. One poll is out at a time, and a
+//! trigger is only ever served by a poll that is sent after it.
 
 use std::time::{Duration, Instant};
 
 /// The most by which a first poll is put off.
 pub const START_JITTER: Duration = Duration::from_millis(500);
-/// The least time between two polls that nudges cause.
+/// The least time between two polls that triggers cause.
 pub const DEBOUNCE: Duration = Duration::from_secs(2);
 /// Longer periods are cut to this, which no process outlives and every clock can add.
 const LONGEST_PERIOD: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// What a schedule was made for. When any of it changes, the schedule starts over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct ScheduleKey {
     pub period: Duration,
     pub session: u64,
     pub registration: u64,
@@ -32,44 +32,44 @@ pub struct Outstanding {
 
 #[derive(Debug)]
 pub struct Schedule {
-    pub terms: Terms,
+    pub key: ScheduleKey,
     tick: Instant,
-    nudge: Option<Instant>,
-    last_nudged_poll: Option<Instant>,
+    trigger: Option<Instant>,
+    last_triggered_poll: Option<Instant>,
     outstanding: Option<Outstanding>,
 }
 
 impl Schedule {
-    pub fn start(terms: Terms, now: Instant, random: &mut fastrand::Rng) -> Self {
+    pub fn start(key: ScheduleKey, now: Instant, random: &mut fastrand::Rng) -> Self {
         let tick = now + START_JITTER.mul_f64(random.f64());
-        Self { terms, tick, nudge: None, last_nudged_poll: None, outstanding: None }
+        Self { key, tick, trigger: None, last_triggered_poll: None, outstanding: None }
     }
 
     /// Asks for a poll as soon as the debounce allows.
-    pub fn nudge(&mut self, now: Instant) {
-        let allowed = self.last_nudged_poll.map_or(now, |last| now.max(last + DEBOUNCE));
-        self.nudge.get_or_insert(allowed);
+    pub fn trigger(&mut self, now: Instant) {
+        let allowed = self.last_triggered_poll.map_or(now, |last| now.max(last + DEBOUNCE));
+        self.trigger.get_or_insert(allowed);
     }
 
-    /// A poll is out, or a nudge is waiting for one.
+    /// A poll is out, or a trigger is waiting for one.
     pub fn is_busy(&self) -> bool {
-        self.nudge.is_some() || self.outstanding.is_some()
+        self.trigger.is_some() || self.outstanding.is_some()
     }
 
     /// When there is next something to do.
     pub fn wake(&self) -> Instant {
-        match (self.outstanding, self.nudge) {
+        match (self.outstanding, self.trigger) {
             (Some(poll), _) => poll.deadline,
-            (None, Some(nudge)) => nudge.min(self.tick),
+            (None, Some(trigger)) => trigger.min(self.tick),
             (None, None) => self.tick,
         }
     }
 
-    /// The id of a poll to send now, whose answer may take `patience`.
+    /// The id of a poll to send now, whose answer may take `timeout`.
     pub fn poll(
         &mut self,
         now: Instant,
-        patience: Duration,
+        timeout: Duration,
         random: &mut fastrand::Rng,
     ) -> Option<u64> {
         if self.outstanding.is_some() || now < self.wake() {
@@ -77,13 +77,13 @@ impl Schedule {
         }
         if now >= self.tick {
             self.tick =
-                now + self.terms.period.min(LONGEST_PERIOD).mul_f64(1.0 - random.f64() / 10.0);
+                now + self.key.period.min(LONGEST_PERIOD).mul_f64(1.0 - random.f64() / 10.0);
         }
-        if self.nudge.take().is_some() {
-            self.last_nudged_poll = Some(now);
+        if self.trigger.take().is_some() {
+            self.last_triggered_poll = Some(now);
         }
         let id = random.u64(..);
-        self.outstanding = Some(Outstanding { id, deadline: now + patience, overtaken: false });
+        self.outstanding = Some(Outstanding { id, deadline: now + timeout, overtaken: false });
         Some(id)
     }
 

@@ -1,10 +1,19 @@
 //! The core on a simulated clock, against one node's plugin and CSINode.
 
-use moorage_proto::csiupdater::v1::{AttachLimit, Publication, RefreshState};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
+use moorage_model::Name;
+use moorage_model::attach_limit::Period;
+use moorage_proto::csiupdater::v1::{AttachLimit, Publication, RefreshState};
+use moorage_runtime::events::Notice;
+
+use super::action::{Now, Poll, WriteOutcome};
+use super::csi_node::{CsiNode, DriverEntry, Edit, Write};
+use super::fleet::{Filter, Fleet, GATE_MEMORY};
 use super::limit::{ANNOTATION_GRACE, MOST_ROUNDS};
+use super::rules::Usage;
 use super::schedule::{DEBOUNCE, START_JITTER};
-use super::*;
 
 const DRIVER: &str = "ebs";
 const PERIOD: Duration = Duration::from_secs(10);
@@ -19,7 +28,7 @@ struct World {
     /// What the plugin answers. With `None`, polls are left unanswered.
     plugin: Option<i64>,
     gate: bool,
-    stored: Option<Listing>,
+    stored: Option<DriverEntry>,
     version: u32,
     /// Makes every write fail.
     refusal: Option<&'static str>,
@@ -74,35 +83,35 @@ impl World {
     }
 
     fn kubelet_writes(&mut self, count: i32) {
-        self.store(Some(Listing { count: Some(count), annotated: None }));
+        self.store(Some(DriverEntry { count: Some(count), annotated: None }));
     }
 
-    fn store(&mut self, listing: Option<Listing>) {
-        (self.stored, self.version) = (listing, self.version + 1);
-        let annotated = listing.and_then(|listing| listing.annotated);
+    fn store(&mut self, entry: Option<DriverEntry>) {
+        (self.stored, self.version) = (entry, self.version + 1);
+        let annotated = entry.and_then(|entry| entry.annotated);
         let record = CsiNode {
             version: self.version.to_string(),
-            listings: listing.map(|listing| (DRIVER.into(), listing)).into_iter().collect(),
+            entries: entry.map(|entry| (DRIVER.into(), entry)).into_iter().collect(),
             annotations: annotated.map(|_| DRIVER.into()).into_iter().collect(),
         };
         self.fleet.set_csi_node(&self.node, Some(record), self.now.instant);
     }
 
-    fn apply(&mut self, write: &Write) -> Verdict {
+    fn apply(&mut self, write: &Write) -> WriteOutcome {
         self.attempts += 1;
         let (Some(old), [(_, edit)]) = (self.stored, &write.edits[..]) else { panic!("{write:?}") };
         assert_eq!(write.version, self.version.to_string());
         if let Some(refusal) = self.refusal {
-            return Verdict::Failed(refusal.into());
+            return WriteOutcome::Failed(refusal.into());
         }
         self.store(Some(match *edit {
-            Edit::Count(_) if !self.gate => return Verdict::CountIsFixed,
-            Edit::Count(count) => Listing { count, annotated: None },
-            Edit::Annotate(limit) => Listing { annotated: Some(limit.live), ..old },
-            Edit::Withdraw => Listing { annotated: None, ..old },
+            Edit::Count(_) if !self.gate => return WriteOutcome::CountIsFixed,
+            Edit::Count(count) => DriverEntry { count, annotated: None },
+            Edit::Annotate(limit) => DriverEntry { annotated: Some(limit.live), ..old },
+            Edit::Withdraw => DriverEntry { annotated: None, ..old },
         }));
         self.writes.push(*edit);
-        Verdict::Stored
+        WriteOutcome::Stored
     }
 
     /// Lets `span` pass, and returns how many polls were sent in it.
@@ -110,13 +119,13 @@ impl World {
         let (end, before) = (self.now.instant + span, self.polls.len());
         while let Some(wake) = self.fleet.wake().filter(|wake| *wake <= end) {
             self.now.instant = self.now.instant.max(wake);
-            let orders = self.fleet.advance(self.now);
-            self.notices.extend(orders.notices);
+            let actions = self.fleet.advance(self.now);
+            self.notices.extend(actions.notices);
             while let Some(write) = self.fleet.take_write(self.now.instant) {
-                let verdict = self.apply(&write);
-                self.fleet.written(&write, &verdict, self.now);
+                let outcome = self.apply(&write);
+                self.fleet.written(&write, &outcome, self.now);
             }
-            for poll in orders.polls {
+            for poll in actions.polls {
                 if let Some(answer) = self.plugin {
                     self.fleet.read(&self.node, &poll, Ok(answer), self.now);
                 }
@@ -327,7 +336,7 @@ fn of_two_agents_the_newer_is_used_until_it_leaves() {
 fn annotated() -> World {
     let mut world = World::settled(Period::Annotated(PERIOD));
     world.plugin_says(26);
-    assert_eq!(world.stored, Some(Listing { count: Some(27), annotated: Some(26) }));
+    assert_eq!(world.stored, Some(DriverEntry { count: Some(27), annotated: Some(26) }));
     world
 }
 
@@ -339,7 +348,7 @@ fn with_the_gate_off_the_count_is_tried_rarely_and_takes_over_once_it_is_on() {
     assert!(world.attempts <= 8, "{}", world.attempts);
     world.gate = true;
     world.run(GATE_MEMORY + PERIOD);
-    assert_eq!(world.stored, Some(Listing { count: Some(26), annotated: None }));
+    assert_eq!(world.stored, Some(DriverEntry { count: Some(26), annotated: None }));
 }
 
 #[test]
@@ -405,8 +414,8 @@ fn rows_page_in_order_of_node_then_driver_and_departed_nodes_are_forgotten() {
 #[test]
 fn a_left_over_annotation_is_not_taken_for_the_old_limit() {
     let mut world = World::new(Period::Field(PERIOD));
-    world.store(Some(Listing { count: Some(27), annotated: Some(3) }));
+    world.store(Some(DriverEntry { count: Some(27), annotated: Some(3) }));
     world.plugin_says(26);
-    assert_eq!(world.stored, Some(Listing { count: Some(26), annotated: None }));
+    assert_eq!(world.stored, Some(DriverEntry { count: Some(26), annotated: None }));
     assert!(world.notices[0].message.ends_with("from 27 to 26"), "{:?}", world.notices);
 }

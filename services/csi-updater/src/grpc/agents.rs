@@ -1,7 +1,7 @@
 //! The agents' streams.
 //!
 //! A session names its node once, in its first message, and nothing later can name another. So who
-//! may speak for a node is decided in one place: [`Sessions::admit`].
+//! may speak for a node is decided in one place: [`AgentSessions::admit`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,15 +15,15 @@ use moorage_proto::csiupdater::v1::report_request::Kind;
 use moorage_proto::csiupdater::v1::{
     self as api, Plugins, Reading, ReportRequest, ReportResponse, report_response,
 };
-use moorage_runtime::access::Pass;
+use moorage_runtime::access::AuthContext;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::status::invalid;
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::fleet::Poll;
-use crate::names;
-use crate::updater::Updater;
+use crate::controller::state::State;
+use crate::core::action::Poll;
+use crate::core::names;
 
 /// The largest message that an agent may send.
 pub const LARGEST_REPORT: usize = 256 << 10;
@@ -32,9 +32,9 @@ const MOST_TROUBLES: usize = 4;
 const LONGEST_ERROR: usize = 512;
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 
-pub struct Sessions(pub Arc<Updater>);
+pub struct AgentSessions(pub Arc<State>);
 
-impl Sessions {
+impl AgentSessions {
     /// The node that the caller speaks for.
     async fn admit(request: &mut Request<Streaming<ReportRequest>>) -> Result<Name, Status> {
         let first = tokio::time::timeout(HELLO_DEADLINE, request.get_mut().message()).await;
@@ -43,13 +43,13 @@ impl Sessions {
             return Err(invalid("hello", "must be the first message, and come at once"));
         };
         let node = names::node(&hello.node).map_err(|problem| invalid("hello.node", problem))?;
-        Pass::of(request.extensions()).require_node(&node)?;
+        AuthContext::of(request.extensions()).require_node(&node)?;
         Ok(Name::new(&node))
     }
 }
 
 #[tonic::async_trait]
-impl AgentService for Sessions {
+impl AgentService for AgentSessions {
     type ReportStream = Replies<ReportResponse>;
 
     async fn report(
@@ -70,7 +70,7 @@ impl AgentService for Sessions {
                 }
                 if let Some(report) = report {
                     let Some(report) = report? else { break };
-                    session.hear(report)?;
+                    session.handle(report)?;
                 }
             }
         })))
@@ -79,32 +79,32 @@ impl AgentService for Sessions {
 
 /// One agent's place in the fleet, which it gives up when dropped.
 struct Session {
-    updater: Arc<Updater>,
+    state: Arc<State>,
     node: Name,
     id: u64,
 }
 
 impl Session {
-    fn open(updater: &Arc<Updater>, node: Name) -> (Self, mpsc::Receiver<api::Poll>) {
+    fn open(state: &Arc<State>, node: Name) -> (Self, mpsc::Receiver<api::Poll>) {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         let (sender, polls) = mpsc::channel(MOST_PLUGINS);
-        updater.agents.lock().insert(id, sender);
+        state.agents.lock().insert(id, sender);
         tracing::debug!(%node, "an agent connected");
-        (Self { updater: updater.clone(), node, id }, polls)
+        (Self { state: state.clone(), node, id }, polls)
     }
 
-    fn hear(&self, report: ReportRequest) -> Result<(), Status> {
+    fn handle(&self, report: ReportRequest) -> Result<(), Status> {
         match report.kind {
             Some(Kind::Hello(_)) => return Err(invalid("hello", "may be sent only once")),
-            Some(Kind::Plugins(plugins)) => self.hear_plugins(plugins)?,
-            Some(Kind::Reading(reading)) => self.hear_reading(reading),
+            Some(Kind::Plugins(plugins)) => self.handle_plugins(plugins)?,
+            Some(Kind::Reading(reading)) => self.handle_reading(reading),
             None => {}
         }
         Ok(())
     }
 
-    fn hear_plugins(&self, Plugins { plugins, troubles }: Plugins) -> Result<(), Status> {
+    fn handle_plugins(&self, Plugins { plugins, troubles }: Plugins) -> Result<(), Status> {
         if plugins.len() > MOST_PLUGINS {
             return Err(invalid("plugins", format!("has more than {MOST_PLUGINS} entries")));
         }
@@ -115,13 +115,13 @@ impl Session {
         let plugins = plugins.iter().map(|it| (Name::new(&it.driver), it.registration)).collect();
         let troubles = troubles.iter().take(MOST_TROUBLES);
         let troubles = troubles.map(|trouble| clip(trouble, LONGEST_ERROR).into_owned()).collect();
-        self.updater.tell(|fleet, now| {
+        self.state.update(|fleet, now| {
             fleet.set_plugins(&self.node, self.id, plugins, troubles, now.instant)
         });
         Ok(())
     }
 
-    fn hear_reading(&self, Reading { id, driver, outcome }: Reading) {
+    fn handle_reading(&self, Reading { id, driver, outcome }: Reading) {
         let answer = match outcome {
             Some(Outcome::MaxVolumes(most)) => Ok(most),
             Some(Outcome::Error(error)) if !error.is_empty() => {
@@ -131,17 +131,17 @@ impl Session {
         };
         let poll = Poll { session: self.id, driver: Name::new(&driver), id };
         if let Some(good) =
-            self.updater.tell(|fleet, now| fleet.read(&self.node, &poll, answer, now))
+            self.state.update(|fleet, now| fleet.read(&self.node, &poll, answer, now))
         {
-            self.updater.counters.count_reading(good);
+            self.state.counters.count_reading(good);
         }
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.updater.agents.lock().remove(&self.id);
-        self.updater.tell(|fleet, now| fleet.end_session(&self.node, self.id, now.instant));
+        self.state.agents.lock().remove(&self.id);
+        self.state.update(|fleet, now| fleet.end_session(&self.node, self.id, now.instant));
         tracing::debug!(node = %self.node, "an agent left");
     }
 }

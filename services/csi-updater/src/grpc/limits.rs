@@ -14,28 +14,28 @@ use moorage_runtime::status::{ErrorReason, failure};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request, Response, Status};
 
-use crate::fleet::Filter;
-use crate::updater::Updater;
+use crate::controller::state::State;
+use crate::core::fleet::Filter;
 
-const REFRESH_PATIENCE: Duration = Duration::from_secs(5);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Limits(pub Arc<Updater>);
+pub struct LimitService(pub Arc<State>);
 
-impl Limits {
+impl LimitService {
     /// Nothing in the API says whether the gate is on, but a dry run shows it. It is made only
     /// when someone is about to be told why a driver has no period.
     async fn probe_gate(&self) {
         let Some(probe) = self.0.fleet.lock().gate_probe() else { return };
-        if let Ok(verdict) = timeout(PROBE_PATIENCE, self.0.patch(&probe, true)).await {
-            self.0.tell(|fleet, now| fleet.learn_gate(&probe, &verdict, now.instant));
+        if let Ok(outcome) = timeout(PROBE_TIMEOUT, self.0.patch(&probe, true)).await {
+            self.0.update(|fleet, now| fleet.learn_gate(&probe, &outcome, now.instant));
         }
     }
 }
 
 #[tonic::async_trait]
-impl AttachLimitService for Limits {
+impl AttachLimitService for LimitService {
     async fn list_attach_limits(
         &self,
         request: Request<ListAttachLimitsRequest>,
@@ -80,8 +80,8 @@ impl AttachLimitService for Limits {
             return Err(failure(Code::NotFound, ErrorReason::DriverNotFound, message));
         }
 
-        self.0.tell(|fleet, now| fleet.refresh(filter, now.instant));
-        let deadline = Instant::now() + REFRESH_PATIENCE;
+        self.0.update(|fleet, now| fleet.refresh(filter, now.instant));
+        let deadline = Instant::now() + REFRESH_TIMEOUT;
         loop {
             sleep(PROGRESS_PERIOD).await;
             let progress = self.0.fleet.lock().progress(filter);

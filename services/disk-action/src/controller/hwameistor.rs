@@ -10,14 +10,14 @@ use moorage_runtime::Cluster;
 use moorage_runtime::watch::Source;
 use serde::Deserialize;
 
-use crate::disk::{Credit, Disk, Identity, Partition};
-use crate::rule::{Action, Conditions, Flaw, RESERVE, Rule};
+use crate::core::disk::{Disk, Identity, Partition, Reservation};
+use crate::core::rule::{Action, Conditions, RESERVE, Rule, RuleError};
 
 const GROUP: &str = "hwameistor.io";
 const VERSION: &str = "v1alpha1";
 const API_VERSION: &str = "hwameistor.io/v1alpha1";
 
-/// The annotations that store a [`Credit`].
+/// The annotations that store a [`Reservation`].
 pub const RESERVED_BY: &str = "moorage.io/reserved-by";
 pub const RESERVED_AT: &str = "moorage.io/reserved-at";
 pub const UNREPORTED: &str = "moorage.io/unreported";
@@ -118,8 +118,8 @@ struct ActionSpec {
 }
 
 impl Metadata {
-    fn credit(&self) -> Option<Credit> {
-        Some(Credit {
+    fn reservation(&self) -> Option<Reservation> {
+        Some(Reservation {
             rule: Name::non_empty(self.annotations.get(RESERVED_BY)?)?,
             time: self.annotations.get(RESERVED_AT)?.parse().ok()?,
             unreported: self.annotations.get(UNREPORTED).cloned(),
@@ -139,7 +139,7 @@ pub fn disk(object: &Encoded) -> Result<Option<Disk>, DecodeError> {
         mount_point: info.filesystem.mount_point,
     };
     Ok(Some(Disk {
-        credit: metadata.credit(),
+        reservation: metadata.reservation(),
         identity: metadata.identity(),
         node: Name::new(&spec.node_name),
         device_path: Name::new(&spec.device_path),
@@ -157,9 +157,9 @@ pub fn disk(object: &Encoded) -> Result<Option<Disk>, DecodeError> {
 pub fn action(object: &Encoded) -> Result<Option<Action>, DecodeError> {
     let Object::<ActionSpec> { metadata, spec, status } = object.json()?;
     let rule = match spec {
-        None => Rule::flawed(Conditions::default(), Flaw::NoSpec),
+        None => Rule::flawed(Conditions::default(), RuleError::NoSpec),
         Some(ActionSpec { action, rule }) if action == RESERVE => Rule::new(rule),
-        Some(ActionSpec { action, rule }) => Rule::flawed(rule, Flaw::UnknownAction(action)),
+        Some(ActionSpec { action, rule }) => Rule::flawed(rule, RuleError::UnknownAction(action)),
     };
     Ok(Some(Action {
         generation: metadata.generation,

@@ -12,9 +12,9 @@ use moorage_runtime::queue::sleep_until;
 use moorage_runtime::readiness::{Condition, Guard};
 use prometheus_client::metrics::counter::Counter;
 
-use crate::planner::{Planner, Step, Task};
-use crate::state::{Core, State};
-use crate::writer::{WriteError, Writer};
+use crate::controller::state::{Model, State};
+use crate::controller::writer::{WriteError, Writer};
+use crate::core::planner::{Planner, Step, Task};
 
 /// Holds the planner in the shared state for as long as it lives.
 pub struct Leader {
@@ -26,9 +26,9 @@ pub struct Leader {
 impl Leader {
     pub fn new(state: Arc<State>, failures: Counter) -> Self {
         let guard = state.readiness.guard("writes", Condition::Ready);
-        let mut core = state.core.lock();
-        core.planner = Some(Planner::new(&core.inventory));
-        drop(core);
+        let mut model = state.model.lock();
+        model.planner = Some(Planner::new(&model.inventory));
+        drop(model);
         Self { state, guard, failures }
     }
 
@@ -56,7 +56,7 @@ impl Leader {
         if self.state.readiness.stale().is_some() {
             return (Vec::new(), None);
         }
-        let Core { inventory, planner: Some(planner) } = &mut *self.state.core.lock() else {
+        let Model { inventory, planner: Some(planner) } = &mut *self.state.model.lock() else {
             return (Vec::new(), None);
         };
         let next = || planner.next(inventory, Instant::now(), Timestamp::now());
@@ -71,12 +71,12 @@ impl Leader {
         if let Err(error) = &outcome
             && !error.is_outdated()
         {
-            let ((duty, name), cause) = (&task, error.to_string());
-            tracing::warn!(step = ?duty, object = %name, cause, "a write failed; it will be retried");
+            let ((kind, name), cause) = (&task, error.to_string());
+            tracing::warn!(step = ?kind, object = %name, cause, "a write failed; it will be retried");
             self.failures.inc();
             self.guard.set(Condition::Degraded(format!("retrying; last, for {name}: {cause}")));
         }
-        if let Core { inventory, planner: Some(planner) } = &mut *self.state.core.lock() {
+        if let Model { inventory, planner: Some(planner) } = &mut *self.state.model.lock() {
             planner.ended(inventory, task, step, outcome.is_ok(), Instant::now());
         }
     }
@@ -84,6 +84,6 @@ impl Leader {
 
 impl Drop for Leader {
     fn drop(&mut self) {
-        self.state.core.lock().planner = None;
+        self.state.model.lock().planner = None;
     }
 }

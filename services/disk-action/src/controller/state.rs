@@ -11,19 +11,19 @@ use moorage_runtime::{Cluster, Part};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::hwameistor::{self, ACTIONS, DISKS, Kind};
-use crate::inventory::Inventory;
-use crate::planner::Planner;
+use crate::controller::hwameistor::{self, ACTIONS, DISKS, Kind};
+use crate::core::inventory::Inventory;
+use crate::core::planner::Planner;
 
 #[derive(Default)]
-pub struct Core {
+pub struct Model {
     pub inventory: Inventory,
     /// Present while this replica leads.
     pub planner: Option<Planner>,
 }
 
 pub struct State {
-    pub core: Mutex<Core>,
+    pub model: Mutex<Model>,
     /// Wakes the leader after a change to the inventory.
     pub changed: Notify,
     pub readiness: Readiness,
@@ -33,23 +33,23 @@ impl State {
     /// Starts following the cluster's disks and rules.
     pub fn follow(part: &Part, cluster: &Cluster) -> Arc<Self> {
         let readiness = part.readiness().clone();
-        let state = Arc::new(Self { core: Mutex::default(), changed: Notify::new(), readiness });
-        state.watch(part, cluster, DISKS, hwameistor::disk, |core, name, disk| {
+        let state = Arc::new(Self { model: Mutex::default(), changed: Notify::new(), readiness });
+        state.watch(part, cluster, DISKS, hwameistor::disk, |model, name, disk| {
             match disk {
-                Some(disk) => core.inventory.disks.insert(name.clone(), disk),
-                None => core.inventory.disks.remove(&name),
+                Some(disk) => model.inventory.disks.insert(name.clone(), disk),
+                None => model.inventory.disks.remove(&name),
             };
-            if let Some(planner) = &mut core.planner {
-                planner.disk_changed(&core.inventory, &name);
+            if let Some(planner) = &mut model.planner {
+                planner.disk_changed(&model.inventory, &name);
             }
         });
-        state.watch(part, cluster, ACTIONS, hwameistor::action, |core, name, action| {
+        state.watch(part, cluster, ACTIONS, hwameistor::action, |model, name, action| {
             match action {
-                Some(action) => core.inventory.actions.insert(name.clone(), action),
-                None => core.inventory.actions.remove(&name),
+                Some(action) => model.inventory.actions.insert(name.clone(), action),
+                None => model.inventory.actions.remove(&name),
             };
-            if let Some(planner) = &mut core.planner {
-                planner.rule_changed(&core.inventory, &name);
+            if let Some(planner) = &mut model.planner {
+                planner.rule_changed(&model.inventory, &name);
             }
         });
         state
@@ -61,17 +61,17 @@ impl State {
         cluster: &Cluster,
         kind: Kind,
         decode: fn(&Encoded) -> Result<Option<T>, DecodeError>,
-        store: fn(&mut Core, Name, Option<T>),
+        store: fn(&mut Model, Name, Option<T>),
     ) {
         let mut batches = Watch::new(part, kind.source(cluster)).may_be_undefined().stream(decode);
         let state = self.clone();
         part.host().spawn(async move {
             while let Some(batch) = batches.next().await {
-                let mut core = state.core.lock();
+                let mut model = state.model.lock();
                 for change in batch.changes {
                     match change {
-                        Change::Apply(name, record) => store(&mut core, name, Some(record)),
-                        Change::Delete(name) => store(&mut core, name, None),
+                        Change::Apply(name, record) => store(&mut model, name, Some(record)),
+                        Change::Delete(name) => store(&mut model, name, None),
                     }
                 }
                 state.changed.notify_one();

@@ -7,9 +7,9 @@ use moorage_runtime::events::{Notice, Recorder, Severity};
 use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
 
-use crate::disk::{Credit, Identity};
-use crate::hwameistor::{ACTIONS, DISKS, RESERVED_AT, RESERVED_BY, UNREPORTED};
-use crate::planner::Step;
+use crate::controller::hwameistor::{ACTIONS, DISKS, RESERVED_AT, RESERVED_BY, UNREPORTED};
+use crate::core::disk::{Identity, Reservation};
+use crate::core::planner::Step;
 
 /// Why a step has to be taken again.
 #[derive(Debug, thiserror::Error)]
@@ -59,15 +59,17 @@ impl Writer {
                 request(ACTIONS.api(&self.cluster).patch_status(&rule.name, &params(), &patch))
                     .await?;
             }
-            Step::Reserve { disk, credit } => self.reserve(disk, credit).await?,
-            Step::Announce { disk, place, credit } => self.announce(disk, place, credit).await?,
-            Step::Settle { disk, orphaned } => {
-                if let Some(credit) = orphaned {
-                    self.confirm_rule_is_gone(credit).await?;
+            Step::Reserve { disk, reservation } => self.reserve(disk, reservation).await?,
+            Step::RecordEvents { disk, place, reservation } => {
+                self.record_events(disk, place, reservation).await?
+            }
+            Step::MarkReported { disk, orphaned } => {
+                if let Some(reservation) = orphaned {
+                    self.confirm_rule_is_gone(reservation).await?;
                 }
                 self.patch_disk(disk, json!({UNREPORTED: null}), json!({})).await?;
             }
-            Step::Disown { disk } => {
+            Step::ClearAnnotations { disk } => {
                 self.patch_disk(disk, json!({RESERVED_BY: null, RESERVED_AT: null}), json!({}))
                     .await?;
             }
@@ -75,25 +77,28 @@ impl Writer {
         Ok(())
     }
 
-    async fn reserve(&self, disk: &Identity, credit: &Credit) -> Result<(), ApiError> {
+    async fn reserve(&self, disk: &Identity, reservation: &Reservation) -> Result<(), ApiError> {
         let annotations = json!({
-            RESERVED_BY: credit.rule.as_str(),
-            RESERVED_AT: credit.time,
-            UNREPORTED: credit.unreported,
+            RESERVED_BY: reservation.rule.as_str(),
+            RESERVED_AT: reservation.time,
+            UNREPORTED: reservation.unreported,
         });
         let outcome = self.patch_disk(disk, annotations, json!({"spec": {"reserved": true}})).await;
         match &outcome {
             Ok(()) => {
                 self.reservations.inc();
-                tracing::info!(disk = %disk.name, rule = %credit.rule, "reserved a disk");
+                tracing::info!(disk = %disk.name, rule = %reservation.rule, "reserved a disk");
             }
             Err(error @ ApiError::Refused { code, .. }) if !matches!(code, 404 | 409 | 429) => {
                 let notice = Notice {
                     about: DISKS.reference(&disk.name, &disk.uid),
                     severity: Severity::Warning,
                     reason: "ReserveFailed",
-                    message: format!("Rule {} cannot reserve the disk yet: {error}", credit.rule),
-                    occasion: format!("{} {code}", credit.rule),
+                    message: format!(
+                        "Rule {} cannot reserve the disk yet: {error}",
+                        reservation.rule
+                    ),
+                    occasion: format!("{} {code}", reservation.rule),
                 };
                 // If this fails too, the next try of the patch comes back here.
                 self.recorder.record(&notice).await.ok();
@@ -103,22 +108,24 @@ impl Writer {
         outcome
     }
 
-    async fn announce(
+    async fn record_events(
         &self,
         disk: &Identity,
         place: &str,
-        credit: &Credit,
+        reservation: &Reservation,
     ) -> Result<(), ApiError> {
-        let rule_uid = credit.unreported.as_deref().unwrap_or_default();
-        let subjects =
-            [DISKS.reference(&disk.name, &disk.uid), ACTIONS.reference(&credit.rule, rule_uid)];
+        let rule_uid = reservation.unreported.as_deref().unwrap_or_default();
+        let subjects = [
+            DISKS.reference(&disk.name, &disk.uid),
+            ACTIONS.reference(&reservation.rule, rule_uid),
+        ];
         for about in subjects {
             let notice = Notice {
                 about,
                 severity: Severity::Normal,
                 reason: "DiskReserved",
-                message: format!("Rule {} reserved disk {} ({place})", credit.rule, disk.name),
-                occasion: format!("{} {}", disk.uid, credit.time),
+                message: format!("Rule {} reserved disk {} ({place})", reservation.rule, disk.name),
+                occasion: format!("{} {}", disk.uid, reservation.time),
             };
             self.recorder.record(&notice).await?;
         }
@@ -126,9 +133,9 @@ impl Writer {
     }
 
     /// The two watches have no mutual order, so a rule that is missing from ours may only be late.
-    async fn confirm_rule_is_gone(&self, credit: &Credit) -> Result<(), WriteError> {
-        match request(ACTIONS.api(&self.cluster).get(&credit.rule)).await {
-            Ok(rule) if rule.metadata.uid == credit.unreported => Err(WriteError::RuleUnseen),
+    async fn confirm_rule_is_gone(&self, reservation: &Reservation) -> Result<(), WriteError> {
+        match request(ACTIONS.api(&self.cluster).get(&reservation.rule)).await {
+            Ok(rule) if rule.metadata.uid == reservation.unreported => Err(WriteError::RuleUnseen),
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use moorage_proto::diskaction::v1::{Warning, WarningReason};
 
-use crate::disk::Disk;
-use crate::glob::Glob;
-use crate::rule::{Rule, excerpt};
+use crate::core::disk::Disk;
+use crate::core::glob::Glob;
+use crate::core::rule::{Rule, excerpt};
 
 /// Marks of a regular expression, which a glob takes literally.
 const REGEX_MARKS: [&str; 10] = ["^", "$", "(", "|", "+", ".*", ".?", ".{", r"\d", r"\w"];
@@ -30,9 +30,9 @@ static FAMILIES: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
 });
 
 /// Why `rule` is written so that it matches nothing, if it is.
-pub fn futility<'a>(rule: &Rule, mut disks: impl Iterator<Item = &'a Disk>) -> Option<String> {
-    let why = match rule.flaw() {
-        Some(flaw) => flaw.to_string(),
+pub fn why_unmatched<'a>(rule: &Rule, mut disks: impl Iterator<Item = &'a Disk>) -> Option<String> {
+    let why = match rule.error() {
+        Some(error) => error.to_string(),
         None => {
             let (glob, pattern) = (rule.glob()?, &rule.conditions().device_path);
             let slip = slip(pattern)?;
@@ -65,7 +65,7 @@ fn slip(pattern: &str) -> Option<&'static str> {
 
 /// Everything that is wrong or risky about `rule`.
 pub fn warnings<'a>(rule: &Rule, disks: impl Iterator<Item = &'a Disk>) -> Vec<Warning> {
-    if let Some(message) = futility(rule, disks) {
+    if let Some(message) = why_unmatched(rule, disks) {
         return vec![warning(WarningReason::MatchesNothing, message)];
     }
     let mut warnings = Vec::new();
@@ -83,7 +83,7 @@ pub fn warnings<'a>(rule: &Rule, disks: impl Iterator<Item = &'a Disk>) -> Vec<W
     warnings
 }
 
-/// A name that `glob` matches while it passes over another that the same disk could get.
+/// A name that `glob` matches while it skips another that the same disk could get.
 fn singled_out(glob: &Glob) -> Option<&'static String> {
     let mut split = FAMILIES.iter().filter(|names| names.iter().any(|name| !glob.matches(name)));
     split.find_map(|names| names.iter().find(|name| glob.matches(name)))
@@ -96,7 +96,7 @@ pub fn warning(reason: WarningReason, message: String) -> Warning {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rule::tests::rule;
+    use crate::core::rule::tests::rule;
 
     fn reasons(pattern: &str) -> Vec<WarningReason> {
         warnings(&rule(0, 0, pattern), [].iter()).iter().map(Warning::reason).collect()
@@ -120,7 +120,7 @@ mod tests {
             (rule(0, 0, "/dev/disk/by-id/wwn-*"), "not its devLinks"),
         ];
         for (rule, why) in cases {
-            let said = futility(&rule, [].iter()).unwrap();
+            let said = why_unmatched(&rule, [].iter()).unwrap();
             assert!(said.contains(why), "{said}");
         }
     }
@@ -128,7 +128,7 @@ mod tests {
     #[test]
     fn an_odd_glob_that_finds_a_disk_is_not_called_broken() {
         let disk = Disk { device_path: "/dev/etherd/e1.1".into(), ..Default::default() };
-        assert_eq!(futility(&rule(0, 0, "/dev/etherd/e1.*"), [disk].iter()), None);
+        assert_eq!(why_unmatched(&rule(0, 0, "/dev/etherd/e1.*"), [disk].iter()), None);
     }
 
     #[test]

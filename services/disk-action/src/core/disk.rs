@@ -20,7 +20,7 @@ pub struct Disk {
     pub claim: Option<Name>,
     pub owner: Option<Name>,
     pub reserved: bool,
-    pub credit: Option<Credit>,
+    pub reservation: Option<Reservation>,
 }
 
 /// One state of one cluster-scoped object.
@@ -40,7 +40,7 @@ pub struct Partition {
 
 /// Which rule reserved a disk. It is stored in the same write as the reservation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Credit {
+pub struct Reservation {
     pub rule: Name,
     pub time: Timestamp,
     /// The rule's UID, until the rule's status and the Events tell of the reservation.
@@ -48,9 +48,9 @@ pub struct Credit {
 }
 
 impl Disk {
-    /// The credit, if the reservation has still to be reported.
-    pub fn unreported(&self) -> Option<&Credit> {
-        self.credit.as_ref().filter(|credit| credit.unreported.is_some())
+    /// The reservation, if it has still to be reported.
+    pub fn unreported(&self) -> Option<&Reservation> {
+        self.reservation.as_ref().filter(|reservation| reservation.unreported.is_some())
     }
 
     /// What has the disk in use, in words, if HwameiStor knows of anything.

@@ -137,7 +137,7 @@ mod tests {
             matches: BTreeMap<String, Value>,
         }
         let Recorded { paths, matches } =
-            serde_json::from_str(include_str!("../fixtures/globs.json")).unwrap();
+            serde_json::from_str(include_str!("../../fixtures/globs.json")).unwrap();
         assert_eq!(matches.len(), 30);
         for (pattern, expected) in matches {
             let ours = Glob::new(&pattern).map_or(json!("invalid"), |glob| {

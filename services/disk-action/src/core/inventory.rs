@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use moorage_model::Name;
 
-use crate::disk::{Credit, Disk};
-use crate::rule::Action;
+use crate::core::disk::{Disk, Reservation};
+use crate::core::rule::Action;
 
 /// The length of `latestMatchedLds`.
 const LATEST: usize = 10;
@@ -23,16 +23,16 @@ impl Inventory {
         self.actions.values().find(|action| !disk.reserved && action.rule.matches(disk))
     }
 
-    /// The rule that an unreported credit is owed to. A later rule of the same name is not it.
-    pub fn creditor(&self, credit: &Credit) -> Option<&Action> {
-        let action = self.actions.get(&credit.rule)?;
-        (credit.unreported.as_ref() == Some(&action.identity.uid)).then_some(action)
+    /// The rule that an unreported reservation belongs to. A later rule of the same name is not it.
+    pub fn rule_of(&self, reservation: &Reservation) -> Option<&Action> {
+        let action = self.actions.get(&reservation.rule)?;
+        (reservation.unreported.as_ref() == Some(&action.identity.uid)).then_some(action)
     }
 
     /// When `action` reserved the disk `name`, if that is known.
     pub fn reserved_at(&self, action: &Action, name: &Name) -> Option<Timestamp> {
-        let credit = self.disks.get(name)?.credit.as_ref()?;
-        (credit.rule == action.identity.name).then_some(credit.time)
+        let reservation = self.disks.get(name)?.reservation.as_ref()?;
+        (reservation.rule == action.identity.name).then_some(reservation.time)
     }
 
     /// `action`'s `latestMatchedLds` once it takes in the `arrivals`.

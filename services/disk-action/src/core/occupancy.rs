@@ -10,8 +10,8 @@ use std::path::Path;
 
 use moorage_proto::diskaction::v1::{Warning, WarningReason};
 
-use crate::advice::warning;
-use crate::disk::Disk;
+use crate::core::advice::warning;
+use crate::core::disk::Disk;
 
 /// How many volumes one warning names.
 const NAMED: usize = 5;
@@ -133,7 +133,7 @@ mod tests {
     use WarningReason::{HoldsVolume, MayHoldVolume};
 
     use super::*;
-    use crate::disk::Partition;
+    use crate::core::disk::Partition;
 
     fn disk(device: &str, mounts: &[&str]) -> Disk {
         let partition =

@@ -6,8 +6,8 @@
 use moorage_model::text::clip;
 use moorage_model::{Name, quantity};
 
-use crate::disk::{Disk, Identity};
-use crate::glob::{Glob, GlobError};
+use crate::core::disk::{Disk, Identity};
+use crate::core::glob::{Glob, GlobError};
 
 /// The one action that HwameiStor defines.
 pub const RESERVE: &str = "reserve";
@@ -33,7 +33,7 @@ pub struct Conditions {
 
 /// Why a rule cannot match any disk, now or later.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum RuleError {
     #[error("it has no spec")]
     NoSpec,
     #[error("its action is {0:?}, and the only action is \"reserve\"")]
@@ -59,7 +59,7 @@ pub enum Flaw {
 pub struct Rule {
     conditions: Conditions,
     /// The glob, if a path is set; or why nothing can match.
-    compiled: Result<Option<Glob>, Flaw>,
+    compiled: Result<Option<Glob>, RuleError>,
 }
 
 impl Rule {
@@ -68,15 +68,15 @@ impl Rule {
     }
 
     /// A rule that matches nothing for a reason outside its conditions.
-    pub fn flawed(conditions: Conditions, flaw: Flaw) -> Self {
-        Self { conditions, compiled: Err(flaw) }
+    pub fn flawed(conditions: Conditions, error: RuleError) -> Self {
+        Self { conditions, compiled: Err(error) }
     }
 
     pub fn conditions(&self) -> &Conditions {
         &self.conditions
     }
 
-    pub fn flaw(&self) -> Option<&Flaw> {
+    pub fn error(&self) -> Option<&RuleError> {
         self.compiled.as_ref().err()
     }
 
@@ -86,7 +86,7 @@ impl Rule {
 
     pub fn matches(&self, disk: &Disk) -> bool {
         let Conditions { min_capacity: min, max_capacity: max, .. } = self.conditions;
-        self.flaw().is_none()
+        self.error().is_none()
             && (min == 0 || disk.capacity < min)
             && (max == 0 || disk.capacity > max)
             && self.glob().is_none_or(|glob| glob.matches(&disk.device_path))
@@ -99,7 +99,7 @@ impl Rule {
         let smaller = (*min != 0).then(|| format!(" smaller than {}", quantity::format(*min)));
         let size = larger.into_iter().chain(smaller).collect::<Vec<_>>().join(" and");
         match device_path.as_str() {
-            _ if self.flaw().is_some() => "nothing".to_owned(),
+            _ if self.error().is_some() => "nothing".to_owned(),
             "" if size.is_empty() => "every disk".to_owned(),
             "" => format!("disks{size}"),
             path => format!("disks{size} at {}", excerpt(path)),
@@ -112,20 +112,20 @@ pub fn excerpt(pattern: &str) -> String {
     clip(pattern, 200).into_owned()
 }
 
-fn compile(conditions: &Conditions) -> Result<Option<Glob>, Flaw> {
+fn compile(conditions: &Conditions) -> Result<Option<Glob>, RuleError> {
     let &Conditions { min_capacity: min, max_capacity: max, ref device_path } = conditions;
     if *conditions == Conditions::default() {
-        Err(Flaw::NoCondition)
+        Err(RuleError::NoCondition)
     } else if min < 0 {
-        Err(Flaw::NothingSmaller(min))
+        Err(RuleError::NothingSmaller(min))
     } else if min != 0 && max != 0 && min - 1 <= max {
-        Err(Flaw::NothingBetween { min, max })
+        Err(RuleError::NothingBetween { min, max })
     } else if max == i64::MAX {
-        Err(Flaw::NothingLarger(max))
+        Err(RuleError::NothingLarger(max))
     } else if device_path.is_empty() {
         Ok(None)
     } else {
-        let broken = |error| Flaw::BrokenGlob { pattern: excerpt(device_path), error };
+        let broken = |error| RuleError::BrokenGlob { pattern: excerpt(device_path), error };
         Glob::new(device_path).map(Some).map_err(broken)
     }
 }
@@ -175,7 +175,7 @@ pub mod tests {
         for (min, max) in bounds.into_iter().flat_map(|min| bounds.map(|max| (min, max))) {
             let within = |size: i64| (min == 0 || size < min) && (max == 0 || size > max);
             let possible = (min, max) != (0, 0) && (0..6).chain([i64::MAX]).any(within);
-            assert_eq!(rule(min, max, "").flaw().is_none(), possible, "min {min}, max {max}");
+            assert_eq!(rule(min, max, "").error().is_none(), possible, "min {min}, max {max}");
         }
     }
 }

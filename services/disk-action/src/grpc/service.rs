@@ -11,13 +11,13 @@ use moorage_runtime::paging::Page;
 use moorage_runtime::status::invalid;
 use tonic::{Request, Response, Status};
 
-use crate::advice;
-use crate::disk::Disk;
-use crate::inventory::Inventory;
-use crate::occupancy::Occupancy;
-use crate::rule::{Conditions, Rule};
-use crate::state::State;
-use crate::volumes::LocalVolumes;
+use crate::controller::state::State;
+use crate::core::advice;
+use crate::core::disk::Disk;
+use crate::core::inventory::Inventory;
+use crate::core::occupancy::Occupancy;
+use crate::core::rule::{Conditions, Rule};
+use crate::grpc::volumes::LocalVolumes;
 
 const MOST_RULES: usize = 256;
 /// Keeps the reports, which every page repeats, well under the size of a message.
@@ -36,7 +36,7 @@ impl DiskActionService for Service {
     ) -> Result<Response<api::ListDisksResponse>, Status> {
         let request = request.into_inner();
         let page = Page::parse(request.page_size, &request.page_token)?;
-        let inventory = &self.state.core.lock().inventory;
+        let inventory = &self.state.model.lock().inventory;
         let rest = inventory.disks.range::<str, _>(page.range());
         let wanted = rest.filter(|(_, disk)| request.node.is_empty() || *disk.node == request.node);
         let (disks, next_page_token) =
@@ -55,7 +55,7 @@ impl DiskActionService for Service {
     ) -> Result<Response<api::ListRulesResponse>, Status> {
         let request = request.into_inner();
         let page = Page::parse(request.page_size, &request.page_token)?;
-        let inventory = &self.state.core.lock().inventory;
+        let inventory = &self.state.model.lock().inventory;
         let reports = inventory.actions.range::<str, _>(page.range()).map(|(name, action)| {
             let latest_matched = action.latest.iter().map(Name::to_string).collect();
             let report = report(inventory, name, &action.rule);
@@ -79,7 +79,7 @@ impl DiskActionService for Service {
         let rules = compile(request.rules)?;
         let LocalVolumes { volumes, gap } = LocalVolumes::fetch(&self.volume_cache).await;
 
-        let inventory = &self.state.core.lock().inventory;
+        let inventory = &self.state.model.lock().inventory;
         let occupancy = Occupancy::new(inventory.disks.values(), &volumes);
         let matches = inventory.disks.range::<str, _>(page.range()).filter_map(|(name, disk)| {
             let matching = rules.iter().filter(|(_, rule)| rule.matches(disk));
@@ -119,7 +119,7 @@ fn compile(rules: Vec<api::Rule>) -> Result<Vec<(String, Rule)>, Status> {
 
 fn describe(inventory: &Inventory, disk: &Disk) -> api::Disk {
     let text = |name: Option<&Name>| name.map(Name::to_string).unwrap_or_default();
-    let credit = disk.credit.as_ref().filter(|_| disk.reserved);
+    let reservation = disk.reservation.as_ref().filter(|_| disk.reserved);
     api::Disk {
         name: disk.identity.name.to_string(),
         node: disk.node.to_string(),
@@ -129,8 +129,8 @@ fn describe(inventory: &Inventory, disk: &Disk) -> api::Disk {
         claim: text(disk.claim.as_ref()),
         owner: text(disk.owner.as_ref()),
         reserved: disk.reserved,
-        reserved_by: text(credit.map(|credit| &credit.rule)),
-        reserve_time: credit.map(|credit| time::timestamp(credit.time)),
+        reserved_by: text(reservation.map(|reservation| &reservation.rule)),
+        reserve_time: reservation.map(|reservation| time::timestamp(reservation.time)),
         pending_rule: text(inventory.reserver(disk).map(|action| &action.identity.name)),
     }
 }

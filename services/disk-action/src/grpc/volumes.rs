@@ -7,7 +7,7 @@ use moorage_proto::volumecache::v1::{ListVolumesRequest, Volume};
 use moorage_runtime::Peer;
 use moorage_runtime::paging::drain;
 
-use crate::occupancy::LocalVolume;
+use crate::core::occupancy::LocalVolume;
 
 const LOCAL_DRIVER: &str = "kubernetes.io/local-volume";
 /// Short enough that a preview still answers within a client's usual deadline.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tonic::Code;
 
-use super::pass::Pass;
+use super::context::AuthContext;
 use super::refusal::Refusal;
 use crate::call::{self, Response};
 
@@ -12,13 +12,18 @@ use crate::call::{self, Response};
 pub(super) struct Entry {
     call: String,
     from: SocketAddr,
-    pub pass: Pass,
+    pub auth: AuthContext,
     outcome: String,
 }
 
 impl Entry {
     pub fn new(call: &str, from: SocketAddr) -> Self {
-        Self { call: call.to_owned(), from, pass: Pass::default(), outcome: "abandoned".into() }
+        Self {
+            call: call.to_owned(),
+            from,
+            auth: AuthContext::default(),
+            outcome: "abandoned".into(),
+        }
     }
 
     pub fn refused(mut self, refusal: &Refusal) {
@@ -39,8 +44,8 @@ impl Drop for Entry {
         tracing::info!(
             target: "audit",
             call = self.call,
-            user = self.pass.user(),
-            via = self.pass.relay(),
+            user = self.auth.user(),
+            via = self.auth.relay(),
             from = %self.from,
             outcome = self.outcome,
             "write",

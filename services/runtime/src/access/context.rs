@@ -15,61 +15,65 @@ use super::table::{Permission, Right};
 /// A request's caller, as its port established. On a port that checks nobody, it is anonymous and
 /// meets every requirement.
 #[derive(Clone, Default)]
-pub struct Pass(Option<Arc<Holder>>);
+pub struct AuthContext(Option<Arc<Inner>>);
 
-struct Holder {
+struct Inner {
     caller: Arc<Identity>,
-    /// Absent behind a door, since the port of the same process has checked the call.
-    grounds: Option<Grounds>,
+    /// Absent for an in-process call, since the port of the same process has checked the call.
+    checks: Option<Checks>,
 }
 
-struct Grounds {
+struct Checks {
     reviewer: Arc<Reviewer>,
-    witness: Witness,
+    authentication: Authentication,
     granted: Mutex<Vec<Permission>>,
 }
 
 /// Whose word the caller's name rests on.
-enum Witness {
+enum Authentication {
     Own(Credential),
     Relay(Arc<Identity>),
 }
 
-impl Pass {
-    /// The pass among a request's extensions.
+impl AuthContext {
+    /// The context among a request's extensions.
     pub fn of(extensions: &Extensions) -> Self {
         extensions.get().cloned().unwrap_or_default()
     }
 
     /// Establishes who is calling: the owner of `credential`, or the one whom that owner `names`.
-    pub(super) async fn issue(
+    pub(super) async fn authenticate(
         reviewer: &Arc<Reviewer>,
         credential: Credential,
         names: Option<HeaderValue>,
     ) -> Result<Self, Refusal> {
-        let (caller, witness) = match names {
-            None => (reviewer.identify(&credential).await?, Witness::Own(credential)),
+        let (caller, authentication) = match names {
+            None => (reviewer.identify(&credential).await?, Authentication::Own(credential)),
             Some(header) => {
                 let relay = reviewer.identify(&credential).await.map_err(of_the_relay)?;
                 reviewer.authorize(&relay, &Right::Relay.permission()).await?;
                 let unreadable = || Refusal::Unknown("the relayed caller is unreadable".into());
-                (Identity::from_header(&header).ok_or_else(unreadable)?, Witness::Relay(relay))
+                (
+                    Identity::from_header(&header).ok_or_else(unreadable)?,
+                    Authentication::Relay(relay),
+                )
             }
         };
-        let grounds = Grounds { reviewer: reviewer.clone(), witness, granted: Mutex::default() };
-        Ok(Self(Some(Arc::new(Holder { caller, grounds: Some(grounds) }))))
+        let checks =
+            Checks { reviewer: reviewer.clone(), authentication, granted: Mutex::default() };
+        Ok(Self(Some(Arc::new(Inner { caller, checks: Some(checks) }))))
     }
 
-    pub(super) fn vouched_for(caller: Arc<Identity>) -> Self {
-        Self(Some(Arc::new(Holder { caller, grounds: None })))
+    pub(super) fn trusted(caller: Arc<Identity>) -> Self {
+        Self(Some(Arc::new(Inner { caller, checks: None })))
     }
 
     fn caller(&self) -> &Identity {
-        self.0.as_ref().map_or(Identity::anonymous(), |holder| &holder.caller)
+        self.0.as_ref().map_or(Identity::anonymous(), |inner| &inner.caller)
     }
 
-    fn grounds(&self) -> Option<&Grounds> {
-        self.0.as_ref()?.grounds.as_ref()
+    fn checks(&self) -> Option<&Checks> {
+        self.0.as_ref()?.checks.as_ref()
     }
 
     /// The user's name, as Kubernetes gives it.
@@ -79,9 +83,9 @@ impl Pass {
 
     /// The user who relayed the call.
     pub(super) fn relay(&self) -> Option<&str> {
-        match &self.grounds()?.witness {
-            Witness::Relay(relay) => Some(relay.name()),
-            Witness::Own(_) => None,
+        match &self.checks()?.authentication {
+            Authentication::Relay(relay) => Some(relay.name()),
+            Authentication::Own(_) => None,
         }
     }
 
@@ -89,7 +93,7 @@ impl Pass {
         self.0.is_none()
     }
 
-    /// What names the caller to another part.
+    /// What names the caller to another service.
     pub(crate) fn header(&self) -> HeaderValue {
         self.caller().header.clone()
     }
@@ -100,21 +104,21 @@ impl Pass {
     }
 
     pub(super) async fn obtain(&self, permission: Permission) -> Result<(), Refusal> {
-        match self.grounds() {
-            Some(grounds) => {
-                grounds.reviewer.authorize(self.caller(), &permission).await?;
-                grounds.granted.lock().push(permission);
+        match self.checks() {
+            Some(checks) => {
+                checks.reviewer.authorize(self.caller(), &permission).await?;
+                checks.granted.lock().push(permission);
                 Ok(())
             }
             None if self.is_anonymous() => Ok(()),
-            None => {
-                Err(Refusal::Forbidden(format!("only a port can check the right to {permission}")))
-            }
+            None => Err(Refusal::Forbidden(format!(
+                "only a port can check the permission to {permission}"
+            ))),
         }
     }
 
     pub(super) fn has_obtained_any(&self) -> bool {
-        self.grounds().is_some_and(|grounds| !grounds.granted.lock().is_empty())
+        self.checks().is_some_and(|checks| !checks.granted.lock().is_empty())
     }
 
     /// Refuses unless the caller's token is bound to a pod on `node`.
@@ -130,7 +134,7 @@ impl Pass {
     }
 
     /// Checks everything again each `period`, until something no longer holds.
-    pub(super) async fn lapsed(self, period: Duration) -> Refusal {
+    pub(super) async fn revoked(self, period: Duration) -> Refusal {
         let mut in_doubt = false;
         loop {
             tokio::time::sleep(period).await;
@@ -144,17 +148,19 @@ impl Pass {
     }
 
     async fn check_again(&self) -> Result<(), Refusal> {
-        let Some(Grounds { reviewer, witness, granted }) = self.grounds() else { return Ok(()) };
+        let Some(Checks { reviewer, authentication, granted }) = self.checks() else {
+            return Ok(());
+        };
         let current;
-        let caller = match witness {
+        let caller = match authentication {
             // The user's groups may have changed.
-            Witness::Own(credential) => {
+            Authentication::Own(credential) => {
                 current = reviewer.identify(credential).await?;
                 &*current
             }
             // The relay checks the caller's credential. Its own token rotates, and may expire
             // under a stream that is as legitimate as before.
-            Witness::Relay(relay) => {
+            Authentication::Relay(relay) => {
                 reviewer.authorize(relay, &Right::Relay.permission()).await?;
                 self.caller()
             }

@@ -18,23 +18,25 @@ use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
+use super::args::{AccessArgs, AccessError};
+use super::context::AuthContext;
 use super::identity::{CALLER_HEADER, Identity};
 use super::refusal::Refusal;
 use super::reviewer::{Credential, Reviewer};
 use super::table::{self, Need, Right, Rule};
-use super::{AccessArgs, AccessError, Pass, audit, browser};
+use super::{audit, browser};
 use crate::call::{self, Request, Response};
-use crate::cluster::ClusterArgs;
+use crate::cluster::{Cluster, ClusterArgs};
+use crate::host::Host;
 use crate::metrics::Labels;
 use crate::tls::{self, Reloaded};
-use crate::{Cluster, Host};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 /// Every node has an agent, so theirs are the streams that are checked again less often.
 const TTLS_BETWEEN_AGENT_CHECKS: u32 = 30;
 
 /// The protection of one port.
-pub struct Guard {
+pub struct AccessControl {
     policy: Policy,
     refusals: Family<Labels<1>, Counter>,
 }
@@ -55,8 +57,8 @@ pub(crate) struct Remote {
     chain: Option<Arc<[CertificateDer<'static>]>>,
 }
 
-impl Guard {
-    /// The guard of the port `listen`, for the parts that `host` has by now.
+impl AccessControl {
+    /// The access control of the port `listen`, for the services that `host` has by now.
     pub async fn new(
         args: &AccessArgs,
         listen: &str,
@@ -91,7 +93,7 @@ impl Guard {
         Ok(Self::with(policy, host))
     }
 
-    /// The guard of the port `listen`, which is on loopback and has no TLS.
+    /// The access control of the port `listen`, which is on loopback and has no TLS.
     pub fn loopback(listen: &str, host: &Host) -> Self {
         Self::with(Policy::Loopback(listen.to_owned()), host)
     }
@@ -103,7 +105,7 @@ impl Guard {
     }
 
     /// Shakes hands, where the port has TLS.
-    pub(crate) async fn greet(
+    pub(crate) async fn handshake(
         &self,
         socket: TcpStream,
     ) -> io::Result<(Either<TcpStream, TlsStream<TcpStream>>, Remote)> {
@@ -117,11 +119,11 @@ impl Guard {
         Ok((Either::Right(stream), Remote { address, chain }))
     }
 
-    /// Readies a request from a part of this same process, whose word on the caller is good.
+    /// Readies a request from a service of this same process, whose word on the caller is good.
     pub(crate) fn trust(mut request: Request) -> Request {
         let header = request.headers_mut().remove(CALLER_HEADER);
         if let Some(caller) = header.as_ref().and_then(Identity::from_header) {
-            request.extensions_mut().insert(Pass::vouched_for(caller));
+            request.extensions_mut().insert(AuthContext::trusted(caller));
         }
         request
     }
@@ -138,25 +140,25 @@ impl Guard {
         let writes = rule.is_some_and(|rule| rule.writes);
         let mut entry = writes.then(|| audit::Entry::new(path, remote.address));
         let outcome = async {
-            let pass = self.identify(&mut request, remote, rule).await?;
+            let auth = self.identify(&mut request, remote, rule).await?;
             if let Some(entry) = &mut entry {
-                entry.pass = pass.clone();
+                entry.auth = auth.clone();
             }
-            let (Policy::Secured { reviewer, .. }, false) = (&self.policy, pass.is_anonymous())
+            let (Policy::Secured { reviewer, .. }, false) = (&self.policy, auth.is_anonymous())
             else {
                 return Ok(handle(request).await);
             };
             let need = rule.ok_or(Refusal::NoRule)?.need;
             if let Need::Right(right) = need {
-                Box::pin(pass.obtain(right.permission())).await?;
+                Box::pin(auth.obtain(right.permission())).await?;
             }
-            request.extensions_mut().insert(pass.clone());
+            request.extensions_mut().insert(auth.clone());
             let response = handle(request).await;
             if response.headers().contains_key("grpc-status") {
                 return Ok(response);
             }
-            if need == Need::Objects && !pass.has_obtained_any() {
-                return Err(Refusal::Forbidden("the caller's rights went unchecked".into()));
+            if need == Need::Objects && !auth.has_obtained_any() {
+                return Err(Refusal::Forbidden("the caller's permissions went unchecked".into()));
             }
             if !method.is_some_and(|method| method.streams_out) {
                 return Ok(response);
@@ -166,11 +168,11 @@ impl Guard {
             let period = reviewer.ttl * ttls;
             // A task of its own, as the body of a stream that nobody reads is not polled: its check
             // would not be made, or would stall halfway and hold up others who wait for it.
-            let checks = AbortOnDropHandle::new(tokio::spawn(pass.lapsed(period)));
-            let lapsed = async move {
+            let checks = AbortOnDropHandle::new(tokio::spawn(auth.revoked(period)));
+            let revoked = async move {
                 checks.await.map_or_else(|error| Status::internal(error.to_string()), Status::from)
             };
-            Ok(response.map(|body| call::end_with(body, lapsed, |status| status)))
+            Ok(response.map(|body| call::end_with(body, revoked, |status| status)))
         };
         match outcome.await {
             Ok(response) => {
@@ -190,27 +192,27 @@ impl Guard {
         }
     }
 
-    /// Finds out who is calling, and takes the credentials off the request. The pass is anonymous
+    /// Finds out who is calling, and takes the credentials off the request. The context is anonymous
     /// only where the port or the rule asks for no name.
     async fn identify(
         &self,
         request: &mut Request,
         remote: &Remote,
         rule: Option<Rule>,
-    ) -> Result<Pass, Refusal> {
+    ) -> Result<AuthContext, Refusal> {
         let authorization = request.headers_mut().remove(AUTHORIZATION);
         let names = request.headers_mut().remove(CALLER_HEADER);
         // Also with TLS, as a browser offers its client certificate on any page's behalf.
         browser::check_origin(request)?;
         let reviewer = match &self.policy {
             Policy::Loopback(listen) => {
-                return browser::check_host(request, listen).map(|()| Pass::default());
+                return browser::check_host(request, listen).map(|()| AuthContext::default());
             }
-            Policy::Insecure => return Ok(Pass::default()),
+            Policy::Insecure => return Ok(AuthContext::default()),
             Policy::Secured { reviewer, .. } => reviewer,
         };
         if rule.is_some_and(|rule| rule.need == Need::Nothing) {
-            return Ok(Pass::default());
+            return Ok(AuthContext::default());
         }
         let unknown = |why: &str| Refusal::Unknown(why.into());
         let credential = match (authorization, &remote.chain) {
@@ -230,7 +232,7 @@ impl Guard {
                 ));
             }
         };
-        Box::pin(Pass::issue(reviewer, credential, names)).await
+        Box::pin(AuthContext::authenticate(reviewer, credential, names)).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! A user as Kubernetes describes one, and the header that names one to another part.
+//! A user as Kubernetes describes one, and the header that names one to another service.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::{HeaderName, HeaderValue};
 use k8s_openapi::api::authentication::v1::UserInfo;
 
-use super::memo::{Digest, digest};
+use super::review_cache::{Digest, digest};
 
 /// Holds a `UserInfo` as JSON, in base64 like all of gRPC's binary headers.
 pub(crate) const CALLER_HEADER: HeaderName = HeaderName::from_static("moorage-caller-bin");

@@ -15,7 +15,7 @@ pub(super) enum Refusal {
     /// Nobody knows who is calling.
     #[error("{0}")]
     Unknown(String),
-    /// The caller lacks a right.
+    /// The caller lacks a permission.
     #[error("{0}")]
     Forbidden(String),
     /// A web page may have sent the request.

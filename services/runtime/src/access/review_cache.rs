@@ -1,4 +1,4 @@
-//! A short and bounded memory of what Kubernetes answered.
+//! A short and bounded cache of what Kubernetes answered.
 //!
 //! An answer's age counts from when it was asked for. Callers with the same question share one
 //! request. A failure to answer is shared among those who waited for it, and then forgotten.
@@ -31,28 +31,28 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Digest {
 
 type Answer<T> = Arc<OnceCell<Result<T, Refusal>>>;
 
-pub(super) struct Memo<T> {
+pub(super) struct ReviewCache<T> {
     ttl: Duration,
     answers: Cache<Digest, (Instant, Answer<T>)>,
 }
 
-impl<T: Clone + Send + Sync + 'static> Memo<T> {
+impl<T: Clone + Send + Sync + 'static> ReviewCache<T> {
     pub fn new(ttl: Duration) -> Self {
         let answers = Cache::builder().max_capacity(CAPACITY).time_to_live(ttl);
         Self { ttl, answers: answers.eviction_policy(EvictionPolicy::lru()).build() }
     }
 
     /// The recent answer to `question`, or else the outcome of `ask`.
-    pub async fn recall(
+    pub async fn get_or_ask(
         &self,
         question: Digest,
         ask: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
         // Boxed, since a request's state is large and most calls make none.
-        self.place_for(question).get_or_init(|| Box::pin(ask)).await.clone()
+        self.entry(question).get_or_init(|| Box::pin(ask)).await.clone()
     }
 
-    fn place_for(&self, question: Digest) -> Answer<T> {
+    fn entry(&self, question: Digest) -> Answer<T> {
         let holds = |(asked, answer): &(Instant, Answer<T>)| {
             asked.elapsed() < self.ttl && !matches!(answer.get(), Some(Err(Refusal::Unanswered(_))))
         };
@@ -73,26 +73,32 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_answer_is_shared_and_ends_a_ttl_after_it_was_asked_for() {
-        let memo = Memo::new(TTL);
+        let cache = ReviewCache::new(TTL);
         let slowly = async |answer| {
             tokio::time::sleep(TTL / 2).await;
             Ok(answer)
         };
-        let both = tokio::join!(memo.recall([0; 32], slowly(1)), memo.recall([0; 32], slowly(2)));
+        let both = tokio::join!(
+            cache.get_or_ask([0; 32], slowly(1)),
+            cache.get_or_ask([0; 32], slowly(2))
+        );
         assert!(matches!(both, (Ok(1), Ok(1))));
-        assert!(matches!(memo.recall([0; 32], async { Ok(3) }).await, Ok(1)));
+        assert!(matches!(cache.get_or_ask([0; 32], async { Ok(3) }).await, Ok(1)));
         tokio::time::sleep(TTL / 2).await;
-        assert!(matches!(memo.recall([0; 32], async { Ok(4) }).await, Ok(4)));
+        assert!(matches!(cache.get_or_ask([0; 32], async { Ok(4) }).await, Ok(4)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_remembered_and_an_outage_is_not() {
-        let memo = Memo::new(TTL);
-        assert!(memo.recall([0; 32], async { Err(ApiError::TimedOut.into()) }).await.is_err());
-        assert!(memo.recall([0; 32], async { Ok(()) }).await.is_ok());
+        let cache = ReviewCache::new(TTL);
+        assert!(cache.get_or_ask([0; 32], async { Err(ApiError::TimedOut.into()) }).await.is_err());
+        assert!(cache.get_or_ask([0; 32], async { Ok(()) }).await.is_ok());
         assert!(
-            memo.recall([1; 32], async { Err(Refusal::Unknown("who?".into())) }).await.is_err()
+            cache
+                .get_or_ask([1; 32], async { Err(Refusal::Unknown("who?".into())) })
+                .await
+                .is_err()
         );
-        assert!(memo.recall([1; 32], async { Ok(()) }).await.is_err());
+        assert!(cache.get_or_ask([1; 32], async { Ok(()) }).await.is_err());
     }
 }

@@ -13,15 +13,16 @@ use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use tokio::sync::Semaphore;
 
+use super::args::AccessArgs;
+use super::certificate;
 use super::identity::Identity;
-use super::memo::{Memo, digest};
 use super::refusal::Refusal;
+use super::review_cache::{ReviewCache, digest};
 use super::table::{Permission, Right};
-use super::{AccessArgs, certificate};
 use crate::cluster::{self, ApiError, Cluster};
 use crate::tls::{self, FileError, Reloaded};
 
-/// The audience that every part accepts. `moorage-PART` is good for that part alone.
+/// The audience that every service accepts. `moorage-SERVICE` is good for that service alone.
 const AUDIENCE: &str = "moorage";
 /// Where the API server publishes the authorities of its own clients.
 const CLUSTER_AUTHORITIES: [&str; 3] =
@@ -42,9 +43,9 @@ pub(super) struct Reviewer {
     audiences: Vec<String>,
     require_audience: bool,
     client_ca: Option<Reloaded<RootCertStore>>,
-    cluster_client_ca: Option<Memo<RootCertStore>>,
-    identities: Memo<Arc<Identity>>,
-    verdicts: Memo<()>,
+    cluster_client_ca: Option<ReviewCache<RootCertStore>>,
+    identities: ReviewCache<Arc<Identity>>,
+    verdicts: ReviewCache<()>,
     token_reviews: Semaphore,
 }
 
@@ -63,9 +64,9 @@ impl Reviewer {
             audiences: own.chain([AUDIENCE.to_owned()]).collect(),
             require_audience: args.require_audience,
             client_ca: client_ca.transpose()?,
-            cluster_client_ca: args.cluster_client_ca.then(|| Memo::new(ttl)),
-            identities: Memo::new(ttl),
-            verdicts: Memo::new(ttl),
+            cluster_client_ca: args.cluster_client_ca.then(|| ReviewCache::new(ttl)),
+            identities: ReviewCache::new(ttl),
+            verdicts: ReviewCache::new(ttl),
             token_reviews: Semaphore::new(TOKEN_REVIEWS_AT_ONCE),
         })
     }
@@ -74,7 +75,7 @@ impl Reviewer {
         match credential {
             Credential::Token(token) => {
                 let question = digest([b"token", token.as_bytes()]);
-                self.identities.recall(question, self.owner_of(token)).await
+                self.identities.get_or_ask(question, self.owner_of(token)).await
             }
             Credential::Certificate(chain) => {
                 let links = chain.iter().map(|link| link.as_ref());
@@ -82,7 +83,7 @@ impl Reviewer {
                 let verify = async {
                     certificate::identify(chain, &self.authorities().await?, UnixTime::now())
                 };
-                self.identities.recall(question, verify).await
+                self.identities.get_or_ask(question, verify).await
             }
         }
     }
@@ -126,8 +127,8 @@ impl Reviewer {
 
     async fn authorities(&self) -> Result<RootCertStore, Refusal> {
         let mut all = self.client_ca.as_ref().map_or_else(RootCertStore::empty, Reloaded::current);
-        if let Some(memo) = &self.cluster_client_ca {
-            all.roots.extend(memo.recall(digest([]), self.cluster_authorities()).await?.roots);
+        if let Some(cache) = &self.cluster_client_ca {
+            all.roots.extend(cache.get_or_ask(digest([]), self.cluster_authorities()).await?.roots);
         }
         Ok(all)
     }
@@ -149,7 +150,7 @@ impl Reviewer {
         let [namespace, name] = [namespace, name].map(|text| text.as_deref().unwrap_or_default());
         let terms = [*verb, group, resource, namespace, name].map(str::as_bytes);
         let question = digest(terms.into_iter().chain([who.digest.as_slice()]));
-        self.verdicts.recall(question, self.review_access(who, what)).await
+        self.verdicts.get_or_ask(question, self.review_access(who, what)).await
     }
 
     async fn review_access(&self, who: &Identity, what: &Permission) -> Result<(), Refusal> {

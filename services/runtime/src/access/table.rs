@@ -1,6 +1,6 @@
 //! The one table from call to RBAC rule.
 //!
-//! Rights are verbs on resources of the group `moorage.io` that no API server serves, so holding
+//! Permissions are verbs on resources of the group `moorage.io` that no API server serves, so holding
 //! one gives nothing in Kubernetes itself. Where callers are checked, a path that is not in the
 //! table reaches no handler.
 
@@ -71,7 +71,7 @@ impl Right {
         Permission::new(verb, GROUP, resource)
     }
 
-    /// The ClusterRole that gives this right and no other.
+    /// The ClusterRole that gives this permission and no other.
     pub fn cluster_role(self) -> Value {
         let (name, verb, resource) = self.terms();
         json!({
@@ -138,10 +138,10 @@ pub enum Need {
     Nothing,
     /// To be a user whom Kubernetes knows.
     Identity,
-    /// One of Moorage's rights.
+    /// One of Moorage's permissions.
     Right(Right),
-    /// Rights on the Kubernetes objects that the request names. The handler asks for them through
-    /// [`Pass::require`](super::Pass::require); if it does not, its answer is withheld.
+    /// Permissions on the Kubernetes objects that the request names. The handler asks for them through
+    /// [`AuthContext::require`](super::AuthContext::require); if it does not, its answer is withheld.
     Objects,
 }
 

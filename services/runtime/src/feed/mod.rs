@@ -202,17 +202,17 @@ impl<T: Send + Sync + 'static> Subscription<T> {
     ) -> Replies<M> {
         Box::pin(async_stream::stream! {
             let mut conditions = readiness.subscribe();
-            let mut told_stale = readiness.stale().is_some();
+            let mut marked_stale = readiness.stale().is_some();
             loop {
                 let event = tokio::select! {
                     // "Current again" must follow the changes that made it so.
                     biased;
                     event = self.next() => event,
                     _ = conditions.changed() => {
-                        if readiness.stale().is_some() == told_stale {
+                        if readiness.stale().is_some() == marked_stale {
                             continue;
                         }
-                        told_stale = !told_stale;
+                        marked_stale = !marked_stale;
                         Ok(Event::marker(EventType::StalenessChanged))
                     }
                 };

@@ -8,24 +8,23 @@ use kube::Api;
 use kube::api::PostParams;
 use tokio::time::Instant;
 
-use crate::Cluster;
-use crate::cluster::{ApiError, request};
+use crate::cluster::{ApiError, Cluster, request};
 
-pub(super) struct Record {
+pub(super) struct LeaseLock {
     leases: Api<Lease>,
     namespace: String,
     name: String,
     identity: String,
     duration: Duration,
     /// The Lease as another replica held it, and when it was first seen so.
-    rival: Option<(Lease, Instant)>,
+    other: Option<(Lease, Instant)>,
     /// The Lease as our last claim stored it, which spares a renewal the read.
     held: Option<Lease>,
     /// A write in our name has been sent, so the Lease may be ours.
     claimed: bool,
 }
 
-impl Record {
+impl LeaseLock {
     pub fn new(cluster: &Cluster, namespace: &str, part: &str, duration: Duration) -> Self {
         let host = gethostname::gethostname();
         Self {
@@ -34,7 +33,7 @@ impl Record {
             name: format!("moorage-{part}"),
             identity: format!("{}_{:016x}", host.to_string_lossy(), fastrand::u64(..)),
             duration,
-            rival: None,
+            other: None,
             held: None,
             claimed: false,
         }
@@ -50,15 +49,15 @@ impl Record {
         }
         let found = request(self.leases.get_opt(&self.name)).await?;
         if let Some(lease) = &found {
-            let held_by_rival = holder(lease).is_some_and(|holder| holder != self.identity);
-            if !held_by_rival {
-                self.rival = None;
-            } else if self.rival.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec) {
-                self.rival = Some((lease.clone(), Instant::now()));
+            let held_by_other = holder(lease).is_some_and(|holder| holder != self.identity);
+            if !held_by_other {
+                self.other = None;
+            } else if self.other.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec) {
+                self.other = Some((lease.clone(), Instant::now()));
             }
         }
-        // A rival whose Lease was deleted still leads until it notices, so it is waited out too.
-        if self.rival_time_left().is_some() {
+        // Another holder whose Lease was deleted still leads until it notices, so it is waited out too.
+        if self.holder_time_left().is_some() {
             return Ok(false);
         }
         match self.write(found).await {
@@ -82,8 +81,8 @@ impl Record {
     }
 
     /// How much longer another replica's hold must be respected, if at all.
-    pub fn rival_time_left(&self) -> Option<Duration> {
-        let (lease, since) = self.rival.as_ref()?;
+    pub fn holder_time_left(&self) -> Option<Duration> {
+        let (lease, since) = self.other.as_ref()?;
         duration_of(lease).unwrap_or(self.duration).checked_sub(since.elapsed())
     }
 

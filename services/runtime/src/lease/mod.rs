@@ -6,17 +6,17 @@
 //! a resourceVersion. The deadline is checked on each call, so a leader that was frozen refuses
 //! calls from the moment it wakes.
 
-mod record;
+mod lock;
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use self::record::Record;
-use crate::cluster::ApiError;
+use self::lock::LeaseLock;
+use crate::cluster::{ApiError, Cluster};
+use crate::host::Part;
 use crate::readiness::{Condition, Guard};
-use crate::{Cluster, Part};
 
 /// How often a standby looks at the Lease, which bounds the pause in a handover.
 const STANDBY_PERIOD: Duration = Duration::from_millis(400);
@@ -56,22 +56,22 @@ impl LeaseArgs {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Standing {
+pub(crate) struct LeaderState {
     /// When leadership ends unless it is renewed.
     until: Option<Instant>,
     /// The leader has read its records and takes calls.
     open: bool,
 }
 
-/// Whether this replica leads its part.
+/// Whether this replica leads its service.
 #[derive(Clone, Debug)]
-pub struct Leadership(pub(crate) watch::Sender<Standing>);
+pub struct Leadership(pub(crate) watch::Sender<LeaderState>);
 
 impl Leadership {
     /// This replica leads, and has opened its term.
     pub fn is_serving(&self) -> bool {
-        let standing = *self.0.borrow();
-        standing.open && standing.until.is_some_and(|until| Instant::now() < until)
+        let state = *self.0.borrow();
+        state.open && state.until.is_some_and(|until| Instant::now() < until)
     }
 }
 
@@ -80,13 +80,13 @@ impl Leadership {
 pub struct Term(Leadership);
 
 impl Term {
-    /// Starts taking the leader's calls. Read the part's records afresh first.
+    /// Starts taking the leader's calls. Read the service's records afresh first.
     pub fn open(&self) {
-        self.0.0.send_modify(|standing| standing.open = true);
+        self.0.0.send_modify(|state| state.open = true);
     }
 }
 
-/// Contends for `part`'s Lease once the part is ready, and runs `work` for each term won.
+/// Contends for `part`'s Lease once the service is ready, and runs `work` for each term won.
 ///
 /// The future is dropped when the term ends. If it finishes sooner, the term goes on.
 pub fn lead<F: Future<Output = ()> + Send>(
@@ -97,7 +97,7 @@ pub fn lead<F: Future<Output = ()> + Send>(
 ) -> Leadership {
     let leadership = Leadership(watch::Sender::default());
     let mut candidate = Candidate {
-        record: Record::new(cluster, &args.namespace(), part.name(), args.lease_duration),
+        lock: LeaseLock::new(cluster, &args.namespace(), part.name(), args.lease_duration),
         guard: part.readiness().guard("Lease", Condition::Ready),
         duration: args.lease_duration,
         leadership: leadership.clone(),
@@ -111,10 +111,10 @@ pub fn lead<F: Future<Output = ()> + Send>(
         };
         tokio::select! {
             () = stop => {}
-            () = candidate.contend(&mut work) => {}
+            () = candidate.campaign(&mut work) => {}
         }
-        candidate.stand_down();
-        if let Err(error) = candidate.record.release().await {
+        candidate.step_down();
+        if let Err(error) = candidate.lock.release().await {
             tracing::warn!(part = part.name(), %error, "could not hand the Lease over");
         }
     });
@@ -123,19 +123,19 @@ pub fn lead<F: Future<Output = ()> + Send>(
 
 struct Candidate {
     part: Part,
-    record: Record,
+    lock: LeaseLock,
     guard: Guard,
     duration: Duration,
     leadership: Leadership,
 }
 
 impl Candidate {
-    async fn contend<F: Future<Output = ()>>(&mut self, work: &mut impl FnMut(Term) -> F) {
+    async fn campaign<F: Future<Output = ()>>(&mut self, work: &mut impl FnMut(Term) -> F) {
         self.report(0);
         self.part.readiness().ready().await;
         loop {
             let until = self.acquire().await;
-            self.leadership.0.send_replace(Standing { until: Some(until), open: false });
+            self.leadership.0.send_replace(LeaderState { until: Some(until), open: false });
             self.report(1);
             tracing::info!(part = self.part.name(), "leading");
             let term = work(Term(self.leadership.clone()));
@@ -145,7 +145,7 @@ impl Candidate {
                 () = self.keep(until) => {}
                 () = async { term.await; std::future::pending().await } => {}
             }
-            self.stand_down();
+            self.step_down();
             tracing::warn!(part = self.part.name(), "lost the Lease");
         }
     }
@@ -156,7 +156,7 @@ impl Candidate {
             match self.claim().await {
                 Ok(true) => return self.deadline(asked),
                 Ok(false) => {
-                    let lapse = self.record.rival_time_left().unwrap_or(STANDBY_PERIOD);
+                    let lapse = self.lock.holder_time_left().unwrap_or(STANDBY_PERIOD);
                     sleep(STANDBY_PERIOD.min(lapse)).await;
                 }
                 Err(_) => sleep(STANDBY_PERIOD * 2).await,
@@ -182,21 +182,21 @@ impl Candidate {
                 Ok(false) => return,
                 Err(_) => continue,
             }
-            // A later deadline is no news to those who follow the standing.
-            self.leadership.0.send_if_modified(|standing| {
-                standing.until.replace(until).is_none_or(|lapsed| lapsed <= Instant::now())
+            // A later deadline need not wake those who follow the state.
+            self.leadership.0.send_if_modified(|state| {
+                state.until.replace(until).is_none_or(|lapsed| lapsed <= Instant::now())
             });
         }
     }
 
     async fn claim(&mut self) -> Result<bool, ApiError> {
-        let claim = timeout(self.duration / 3, self.record.claim()).await;
+        let claim = timeout(self.duration / 3, self.lock.claim()).await;
         let outcome = claim.unwrap_or(Err(ApiError::TimedOut));
         let Err(error) = &outcome else {
             self.guard.set(Condition::Ready);
             return outcome;
         };
-        let cause = self.record.explain(error);
+        let cause = self.lock.explain(error);
         if self.guard.set(Condition::Degraded(cause.clone())) {
             tracing::warn!(part = self.part.name(), cause, "cannot use the Lease");
         }
@@ -207,8 +207,8 @@ impl Candidate {
         asked + self.duration * 2 / 3
     }
 
-    fn stand_down(&self) {
-        self.leadership.0.send_replace(Standing::default());
+    fn step_down(&self) {
+        self.leadership.0.send_replace(LeaderState::default());
         self.report(0);
     }
 
@@ -225,7 +225,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_leader_serves_only_between_opening_and_its_deadline() {
         let until = Some(Instant::now() + Duration::from_secs(10));
-        let leadership = Leadership(watch::Sender::new(Standing { until, open: false }));
+        let leadership = Leadership(watch::Sender::new(LeaderState { until, open: false }));
         assert!(!leadership.is_serving());
         Term(leadership.clone()).open();
         assert!(leadership.is_serving());

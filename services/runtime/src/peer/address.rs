@@ -11,8 +11,7 @@ use rustls::pki_types::ServerName;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dialer::Security;
-use super::replica::{self, Replicas, Target};
+use super::replica::{self, Replicas, Security, Target};
 
 /// The port of an address that gives none, such as a headless Service's name.
 const DEFAULT_PORT: u16 = 7470;
@@ -77,14 +76,14 @@ pub(super) async fn follow(
     loop {
         for Address { socket: address, name } in &addresses.0 {
             // While DNS fails, the replicas that it last gave are still the best guess.
-            let trouble = match tokio::net::lookup_host(address).await {
+            let error = match tokio::net::lookup_host(address).await {
                 Ok(sockets) => {
                     resolved.insert(address, sockets.map(|socket| (socket, name)).collect());
                     None
                 }
                 Err(error) => Some(error.to_string()),
             };
-            replicas.send_if_modified(|replicas| replicas.note_lookup(address, trouble));
+            replicas.send_if_modified(|replicas| replicas.note_lookup(address, error));
         }
         let wanted: HashMap<SocketAddr, &ServerName> =
             resolved.values().flatten().copied().collect();
@@ -95,8 +94,8 @@ pub(super) async fn follow(
                     Some(security) => Target::Tls(socket, name.to_owned(), security.clone()),
                     None => Target::Tcp(socket),
                 };
-                let upkeep = replica::keep(part, target, replicas.clone());
-                AbortOnDropHandle::new(tokio::spawn(upkeep))
+                let connection = replica::keep(part, target, replicas.clone());
+                AbortOnDropHandle::new(tokio::spawn(connection))
             });
         }
         tokio::time::sleep(RESOLVE_PERIOD).await;

@@ -1,16 +1,11 @@
-//! Calls to another part, sent to a replica that can answer them.
+//! Calls to another service, sent to a replica that can answer them.
 //!
 //! A [`Peer`] keeps a connection to each replica and follows its gRPC health per service. A call
 //! goes to the serving replica with the fewest unanswered calls, and to equals in turn, so one that
 //! hangs gets few. It is tried again elsewhere when it is known not to have been carried out (it
 //! was never sent, or was refused by the gate), or when its method says that repeating is harmless.
-//! With no replica serving, a call waits out a handover, then fails with UNAVAILABLE and the part's
+//! With no replica serving, a call waits out a handover, then fails with UNAVAILABLE and the service's
 //! name.
-
-mod address;
-mod dialer;
-mod follow;
-mod replica;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,8 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::Stream;
 use futures::future::BoxFuture;
+use futures::{Stream, StreamExt};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use http_body_util::Full;
@@ -29,30 +24,30 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::Service;
+use tower::util::BoxCloneSyncService;
 
-pub use self::address::{Address, Addresses};
-pub use self::dialer::Dialer;
-use self::dialer::Security;
-#[doc(hidden)]
-pub use self::follow::{Followed, follow};
-use self::replica::{Connection, Replicas, SendError, Target};
-use crate::access::{CALLER_HEADER, Pass};
+use super::address::{self, Addresses};
+use super::replica::{self, Connection, Replicas, Security, SendError, Target};
+use crate::access::context::AuthContext;
+use crate::access::identity::CALLER_HEADER;
 use crate::call::{self, Request, Response};
-use crate::server::Door;
+use crate::server::api::Api;
+use crate::server::listener::InProcessConnector;
 use crate::status::{self, ErrorReason, failure};
 use crate::telemetry;
 
 /// How long a call waits for a replica that can answer: enough for a handover.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// How many times a call's patience starts anew because a replica held it and then failed it.
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many times a call's wait starts anew because a replica held it and then failed it.
 const FRESH_STARTS: usize = 2;
 
-/// The replicas of one part. Give it to a generated client in place of a tonic channel.
+/// The replicas of one service. Give it to a generated client in place of a tonic channel.
 #[derive(Clone)]
 pub struct Peer {
     shared: Arc<Shared>,
-    /// Whose rights the calls rest on, if not this process's own.
-    caller: Option<Pass>,
+    /// Whose permissions the calls rest on, if not this process's own.
+    caller: Option<AuthContext>,
 }
 
 struct Shared {
@@ -61,21 +56,27 @@ struct Shared {
     turn: AtomicUsize,
     security: Option<Arc<Security>>,
     /// Keeps the connections up; absent when there is nothing to connect to.
-    upkeep: Option<AbortOnDropHandle<()>>,
+    connections: Option<AbortOnDropHandle<()>>,
 }
 
 impl Peer {
-    fn remote(part: &'static str, addresses: &Addresses, security: Option<Arc<Security>>) -> Self {
+    pub(super) fn remote(
+        part: &'static str,
+        addresses: &Addresses,
+        security: Option<Arc<Security>>,
+    ) -> Self {
         let replicas = watch::Sender::default();
-        let upkeep = address::follow(part, addresses.clone(), security.clone(), replicas.clone());
-        Self::new(part, replicas, security, Some(tokio::spawn(upkeep)))
+        let connections =
+            address::follow(part, addresses.clone(), security.clone(), replicas.clone());
+        Self::new(part, replicas, security, Some(tokio::spawn(connections)))
     }
 
-    /// The `part` that runs in this process, behind `door`.
-    pub fn in_process(part: &'static str, door: Door) -> Self {
+    /// The `part` that runs in this process, behind `connector`.
+    pub fn in_process(part: &'static str, connector: InProcessConnector) -> Self {
         let replicas = watch::Sender::default();
-        let upkeep = tokio::spawn(replica::keep(part, Target::InProcess(door), replicas.clone()));
-        Self::new(part, replicas, None, Some(upkeep))
+        let connections =
+            tokio::spawn(replica::keep(part, Target::InProcess(connector), replicas.clone()));
+        Self::new(part, replicas, None, Some(connections))
     }
 
     /// A `part` without an address: every call fails and names the flag to set.
@@ -87,27 +88,27 @@ impl Peer {
         part: &'static str,
         replicas: watch::Sender<Replicas>,
         security: Option<Arc<Security>>,
-        upkeep: Option<tokio::task::JoinHandle<()>>,
+        connections: Option<tokio::task::JoinHandle<()>>,
     ) -> Self {
-        let upkeep = upkeep.map(AbortOnDropHandle::new);
-        let shared = Shared { part, replicas, turn: AtomicUsize::new(0), security, upkeep };
+        let connections = connections.map(AbortOnDropHandle::new);
+        let shared = Shared { part, replicas, turn: AtomicUsize::new(0), security, connections };
         Self { shared: Arc::new(shared), caller: None }
     }
 
-    /// The same replicas, called in the name of `caller` and with only that user's rights.
-    pub fn speaking_for(&self, caller: Pass) -> Self {
+    /// The same replicas, called in the name of `caller` and with only that user's permissions.
+    pub fn speaking_for(&self, caller: AuthContext) -> Self {
         Self { shared: self.shared.clone(), caller: Some(caller) }
     }
 
     /// Says in `headers` who is calling, whatever they said before.
-    fn introduce(&self, headers: &mut HeaderMap) {
+    fn set_caller(&self, headers: &mut HeaderMap) {
         headers.remove(AUTHORIZATION);
         headers.remove(CALLER_HEADER);
         let token = self.shared.security.as_ref().and_then(|it| it.authorization.as_ref());
         if let Some(token) = token {
             headers.insert(AUTHORIZATION, token.current());
         }
-        // Beside our token even an anonymous caller is named, or it would have our rights.
+        // Beside our token even an anonymous caller is named, or it would have our permissions.
         if let Some(caller) =
             self.caller.as_ref().filter(|it| token.is_some() || !it.is_anonymous())
         {
@@ -115,7 +116,7 @@ impl Peer {
         }
     }
 
-    /// The part's name.
+    /// The service's name.
     pub fn part(&self) -> &'static str {
         self.shared.part
     }
@@ -138,12 +139,12 @@ impl Peer {
         let Some(method) = catalog::method(request.uri().path()) else {
             return Err(Status::new(Code::Unimplemented, "no such method"));
         };
-        if self.shared.upkeep.is_none() {
+        if self.shared.connections.is_none() {
             return Err(self.down(&format!("no address was given; pass --{}", self.part())));
         }
         let (mut head, body) = request.into_parts();
         telemetry::propagate(&mut head.headers);
-        self.introduce(&mut head.headers);
+        self.set_caller(&mut head.headers);
         let began = Instant::now();
         let allowed = call::time_allowed(&head.headers);
         // Giving up a little early tells the caller why, where its own timer would not.
@@ -151,7 +152,7 @@ impl Peer {
 
         let tries = async {
             if method.streams_in {
-                let connection = self.choose(method, patience_ends(latest)).await?;
+                let connection = self.choose(method, wait_ends(latest)).await?;
                 let sent = connection.send(Request::from_parts(head, body)).await;
                 return sent.map_err(|error| self.down(&error.cause));
             }
@@ -177,12 +178,12 @@ impl Peer {
         message: bytes::Bytes,
         latest: Option<Instant>,
     ) -> Result<Response, Status> {
-        let (mut give_up, mut fresh_starts) = (patience_ends(latest), FRESH_STARTS);
+        let (mut give_up, mut fresh_starts) = (wait_ends(latest), FRESH_STARTS);
         loop {
             let connection = self.choose(method, give_up).await?;
             let sent = Instant::now();
             let request = Request::from_parts(head.clone(), Body::new(Full::new(message.clone())));
-            let setback = match connection.send(request).await {
+            let failure = match connection.send(request).await {
                 Ok(response) => match gate_refusal(&response) {
                     Some(refusal) => refusal,
                     None => return Ok(response),
@@ -195,11 +196,11 @@ impl Peer {
                 }
             };
             // Time spent at a replica that hung was not spent looking for one that answers.
-            if fresh_starts > 0 && sent.elapsed() > PATIENCE / 3 {
-                (give_up, fresh_starts) = (patience_ends(latest), fresh_starts - 1);
+            if fresh_starts > 0 && sent.elapsed() > REPLICA_TIMEOUT / 3 {
+                (give_up, fresh_starts) = (wait_ends(latest), fresh_starts - 1);
             }
             if Instant::now() >= give_up {
-                return Err(setback);
+                return Err(failure);
             }
             // Health lags the refusal by a moment.
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -220,7 +221,7 @@ impl Peer {
                     return Ok(next.clone());
                 }
                 if Instant::now() >= give_up {
-                    return replicas.any().cloned().ok_or_else(|| self.down(&replicas.troubles()));
+                    return replicas.any().cloned().ok_or_else(|| self.down(&replicas.errors()));
                 }
             }
             timeout_at(give_up, changes.changed()).await.ok();
@@ -234,8 +235,8 @@ impl Peer {
 }
 
 /// When a call that starts waiting now gives up.
-fn patience_ends(latest: Option<Instant>) -> Instant {
-    let ends = Instant::now() + PATIENCE;
+fn wait_ends(latest: Option<Instant>) -> Instant {
+    let ends = Instant::now() + REPLICA_TIMEOUT;
     latest.map_or(ends, |latest| latest.min(ends))
 }
 
@@ -246,7 +247,20 @@ fn gate_refusal(response: &Response) -> Option<Status> {
     matches!(status::reason(&status)?, NotSynced | NotLeader | Draining).then_some(status)
 }
 
-impl tower::Service<Request> for Peer {
+impl Api {
+    /// Passes every service of `peer` through in its caller's name, with the peer's health as its own.
+    pub fn forward(self, peer: &Peer) -> Self {
+        catalog::services_of(peer.part()).into_iter().fold(self, |api, service| {
+            let (serving, peer) = (peer.serving(&service).boxed(), peer.clone());
+            let handler = tower::service_fn(move |request: Request| {
+                peer.speaking_for(AuthContext::of(request.extensions())).call(request)
+            });
+            api.relayed(service, serving, BoxCloneSyncService::new(handler))
+        })
+    }
+}
+
+impl Service<Request> for Peer {
     type Response = Response;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;

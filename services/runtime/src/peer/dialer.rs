@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::HeaderValue;
-use rustls::ClientConfig;
 use tower::BoxError;
 
-use super::{Addresses, Peer};
+use super::address::Addresses;
+use super::balancer::Peer;
+use super::replica::Security;
 use crate::tls::{self, FileError, Reloaded};
 
-/// The flags of a process that calls other parts.
+/// The flags of a process that calls other services.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Access")]
 pub struct Dialer {
@@ -21,12 +22,6 @@ pub struct Dialer {
     /// The token to show to peers: a file, or a folder with a file named after each, such as volume-cache
     #[arg(long, env = "MOORAGE_PEER_TOKEN", value_name = "PATH", requires = "peer_ca")]
     peer_token: Option<PathBuf>,
-}
-
-/// What secures the calls to one part. A token is never sent without TLS.
-pub(super) struct Security {
-    pub tls: Reloaded<Arc<ClientConfig>>,
-    pub authorization: Option<Reloaded<HeaderValue>>,
 }
 
 impl Dialer {

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select_all;
+use http::HeaderValue;
 use http::uri::{Authority, Scheme, Uri};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use moorage_model::text::causes;
 use moorage_proto::catalog;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -23,33 +25,39 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use super::dialer::Security;
 use crate::backoff::Backoff;
 use crate::call::{Request, Response};
-use crate::server::Door;
+use crate::server::listener::InProcessConnector;
+use crate::tls::Reloaded;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 /// A replica that is frozen or cut off is dropped after one silent period and one missed ping.
 const PING_PERIOD: Duration = Duration::from_secs(1);
 const PING_DEADLINE: Duration = Duration::from_secs(5);
 
+/// What secures the calls to one service. A token is never sent without TLS.
+pub(super) struct Security {
+    pub tls: Reloaded<Arc<ClientConfig>>,
+    pub authorization: Option<Reloaded<HeaderValue>>,
+}
+
 pub(super) enum Target {
     Tcp(SocketAddr),
     /// With the name that its certificate must have.
     Tls(SocketAddr, ServerName<'static>, Arc<Security>),
-    InProcess(Door),
+    InProcess(InProcessConnector),
 }
 
 enum Replica {
     Connected {
         connection: Connection,
-        /// Absent until its first word: the kernel accepts connections for a frozen process too.
+        /// Absent until its first report: the kernel accepts connections for a frozen process too.
         serving: Option<BTreeSet<String>>,
     },
     Unreachable(String),
 }
 
-/// Every replica of a part, by address.
+/// Every replica of a service, by address.
 #[derive(Default)]
 pub(super) struct Replicas {
     replicas: BTreeMap<String, Replica>,
@@ -76,22 +84,22 @@ impl Replicas {
     }
 
     /// Why no replica is connected.
-    pub fn troubles(&self) -> String {
+    pub fn errors(&self) -> String {
         let unreachable = self.replicas.iter().filter_map(|(address, replica)| match replica {
             Replica::Unreachable(cause) => Some((address, cause.as_str())),
             Replica::Connected { serving: None, .. } => Some((address, "it has not answered")),
             Replica::Connected { .. } => None,
         });
         let lookups = self.failed_lookups.iter().map(|(address, cause)| (address, cause.as_str()));
-        let troubles = unreachable.chain(lookups);
-        let troubles = troubles.map(|(address, cause)| format!("{address}: {cause}"));
-        troubles.reduce(|all, next| format!("{all}; {next}")).unwrap_or("still connecting".into())
+        let errors = unreachable.chain(lookups);
+        let errors = errors.map(|(address, cause)| format!("{address}: {cause}"));
+        errors.reduce(|all, next| format!("{all}; {next}")).unwrap_or("still connecting".into())
     }
 
-    /// Records how looking `address` up went, and returns whether that is news.
-    pub fn note_lookup(&mut self, address: &str, trouble: Option<String>) -> bool {
-        match trouble {
-            Some(trouble) => self.failed_lookups.insert(address.to_owned(), trouble).is_none(),
+    /// Records how looking `address` up went, and returns whether that is a change.
+    pub fn note_lookup(&mut self, address: &str, error: Option<String>) -> bool {
+        match error {
+            Some(error) => self.failed_lookups.insert(address.to_owned(), error).is_none(),
             None => self.failed_lookups.remove(address).is_some(),
         }
     }
@@ -127,14 +135,14 @@ impl Connection {
             Err(mut failed) => {
                 let unsent = failed.take_message().is_some();
                 let error = failed.into_error();
-                Err(SendError { unsent: unsent || turned_away(&error), cause: causes(&error) })
+                Err(SendError { unsent: unsent || was_refused(&error), cause: causes(&error) })
             }
         }
     }
 }
 
 /// HTTP/2 promises that a stream refused, or opened after a GOAWAY, was not processed.
-fn turned_away(error: &hyper::Error) -> bool {
+fn was_refused(error: &hyper::Error) -> bool {
     error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
         error.reason() == Some(h2::Reason::REFUSED_STREAM)
             || error.is_go_away() && error.is_remote()
@@ -142,12 +150,12 @@ fn turned_away(error: &hyper::Error) -> bool {
 }
 
 /// One replica's place among [`Replicas`], which it gives up when dropped.
-struct Seat {
+struct Entry {
     address: String,
     replicas: watch::Sender<Replicas>,
 }
 
-impl Seat {
+impl Entry {
     fn set(&self, replica: Replica) {
         self.replicas.send_modify(|all| drop(all.replicas.insert(self.address.clone(), replica)));
     }
@@ -155,18 +163,18 @@ impl Seat {
     fn set_serving(&self, service: &str, serves: bool) {
         self.replicas.send_if_modified(|all| match all.replicas.get_mut(&self.address) {
             Some(Replica::Connected { serving, .. }) => {
-                let first_word = serving.is_none();
+                let first_report = serving.is_none();
                 let serving = serving.get_or_insert_default();
                 let changed =
                     if serves { serving.insert(service.into()) } else { serving.remove(service) };
-                first_word || changed
+                first_report || changed
             }
             _ => false,
         });
     }
 }
 
-impl Drop for Seat {
+impl Drop for Entry {
     fn drop(&mut self) {
         self.replicas.send_modify(|all| drop(all.replicas.remove(&self.address)));
     }
@@ -178,25 +186,25 @@ pub(super) async fn keep(part: &'static str, target: Target, replicas: watch::Se
         Target::Tcp(socket) | Target::Tls(socket, ..) => socket.to_string(),
         Target::InProcess(_) => "localhost".to_owned(),
     };
-    let seat = Seat { address, replicas };
+    let entry = Entry { address, replicas };
     let services = catalog::services_of(part);
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
     loop {
         let cause =
-            match tokio::time::timeout(CONNECT_DEADLINE, connect(&target, &seat.address)).await {
+            match tokio::time::timeout(CONNECT_DEADLINE, connect(&target, &entry.address)).await {
                 Ok(Ok(connection)) => {
-                    seat.set(Replica::Connected { connection: connection.clone(), serving: None });
+                    entry.set(Replica::Connected { connection: connection.clone(), serving: None });
                     let watches = services
                         .iter()
-                        .map(|service| Box::pin(follow_health(&connection, service, &seat)));
+                        .map(|service| Box::pin(follow_health(&connection, service, &entry)));
                     let (Err(status), ..) = select_all(watches).await;
                     status.message().to_owned()
                 }
                 Ok(Err(error)) => causes(&*error),
                 Err(_) => "connecting timed out".to_owned(),
             };
-        tracing::debug!(part, address = seat.address, cause, "a replica is unreachable");
-        seat.set(Replica::Unreachable(cause));
+        tracing::debug!(part, address = entry.address, cause, "a replica is unreachable");
+        entry.set(Replica::Unreachable(cause));
         backoff.wait().await;
     }
 }
@@ -209,7 +217,7 @@ async fn open(socket: &SocketAddr) -> std::io::Result<TcpStream> {
 
 async fn connect(target: &Target, address: &str) -> Result<Connection, tower::BoxError> {
     let io = match target {
-        Target::InProcess(door) => Either::Left(door.connect()?),
+        Target::InProcess(connector) => Either::Left(connector.connect()?),
         Target::Tcp(socket) => Either::Right(Either::Left(open(socket).await?)),
         Target::Tls(socket, name, security) => {
             let connector = TlsConnector::from(security.tls.current());
@@ -237,7 +245,7 @@ async fn connect(target: &Target, address: &str) -> Result<Connection, tower::Bo
 async fn follow_health(
     connection: &Connection,
     service: &str,
-    seat: &Seat,
+    entry: &Entry,
 ) -> Result<std::convert::Infallible, Status> {
     let origin = Uri::builder().scheme(Scheme::HTTP).authority(connection.authority.clone());
     let origin = origin.path_and_query("/").build().unwrap_or_default();
@@ -248,13 +256,13 @@ async fn follow_health(
         Ok(response) => response.into_inner(),
         // An older replica lacks this service, and still answers the others.
         Err(status) if status.code() == tonic::Code::NotFound => {
-            seat.set_serving(service, false);
+            entry.set_serving(service, false);
             return std::future::pending().await;
         }
         Err(status) => return Err(status),
     };
     while let Some(report) = reports.message().await? {
-        seat.set_serving(service, report.status() == ServingStatus::Serving);
+        entry.set_serving(service, report.status() == ServingStatus::Serving);
     }
     Err(Status::unavailable("the replica hung up"))
 }

@@ -1,14 +1,4 @@
-//! A part's gRPC server.
-//!
-//! Each service sits behind a gate that refuses calls, and ends streams, whenever this replica
-//! cannot answer them. gRPC health reports the same gates, so callers can go elsewhere first.
-//! Plain HTTP routes share the port.
-
-mod dispatch;
-mod gate;
-mod limits;
-mod listener;
-mod web;
+//! The calls that a service offers.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -25,17 +15,13 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tower::Service;
 use tower::util::BoxCloneSyncService;
 
-pub use self::dispatch::Caller;
-use self::dispatch::{Dispatcher, Route};
-use self::gate::Gate;
-pub use self::limits::LimitArgs;
-pub(crate) use self::limits::Limits;
-pub use self::listener::{Door, ListenError, Listener, bind, raise_file_limit};
-use self::web::Web;
-use crate::access::Pass;
+use super::dispatch::{Dispatcher, Handler, Route};
+use super::gate::Gate;
+use super::listener::Listener;
+use super::web::Web;
 use crate::call::{Request, Response};
+use crate::host::Part;
 use crate::lease::Leadership;
-use crate::{Part, Peer};
 
 /// A server that tonic generated.
 pub trait GrpcServer:
@@ -58,7 +44,7 @@ impl<S> GrpcServer for S where
 {
 }
 
-/// The calls that a part offers.
+/// The calls that a service offers.
 pub struct Api {
     part: Part,
     routes: HashMap<String, Route>,
@@ -91,16 +77,15 @@ impl Api {
         self
     }
 
-    /// Passes every service of `peer` through in its caller's name, with the peer's health as its own.
-    pub fn forward(mut self, peer: &Peer) -> Self {
-        for service in catalog::services_of(peer.part()) {
-            self.health.push((service.clone(), peer.serving(&service).boxed()));
-            let peer = peer.clone();
-            let handler = BoxCloneSyncService::new(tower::service_fn(move |request: Request| {
-                peer.speaking_for(Pass::of(request.extensions())).call(request)
-            }));
-            self.routes.insert(service, Route { gate: Gate::new(&self.part, None), handler });
-        }
+    /// Adds a service that is answered elsewhere, for as long as `serving` says so.
+    pub(crate) fn relayed(
+        mut self,
+        service: String,
+        serving: BoxStream<'static, bool>,
+        handler: Handler,
+    ) -> Self {
+        self.health.push((service.clone(), serving));
+        self.routes.insert(service, Route { gate: Gate::new(&self.part, None), handler });
         self
     }
 

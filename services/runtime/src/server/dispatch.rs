@@ -16,11 +16,12 @@ use tracing::Instrument;
 
 use super::gate::Gate;
 use super::web::Web;
-use crate::access::Pass;
+use crate::access::context::AuthContext;
 use crate::call::{self, Request, Response};
-use crate::{Part, telemetry};
+use crate::host::Part;
+use crate::telemetry;
 
-type Handler = BoxCloneSyncService<Request, Response, Infallible>;
+pub(crate) type Handler = BoxCloneSyncService<Request, Response, Infallible>;
 
 /// Who made a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ impl Caller {
     pub fn of<T>(request: &tonic::Request<T>) -> Self {
         let agent = request.metadata().get(USER_AGENT.as_str());
         let client = agent.and_then(|agent| agent.to_str().ok()).unwrap_or_default();
-        let user = Pass::of(request.extensions()).user().to_owned();
+        let user = AuthContext::of(request.extensions()).user().to_owned();
         Self { user, client: clip(client, 64).into_owned() }
     }
 }

@@ -3,7 +3,7 @@
 use futures::{Stream, StreamExt};
 use tonic::{Code, Status};
 
-use crate::Part;
+use crate::host::Part;
 use crate::lease::Leadership;
 use crate::status::{ErrorReason, failure};
 
@@ -53,14 +53,14 @@ impl Gate {
         async_stream::stream! {
             let draining = gate.part.host().draining();
             let mut conditions = gate.part.readiness().subscribe();
-            let mut standing = gate.leadership.as_ref().map(|leadership| leadership.0.subscribe());
+            let mut state = gate.leadership.as_ref().map(|leadership| leadership.0.subscribe());
             loop {
                 let drained = draining.is_cancelled();
                 yield gate.check();
                 tokio::select! {
                     () = draining.cancelled(), if !drained => {}
                     _ = conditions.changed() => {}
-                    Some(_) = async { Some(standing.as_mut()?.changed().await) } => {}
+                    Some(_) = async { Some(state.as_mut()?.changed().await) } => {}
                 }
             }
         }

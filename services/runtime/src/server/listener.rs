@@ -1,4 +1,4 @@
-//! Where connections come from: a TCP port, or another part of the same process.
+//! Where connections come from: a TCP port, or another service of the same process.
 
 use std::convert::Infallible;
 use std::io;
@@ -16,8 +16,8 @@ use tokio::sync::mpsc;
 use tonic::body::Body;
 
 use super::dispatch::Dispatcher;
-use crate::Part;
-use crate::access::{Guard, Remote};
+use crate::access::control::{AccessControl, Remote};
+use crate::host::Part;
 
 /// How long a draining server, with no call left to answer, waits for a client to hang up.
 const LINGER: Duration = Duration::from_secs(1);
@@ -62,16 +62,16 @@ pub fn raise_file_limit() {
 /// A source of connections.
 pub enum Listener {
     /// A port, and what protects it.
-    Tcp(TcpListener, Arc<Guard>),
-    /// The other side of a [`Door`].
+    Tcp(TcpListener, Arc<AccessControl>),
+    /// The other side of an [`InProcessConnector`].
     InProcess(mpsc::UnboundedReceiver<DuplexStream>),
 }
 
-/// The way to a part in the same process. Calls through it are gRPC all the same.
+/// The way to a service in the same process. Calls through it are gRPC all the same.
 #[derive(Clone, Debug)]
-pub struct Door(mpsc::UnboundedSender<DuplexStream>);
+pub struct InProcessConnector(mpsc::UnboundedSender<DuplexStream>);
 
-impl Door {
+impl InProcessConnector {
     /// A door, and the listener behind it.
     pub fn new() -> (Self, Listener) {
         let (sender, receiver) = mpsc::unbounded_channel();
@@ -95,8 +95,8 @@ impl Listener {
                 owner.host().draining().run_until_cancelled(self.accept()).await
             {
                 match accepted {
-                    Ok(arrival) => {
-                        connections.spawn(arrival.receive(owner.clone(), dispatcher.clone()));
+                    Ok(accepted) => {
+                        connections.spawn(accepted.serve(owner.clone(), dispatcher.clone()));
                     }
                     Err(error) => {
                         // Out of file descriptors, most likely: let some close.
@@ -112,34 +112,34 @@ impl Listener {
         });
     }
 
-    async fn accept(&mut self) -> io::Result<Arrival> {
+    async fn accept(&mut self) -> io::Result<Accepted> {
         match self {
-            Self::Tcp(listener, guard) => {
+            Self::Tcp(listener, access) => {
                 let (socket, _) = listener.accept().await?;
                 // A socket that refuses this is already closed, and will say so when read.
                 socket.set_nodelay(true).ok();
-                Ok(Arrival::Tcp(socket, guard.clone()))
+                Ok(Accepted::Tcp(socket, access.clone()))
             }
-            Self::InProcess(doorway) => match doorway.recv().await {
-                Some(pipe) => Ok(Arrival::InProcess(pipe)),
+            Self::InProcess(connections) => match connections.recv().await {
+                Some(pipe) => Ok(Accepted::InProcess(pipe)),
                 None => std::future::pending().await,
             },
         }
     }
 }
 
-enum Arrival {
-    Tcp(TcpStream, Arc<Guard>),
+enum Accepted {
+    Tcp(TcpStream, Arc<AccessControl>),
     InProcess(DuplexStream),
 }
 
-impl Arrival {
-    async fn receive(self, part: Part, dispatcher: Arc<Dispatcher>) {
+impl Accepted {
+    async fn serve(self, part: Part, dispatcher: Arc<Dispatcher>) {
         match self {
-            Self::InProcess(pipe) => converse(pipe, None, part, dispatcher).await,
-            Self::Tcp(socket, guard) => match guard.greet(socket).await {
+            Self::InProcess(pipe) => serve_connection(pipe, None, part, dispatcher).await,
+            Self::Tcp(socket, access) => match access.handshake(socket).await {
                 Ok((io, remote)) => {
-                    converse(io, Some(Arc::new((guard, remote))), part, dispatcher).await;
+                    serve_connection(io, Some(Arc::new((access, remote))), part, dispatcher).await;
                 }
                 Err(error) => tracing::debug!(%error, "a handshake failed"),
             },
@@ -147,25 +147,25 @@ impl Arrival {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    guarded: Option<Arc<(Arc<Guard>, Remote)>>,
+    checked: Option<Arc<(Arc<AccessControl>, Remote)>>,
     part: Part,
     dispatcher: Arc<Dispatcher>,
 ) {
     let limits = part.host().limits.clone();
     let most_streams = limits.per_connection();
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let (dispatcher, guarded, limits) = (dispatcher.clone(), guarded.clone(), limits.clone());
+        let (dispatcher, checked, limits) = (dispatcher.clone(), checked.clone(), limits.clone());
         // Boxed, or hyper would copy all of it several times on the way to its task.
         Box::pin(async move {
             let (request, handle) =
                 (request.map(Body::new), |request| dispatcher.dispatch(request));
-            Ok::<_, Infallible>(match guarded.as_deref() {
-                Some((guard, remote)) => {
-                    limits.answer(request, |request| guard.answer(request, remote, handle)).await
+            Ok::<_, Infallible>(match checked.as_deref() {
+                Some((access, remote)) => {
+                    limits.answer(request, |request| access.answer(request, remote, handle)).await
                 }
-                None => handle(Guard::trust(request)).await,
+                None => handle(AccessControl::trust(request)).await,
             })
         })
     });

@@ -1,4 +1,4 @@
-//! Plain HTTP on a part's gRPC port.
+//! Plain HTTP on a service's gRPC port.
 
 use axum::Router;
 use axum::middleware::map_response;
@@ -12,7 +12,8 @@ use tracing::Instrument;
 
 use super::gate::Gate;
 use crate::call::{Request, Response};
-use crate::{Part, telemetry};
+use crate::host::Part;
+use crate::telemetry;
 
 /// The route that gave a response. Metrics use it for the path, which is the caller's to choose.
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ mod tests {
     use tokio::sync::Notify;
 
     use super::*;
-    use crate::Host;
+    use crate::host::Host;
 
     fn request(path: &str) -> Request {
         http::Request::get(path).body(Body::empty()).unwrap()

@@ -38,14 +38,14 @@ enum Position {
     Contents(usize),
 }
 
-pub(super) struct Cutter {
+pub(super) struct ListDecoder {
     position: Position,
     /// What has arrived and is not cut yet.
     pub buffer: BytesMut,
     metadata: ListMeta,
 }
 
-impl Cutter {
+impl ListDecoder {
     pub fn new(encoding: Encoding) -> Self {
         let position = match encoding {
             Encoding::Protobuf => Position::Magic,
@@ -144,12 +144,12 @@ mod tests {
         body: &[u8],
         piece: usize,
     ) -> Result<(Vec<Vec<u8>>, ListMeta), DecodeError> {
-        let (mut cutter, mut objects) = (Cutter::new(encoding), Vec::new());
+        let (mut decoder, mut objects) = (ListDecoder::new(encoding), Vec::new());
         for piece in body.chunks(piece) {
-            cutter.buffer.extend_from_slice(piece);
-            objects.extend(cutter.cut()?);
+            decoder.buffer.extend_from_slice(piece);
+            objects.extend(decoder.cut()?);
         }
-        let (last, metadata) = cutter.finish()?;
+        let (last, metadata) = decoder.finish()?;
         let bytes = |(Encoded::Protobuf(bytes) | Encoded::Json(bytes))| bytes.to_vec();
         Ok((objects.into_iter().chain(last).map(bytes).collect(), metadata))
     }

@@ -11,9 +11,9 @@
 //! Built-in kinds travel as protobuf and custom resources as JSON.
 
 mod encoding;
-mod ledger;
 mod list;
 mod source;
+mod tracker;
 
 use std::time::Duration;
 
@@ -22,12 +22,12 @@ use jiff::Timestamp;
 pub use moorage_model::object::{Change, DecodeError, Encoded};
 use tokio::time::Instant;
 
-use self::ledger::Ledger;
 use self::source::SMALL_PAGE;
 pub use self::source::Source;
-use crate::Part;
+use self::tracker::Tracker;
 use crate::backoff::Backoff;
 use crate::cluster::ApiError;
+use crate::host::Part;
 use crate::metrics::{Labels, Metrics};
 use crate::readiness::{Condition, Guard, Readiness, Stale};
 
@@ -37,7 +37,7 @@ pub const LISTING: &str = "listing";
 /// How long each watch runs, which with the source's grace bounds how long a stall goes unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(10);
 /// How long the first watch after a failure runs: the least that the API server takes.
-const TRIAL_LENGTH: Duration = Duration::from_secs(1);
+const RECOVERY_WATCH_LENGTH: Duration = Duration::from_secs(1);
 /// A watch that ends sooner than this has not run its course.
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 /// Dialling a server that is down costs it nothing, so these pauses stay short.
@@ -73,7 +73,7 @@ impl Watch {
         }
     }
 
-    /// Reports to `readiness` instead of the part's own.
+    /// Reports to `readiness` instead of the service's own.
     pub fn reporting_to(mut self, readiness: &Readiness) -> Self {
         self.readiness = readiness.clone();
         self
@@ -97,19 +97,19 @@ impl Watch {
         let unreadable = self.metrics.watch_unreadable.get_or_create(&self.labels).clone();
         // A series that starts at 1 shows Prometheus no increase.
         self.metrics.watch_errors.get_or_create(&self.labels).inc_by(0);
-        let mut follower = Follower {
-            ledger: Ledger::new(self.source.kind(), decode, unreadable),
+        let mut reflector = Reflector {
+            tracker: Tracker::new(self.source.kind(), decode, unreadable),
             watch: self,
             guard,
             state: State::NEW_LIST,
             current_at: None,
-            on_trial: false,
+            recovering: false,
             backoff: Backoff::default(),
             redial: REDIAL,
         };
         Box::pin(async_stream::stream! {
             loop {
-                if let Some(batch) = follower.step().await {
+                if let Some(batch) = reflector.step().await {
                     yield batch;
                 }
             }
@@ -122,7 +122,7 @@ enum State {
         token: String,
         size: u32,
     },
-    Paging(Box<source::Arriving>),
+    Paging(Box<source::PageStream>),
     /// A whole list has been handed over.
     Listed {
         version: String,
@@ -143,20 +143,20 @@ impl State {
     const NEW_LIST: Self = Self::Listing { token: String::new(), size: SMALL_PAGE };
 }
 
-struct Follower<D> {
+struct Reflector<D> {
     watch: Watch,
-    ledger: Ledger<D>,
+    tracker: Tracker<D>,
     guard: Guard,
     state: State,
     /// When the consumer was last known to be current; `None` before the first sync.
     current_at: Option<Timestamp>,
     /// Something has failed since then.
-    on_trial: bool,
+    recovering: bool,
     backoff: Backoff,
     redial: Backoff,
 }
 
-impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
+impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
     async fn step(&mut self) -> Option<Batch<T>> {
         // Every path that sets no other state starts a new list.
         match std::mem::replace(&mut self.state, State::NEW_LIST) {
@@ -170,7 +170,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
                 self.state = State::Connecting { version };
             }
             State::Connecting { version } => {
-                let length = if self.on_trial { TRIAL_LENGTH } else { WATCH_LENGTH };
+                let length = if self.recovering { RECOVERY_WATCH_LENGTH } else { WATCH_LENGTH };
                 let opened = Instant::now();
                 match self.watch.source.watch(&version, length).await {
                     Ok(events) => self.state = State::Watching { version, events, opened },
@@ -191,14 +191,14 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
 
     async fn list(&mut self, token: &str, size: u32) -> Option<Batch<T>> {
         if token.is_empty() {
-            self.ledger.begin_list();
+            self.tracker.begin_list();
         }
         match self.watch.source.open(token, size).await {
             Ok(page) => self.state = State::Paging(page.into()),
             Err(error) if error.is_not_found() && self.watch.may_be_undefined => {
                 self.state = State::Undefined;
-                self.ledger.begin_list();
-                return Some(Batch { changes: self.ledger.sweep(), listed: true });
+                self.tracker.begin_list();
+                return Some(Batch { changes: self.tracker.sweep(), listed: true });
             }
             Err(error) => {
                 self.failed(&error);
@@ -208,7 +208,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         None
     }
 
-    async fn take(&mut self, mut page: Box<source::Arriving>) -> Option<Batch<T>> {
+    async fn take(&mut self, mut page: Box<source::PageStream>) -> Option<Batch<T>> {
         let (objects, end) = match page.next().await {
             Ok(arrived) => arrived,
             Err(error) => {
@@ -219,13 +219,13 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
         };
         let mut changes = Vec::new();
         for object in &objects {
-            self.ledger.apply(object, &mut changes);
+            self.tracker.apply(object, &mut changes);
         }
         let listed = end.as_ref().is_some_and(|end| end.r#continue.is_empty());
         self.state = match end {
             None => State::Paging(page),
             Some(end) if listed => {
-                changes.extend(self.ledger.sweep());
+                changes.extend(self.tracker.sweep());
                 self.watch.metrics.watch_lists.get_or_create(&self.watch.labels).inc();
                 State::Listed { version: end.resource_version }
             }
@@ -250,9 +250,9 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
             Ok(Some(arrived)) => {
                 let mut changes = Vec::new();
                 for event in &arrived {
-                    version = self.ledger.follow(event, &mut changes).unwrap_or(version);
+                    version = self.tracker.follow(event, &mut changes).unwrap_or(version);
                 }
-                if !self.on_trial {
+                if !self.recovering {
                     self.current();
                 }
                 self.state = State::Watching { version, events, opened };
@@ -272,7 +272,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
     }
 
     fn current(&mut self) {
-        self.on_trial = false;
+        self.recovering = false;
         self.current_at = Some(Timestamp::now());
         if self.guard.set(Condition::Ready) {
             tracing::info!(kind = self.watch.source.kind(), "in sync");
@@ -294,7 +294,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Follower<D> {
     }
 
     fn failed(&mut self, error: &ApiError) {
-        self.on_trial = true;
+        self.recovering = true;
         self.watch.metrics.watch_errors.get_or_create(&self.watch.labels).inc();
         let cause = self.watch.source.explain(error);
         let condition = match self.current_at {

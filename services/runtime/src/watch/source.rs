@@ -12,9 +12,8 @@ use moorage_model::wire;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::encoding::{Encoding, Event};
-use super::list::Cutter;
-use crate::Cluster;
-use crate::cluster::{ApiError, request};
+use super::list::ListDecoder;
+use crate::cluster::{ApiError, Cluster, request};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 /// The size of a page that is held whole, and of any list's first.
@@ -103,7 +102,7 @@ impl Source {
     }
 
     /// Like [`Self::list`], but the page has `size` objects, to be taken as they arrive.
-    pub(super) async fn open(&self, token: &str, size: u32) -> Result<Arriving, ApiError> {
+    pub(super) async fn open(&self, token: &str, size: u32) -> Result<PageStream, ApiError> {
         let due = Instant::now() + PAGE_DEADLINE;
         let query = [("limit", &*size.to_string()), ("continue", token)];
         let (encoding, body) = self.get(&query, PAGE_DEADLINE).await?;
@@ -111,7 +110,7 @@ impl Source {
             Encoding::Protobuf => LARGE_PAGE.min(size * 4),
             Encoding::Json => SMALL_PAGE,
         };
-        Ok(Arriving { cutter: Cutter::new(encoding), body, due, next_size })
+        Ok(PageStream { decoder: ListDecoder::new(encoding), body, due, next_size })
     }
 
     /// A watch that the API server is asked to end after `length`. A quiet watch and a dead
@@ -182,27 +181,27 @@ pub struct Page {
 }
 
 /// A page that is on its way.
-pub(super) struct Arriving {
-    cutter: Cutter,
+pub(super) struct PageStream {
+    decoder: ListDecoder,
     body: Body,
     due: Instant,
     /// What to ask for as the size of the page after it.
     pub next_size: u32,
 }
 
-impl Arriving {
+impl PageStream {
     /// The next objects, and with the last of them the page's metadata.
     pub async fn next(&mut self) -> Result<(Vec<Encoded>, Option<wire::ListMeta>), ApiError> {
         let piece = async {
-            let enough = self.cutter.buffer.len() + PIECE;
-            while self.cutter.buffer.len() < enough {
+            let enough = self.decoder.buffer.len() + PIECE;
+            while self.decoder.buffer.len() < enough {
                 let Some(frame) = self.body.frame().await else {
-                    let (objects, metadata) = self.cutter.finish()?;
+                    let (objects, metadata) = self.decoder.finish()?;
                     return Ok((objects, Some(metadata)));
                 };
-                self.cutter.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
+                self.decoder.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
             }
-            Ok((self.cutter.cut()?, None))
+            Ok((self.decoder.cut()?, None))
         };
         timeout_at(self.due, piece).await.map_err(|_| ApiError::TimedOut)?
     }

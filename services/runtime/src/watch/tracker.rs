@@ -5,11 +5,10 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use moorage_model::hash_table::make_room;
-use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::object::{Change, DecodeError, Encoded};
 use moorage_model::{Key, name, wire};
 use prometheus_client::metrics::counter::Counter;
 
-use super::Change;
 use super::encoding::Event;
 
 /// UID and version are only ever compared, so their hashes do.
@@ -20,7 +19,7 @@ struct Delivered {
     list: u32,
 }
 
-pub(super) struct Ledger<D> {
+pub(super) struct Tracker<D> {
     kind: &'static str,
     decode: D,
     unreadable: Counter,
@@ -28,7 +27,7 @@ pub(super) struct Ledger<D> {
     list: u32,
 }
 
-impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Ledger<D> {
+impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
     pub fn new(kind: &'static str, decode: D, unreadable: Counter) -> Self {
         Self { kind, decode, unreadable, delivered: HashMap::default(), list: 0 }
     }
@@ -111,32 +110,35 @@ mod tests {
 
     type Decode = fn(&Encoded) -> Result<Option<u8>, DecodeError>;
 
-    fn ledger() -> Ledger<Decode> {
+    fn tracker() -> Tracker<Decode> {
         #[derive(serde::Deserialize)]
         struct Thing {
             size: Option<u8>,
         }
-        Ledger::new("Thing", |object| Ok(object.json::<Thing>()?.size), Counter::default())
+        Tracker::new("Thing", |object| Ok(object.json::<Thing>()?.size), Counter::default())
     }
 
-    fn list(ledger: &mut Ledger<Decode>, things: &[(&str, &str, &str, Value)]) -> Vec<Change<u8>> {
+    fn list(
+        tracker: &mut Tracker<Decode>,
+        things: &[(&str, &str, &str, Value)],
+    ) -> Vec<Change<u8>> {
         let mut changes = Vec::new();
-        ledger.begin_list();
+        tracker.begin_list();
         for (name, uid, version, size) in things {
             let metadata = json!({"name": name, "uid": uid, "resourceVersion": version});
             let text = json!({"metadata": metadata, "size": size}).to_string();
-            ledger.apply(&Encoded::Json(text.into()), &mut changes);
+            tracker.apply(&Encoded::Json(text.into()), &mut changes);
         }
-        changes.extend(ledger.sweep());
+        changes.extend(tracker.sweep());
         changes
     }
 
     #[test]
     fn a_relist_yields_only_the_differences() {
-        let mut ledger = ledger();
+        let mut tracker = tracker();
         let same = ("same", "u1", "1", json!(1));
         list(
-            &mut ledger,
+            &mut tracker,
             &[same.clone(), ("replaced", "u2", "2", json!(2)), ("gone", "u3", "3", json!(3))],
         );
         let expected = [
@@ -144,27 +146,27 @@ mod tests {
             Change::Apply("replaced".into(), 4),
             Change::Delete("gone".into()),
         ];
-        assert_eq!(list(&mut ledger, &[same, ("replaced", "u4", "4", json!(4))]), expected);
+        assert_eq!(list(&mut tracker, &[same, ("replaced", "u4", "4", json!(4))]), expected);
     }
 
     #[test]
     fn an_odd_object_blocks_nothing_and_keeps_its_last_good_state() {
-        let mut ledger = ledger();
-        list(&mut ledger, &[("odd", "u1", "1", json!(1))]);
+        let mut tracker = tracker();
+        list(&mut tracker, &[("odd", "u1", "1", json!(1))]);
         let changes =
-            list(&mut ledger, &[("odd", "u1", "2", json!("?")), ("next", "u2", "3", json!(2))]);
+            list(&mut tracker, &[("odd", "u1", "2", json!("?")), ("next", "u2", "3", json!(2))]);
         assert_eq!(changes, [Change::Apply("next".into(), 2)]);
-        assert_eq!(ledger.unreadable.get(), 1);
+        assert_eq!(tracker.unreadable.get(), 1);
     }
 
     #[test]
     fn an_object_that_stops_being_of_interest_is_deleted_and_forgotten() {
-        let mut ledger = ledger();
-        list(&mut ledger, &[("a", "u1", "1", json!(1))]);
+        let mut tracker = tracker();
+        list(&mut tracker, &[("a", "u1", "1", json!(1))]);
         assert_eq!(
-            list(&mut ledger, &[("a", "u1", "2", Value::Null)]),
+            list(&mut tracker, &[("a", "u1", "2", Value::Null)]),
             [Change::Delete("a".into())]
         );
-        assert!(ledger.delivered.is_empty());
+        assert!(tracker.delivered.is_empty());
     }
 }

@@ -3,11 +3,11 @@
 //! A reservation takes several writes, and the process may die between any two:
 //!
 //! ```text
-//! Reserve ──┬──► List (the rule's latestMatchedLds) ──┬──► Settle
-//!           └──► Announce (Events on disk and rule) ──┘
+//! Reserve ──┬──► List (the rule's latestMatchedLds) ──┬──► MarkReported
+//!           └──► RecordEvents (on disk and rule) ─────┘
 //! ```
 //!
-//! Reserve marks the disk as unreported in the same patch that reserves it, and Settle takes the
+//! Reserve marks the disk as unreported in the same patch that reserves it, and MarkReported takes the
 //! mark off once the steps between are done. Those can be repeated without effect, so a new leader
 //! resumes from the marks alone. Every patch is made against the version that it was decided on.
 
@@ -22,29 +22,30 @@ use moorage_model::Name;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::queue::WorkQueue;
 
-use crate::advice;
-use crate::disk::{Credit, Disk, Identity};
-use crate::inventory::Inventory;
-use crate::rule::Action;
+use crate::core::advice;
+use crate::core::disk::{Disk, Identity, Reservation};
+use crate::core::inventory::Inventory;
+use crate::core::rule::Action;
 
 const STEPS_AT_ONCE: usize = 16;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// A kind of step, in order of urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Duty {
+pub enum StepKind {
     Warn,
     List,
     Reserve,
-    Announce,
-    Settle,
+    RecordEvents,
+    MarkReported,
 }
 
-/// A duty towards the rule or disk of this name.
-pub type Task = (Duty, Name);
+/// A kind of step for the rule or disk of this name.
+pub type Task = (StepKind, Name);
 
-const RULE_DUTIES: [Duty; 2] = [Duty::Warn, Duty::List];
-const DISK_DUTIES: [Duty; 3] = [Duty::Reserve, Duty::Announce, Duty::Settle];
+const RULE_STEPS: [StepKind; 2] = [StepKind::Warn, StepKind::List];
+const DISK_STEPS: [StepKind; 3] =
+    [StepKind::Reserve, StepKind::RecordEvents, StepKind::MarkReported];
 
 /// Something to write.
 #[derive(Clone, Debug)]
@@ -54,13 +55,13 @@ pub enum Step {
     /// Set a rule's `latestMatchedLds`.
     List { rule: Identity, latest: Vec<Name> },
     /// Reserve a disk.
-    Reserve { disk: Identity, credit: Credit },
+    Reserve { disk: Identity, reservation: Reservation },
     /// Record the Events of a reservation. `place` says where the disk is.
-    Announce { disk: Identity, place: String, credit: Credit },
+    RecordEvents { disk: Identity, place: String, reservation: Reservation },
     /// Take the unreported mark off. With `orphaned`, first make sure that its rule is gone.
-    Settle { disk: Identity, orphaned: Option<Credit> },
-    /// Take the credit off a disk that someone has released.
-    Disown { disk: Identity },
+    MarkReported { disk: Identity, orphaned: Option<Reservation> },
+    /// Take the annotations off a disk that someone has released.
+    ClearAnnotations { disk: Identity },
 }
 
 impl Step {
@@ -68,11 +69,11 @@ impl Step {
     fn basis(&self) -> String {
         match self {
             Self::Warn { generation, .. } => generation.to_string(),
-            Self::Announce { credit, .. } => credit.time.to_string(),
+            Self::RecordEvents { reservation, .. } => reservation.time.to_string(),
             Self::List { rule: object, .. }
             | Self::Reserve { disk: object, .. }
-            | Self::Settle { disk: object, .. }
-            | Self::Disown { disk: object } => object.version.clone(),
+            | Self::MarkReported { disk: object, .. }
+            | Self::ClearAnnotations { disk: object } => object.version.clone(),
         }
     }
 }
@@ -104,10 +105,10 @@ impl Planner {
     /// The disk `name` has been added to `inventory`, changed or removed.
     pub fn disk_changed(&mut self, inventory: &Inventory, name: &Name) {
         let disk = inventory.disks.get(name);
-        self.changed(&DISK_DUTIES, name, disk.is_some());
-        if let Some(credit) = disk.and_then(Disk::unreported) {
+        self.changed(&DISK_STEPS, name, disk.is_some());
+        if let Some(reservation) = disk.and_then(Disk::unreported) {
             self.unreported.insert(name.clone());
-            self.queue.add((Duty::List, credit.rule.clone()));
+            self.queue.add((StepKind::List, reservation.rule.clone()));
         } else {
             self.unreported.remove(name);
         }
@@ -116,25 +117,25 @@ impl Planner {
     /// The rule `name` has been added to `inventory`, changed or removed.
     pub fn rule_changed(&mut self, inventory: &Inventory, name: &Name) {
         let generation = inventory.actions.get(name).map(|action| action.generation);
-        self.changed(&RULE_DUTIES, name, generation.is_some());
+        self.changed(&RULE_STEPS, name, generation.is_some());
         let tried = match generation {
             Some(generation) => self.tried.insert(name.clone(), generation),
             None => self.tried.remove(name),
         };
         if tried != generation {
             for (name, _) in inventory.disks.iter().filter(|(_, disk)| !disk.reserved) {
-                self.queue.add((Duty::Reserve, name.clone()));
-                self.queue.add((Duty::Settle, name.clone()));
+                self.queue.add((StepKind::Reserve, name.clone()));
+                self.queue.add((StepKind::MarkReported, name.clone()));
             }
         }
         for name in &self.unreported {
-            self.queue.add((Duty::Settle, name.clone()));
+            self.queue.add((StepKind::MarkReported, name.clone()));
         }
     }
 
-    fn changed(&mut self, duties: &[Duty], name: &Name, exists: bool) {
-        for duty in duties {
-            let task = (*duty, name.clone());
+    fn changed(&mut self, kinds: &[StepKind], name: &Name, exists: bool) {
+        for kind in kinds {
+            let task = (*kind, name.clone());
             if !exists {
                 self.done.remove(&task);
             }
@@ -169,15 +170,17 @@ impl Planner {
         ok: bool,
         now: Instant,
     ) {
-        let (duty, name) = &task;
+        let (kind, name) = &task;
         let (object, current) = match step {
             Step::Warn { rule, .. } | Step::List { rule, .. } => {
                 (rule, inventory.actions.get(name).map(|action| &action.identity))
             }
             Step::Reserve { disk, .. }
-            | Step::Announce { disk, .. }
-            | Step::Settle { disk, .. }
-            | Step::Disown { disk } => (disk, inventory.disks.get(name).map(|disk| &disk.identity)),
+            | Step::RecordEvents { disk, .. }
+            | Step::MarkReported { disk, .. }
+            | Step::ClearAnnotations { disk } => {
+                (disk, inventory.disks.get(name).map(|disk| &disk.identity))
+            }
         };
         if !ok {
             self.queue.fail(&task, now);
@@ -187,8 +190,8 @@ impl Planner {
             return;
         }
         self.queue.finish(&task, None);
-        if *duty == Duty::Announce {
-            self.queue.add((Duty::Settle, name.clone()));
+        if *kind == StepKind::RecordEvents {
+            self.queue.add((StepKind::MarkReported, name.clone()));
         }
         if current.is_some_and(|current| current.uid == object.uid) {
             self.done.insert(task, step.basis());
@@ -196,22 +199,22 @@ impl Planner {
     }
 
     fn decide(&mut self, inventory: &Inventory, task: &Task, clock: Timestamp) -> Option<Step> {
-        let (duty, name) = task;
-        match duty {
-            Duty::Warn => {
+        let (kind, name) = task;
+        match kind {
+            StepKind::Warn => {
                 let Action { identity, generation, rule, .. } = inventory.actions.get(name)?;
-                let message = advice::futility(rule, inventory.disks.values())?;
+                let message = advice::why_unmatched(rule, inventory.disks.values())?;
                 Some(Step::Warn { rule: identity.clone(), generation: *generation, message })
             }
-            Duty::List => self.list(inventory, inventory.actions.get(name)?),
-            Duty::Reserve => self.reserve(inventory, inventory.disks.get(name)?, clock),
-            Duty::Announce => {
+            StepKind::List => self.list(inventory, inventory.actions.get(name)?),
+            StepKind::Reserve => self.reserve(inventory, inventory.disks.get(name)?, clock),
+            StepKind::RecordEvents => {
                 let disk = inventory.disks.get(name)?;
-                let credit = disk.unreported()?.clone();
+                let reservation = disk.unreported()?.clone();
                 let place = format!("{} on node {}", disk.device_path, disk.node);
-                Some(Step::Announce { disk: disk.identity.clone(), place, credit })
+                Some(Step::RecordEvents { disk: disk.identity.clone(), place, reservation })
             }
-            Duty::Settle => self.settle(inventory, inventory.disks.get(name)?),
+            StepKind::MarkReported => self.mark_reported(inventory, inventory.disks.get(name)?),
         }
     }
 
@@ -223,32 +226,38 @@ impl Planner {
         let time = listed.chain([self.last_reserved]).filter_map(after).fold(clock, Ord::max);
         self.last_reserved = time;
         let Identity { name, uid, .. } = action.identity.clone();
-        let credit = Credit { rule: name, time, unreported: Some(uid) };
-        Some(Step::Reserve { disk: disk.identity.clone(), credit })
+        let reservation = Reservation { rule: name, time, unreported: Some(uid) };
+        Some(Step::Reserve { disk: disk.identity.clone(), reservation })
     }
 
     fn list(&self, inventory: &Inventory, action: &Action) -> Option<Step> {
         let arrivals = self.unreported.iter().filter_map(|name| {
-            let credit = inventory.disks.get(name)?.unreported()?;
-            (inventory.creditor(credit)?.identity == action.identity).then_some((credit.time, name))
+            let reservation = inventory.disks.get(name)?.unreported()?;
+            (inventory.rule_of(reservation)?.identity == action.identity)
+                .then_some((reservation.time, name))
         });
         let latest = inventory.latest_with(action, arrivals.collect());
         (latest != action.latest).then(|| Step::List { rule: action.identity.clone(), latest })
     }
 
-    fn settle(&self, inventory: &Inventory, disk: &Disk) -> Option<Step> {
-        let (credit, identity) = (disk.credit.as_ref()?, disk.identity.clone());
-        if credit.unreported.is_none() {
+    fn mark_reported(&self, inventory: &Inventory, disk: &Disk) -> Option<Step> {
+        let (reservation, identity) = (disk.reservation.as_ref()?, disk.identity.clone());
+        if reservation.unreported.is_none() {
             let released = !disk.reserved && inventory.reserver(disk).is_none();
-            return released.then_some(Step::Disown { disk: identity });
+            return released.then_some(Step::ClearAnnotations { disk: identity });
         }
-        if self.done.get(&(Duty::Announce, identity.name.clone()))? != &credit.time.to_string() {
+        if self.done.get(&(StepKind::RecordEvents, identity.name.clone()))?
+            != &reservation.time.to_string()
+        {
             return None;
         }
-        let Some(action) = inventory.creditor(credit) else {
-            return Some(Step::Settle { disk: identity, orphaned: Some(credit.clone()) });
+        let Some(action) = inventory.rule_of(reservation) else {
+            return Some(Step::MarkReported {
+                disk: identity,
+                orphaned: Some(reservation.clone()),
+            });
         };
-        let with_it = inventory.latest_with(action, vec![(credit.time, &identity.name)]);
-        (with_it == action.latest).then_some(Step::Settle { disk: identity, orphaned: None })
+        let with_it = inventory.latest_with(action, vec![(reservation.time, &identity.name)]);
+        (with_it == action.latest).then_some(Step::MarkReported { disk: identity, orphaned: None })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::*;
-use crate::rule::tests::rule;
+use crate::core::rule::tests::rule;
 
 enum Seen {
     Disk(Disk),
@@ -83,18 +83,22 @@ impl World {
                 }
                 current
             }
-            Step::Reserve { disk, credit } => {
-                self.edit_disk(&disk, |disk| (disk.reserved, disk.credit) = (true, Some(credit)))
-            }
-            Step::Announce { disk, .. } => {
+            Step::Reserve { disk, reservation } => self.edit_disk(&disk, |disk| {
+                (disk.reserved, disk.reservation) = (true, Some(reservation))
+            }),
+            Step::RecordEvents { disk, .. } => {
                 self.announced.insert(disk.name);
                 true
             }
-            Step::Settle { disk, orphaned } => {
+            Step::MarkReported { disk, orphaned } => {
                 orphaned.is_none()
-                    && self.edit_disk(&disk, |disk| disk.credit.as_mut().unwrap().unreported = None)
+                    && self.edit_disk(&disk, |disk| {
+                        disk.reservation.as_mut().unwrap().unreported = None
+                    })
             }
-            Step::Disown { disk } => self.edit_disk(&disk, |disk| disk.credit = None),
+            Step::ClearAnnotations { disk } => {
+                self.edit_disk(&disk, |disk| disk.reservation = None)
+            }
         }
     }
 
@@ -184,7 +188,9 @@ fn whatever_fails_the_ten_newest_disks_are_listed_and_all_are_announced() {
             let matches = &**name != "other";
             assert_eq!((disk.reserved, world.announced.contains(name)), (matches, matches));
             assert_eq!(disk.unreported(), None, "seed {seed}");
-            reserved.extend(disk.credit.as_ref().map(|credit| (credit.time, name.as_str())));
+            reserved.extend(
+                disk.reservation.as_ref().map(|reservation| (reservation.time, name.as_str())),
+            );
         }
         reserved.sort_unstable();
         let newest = reserved.iter().rev().map(|(_, name)| *name);
@@ -217,7 +223,10 @@ fn a_released_disk_is_reserved_again_while_it_matches_and_loses_its_credit_if_no
     world.release("a", "/dev/rbd0");
     assert!(world.stored.disks["a"].reserved);
     world.release("b", "/dev/sdb");
-    assert_eq!((world.stored.disks["b"].reserved, &world.stored.disks["b"].credit), (false, &None));
+    assert_eq!(
+        (world.stored.disks["b"].reserved, &world.stored.disks["b"].reservation),
+        (false, &None)
+    );
     assert_eq!(world.latest(), ["b", "a"]);
 }
 

@@ -1,0 +1,4 @@
+//! DiskActionService, which every replica answers.
+
+pub mod service;
+pub mod volumes;
