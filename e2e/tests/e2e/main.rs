@@ -17,6 +17,7 @@ mod page;
 mod placement;
 mod python_scheduler;
 mod released;
+mod released_items;
 mod resources;
 mod sandbox;
 mod traces;

@@ -56,10 +56,3 @@ async fn the_custom_resources_of_every_release_are_kept_whole_and_understood() -
     }
     Ok(())
 }
-
-#[test]
-fn the_sandbox_keeps_the_names_that_it_was_released_with() {
-    use moorage_e2e::{PATIENCE, Proxy, ProxyFault, Trouble, WAIT_TIMEOUT};
-    let _ = (Proxy::mend, moorage_e2e::binary::locate, moorage_e2e::hwameistor::CRDS);
-    assert_eq!((PATIENCE, Trouble::Cut), (WAIT_TIMEOUT, ProxyFault::Cut));
-}
