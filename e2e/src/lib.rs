@@ -7,17 +7,22 @@
 //!   writes whatever state it needs with the builders in [`objects`].
 //! - [`Builder::controllers`]: also kube-controller-manager and kube-scheduler. A [`Simulation`]
 //!   then plays the kubelets and the storage hardware.
+//!
+//! A [`RealCluster`] is the second form with real kubelets, containers and mounts. It needs root.
 
+mod driver;
 pub mod faults;
 mod fixtures;
 mod host;
 mod kubernetes;
+mod nodes;
 mod released;
 mod sandbox;
 mod simulation;
 mod tools;
 mod wait;
 
+pub use driver::{Call, Driver, Fault};
 pub use fixtures::browser::Browser;
 pub use fixtures::plugin::{Behaviour, Plugin};
 pub use fixtures::proxy::{Proxy, ProxyFault};
@@ -30,6 +35,7 @@ pub use kubernetes::cluster::Cluster;
 pub use kubernetes::credentials::{Authority, Identity};
 pub use kubernetes::objects::With;
 pub use kubernetes::{hwameistor, objects};
+pub use nodes::{Node, RealCluster};
 pub use released::*;
 pub use sandbox::{Builder, Sandbox};
 pub use simulation::{Machine, Simulation};

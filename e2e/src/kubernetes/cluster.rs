@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use kube::core::ApiResource;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::kubernetes::objects::{self, items, text};
-use crate::wait::{WAIT_TIMEOUT, eventually_within};
+use crate::wait::{WAIT_TIMEOUT, eventually, eventually_within};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -97,6 +97,20 @@ impl Cluster {
         self.send(Method::PATCH, &path, APPLY_PATCH, object).await
     }
 
+    /// [Applies](Self::apply) each document in `yaml`, in order.
+    pub async fn apply_yaml(&self, yaml: &str) -> Result<()> {
+        for object in serde_saphyr::from_multiple::<Value>(yaml)? {
+            self.apply(&object).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks for a claim to have this size, such as `2Gi`.
+    pub async fn resize(&self, claim: &str, size: &str) -> Result<()> {
+        let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+        self.patch("PersistentVolumeClaim", claim, patch).await.map(drop)
+    }
+
     /// The object. It is an error if there is none.
     pub async fn get(&self, kind: &str, key: &str) -> Result<Value> {
         self.send(Method::GET, &self.kind(kind).await?.path(key), JSON, &Value::Null).await
@@ -162,6 +176,17 @@ impl Cluster {
         let binding = objects::object("v1", "Binding", pod, json!({"target": {"name": node}}));
         self.send(Method::POST, &path, JSON, &binding).await?;
         Ok(())
+    }
+
+    /// Waits until a node is Ready and has no taint.
+    pub async fn node_schedulable(&self, name: &str) -> Result<()> {
+        eventually(&format!("{name} is Ready and untainted"), || async {
+            let node = self.get("Node", name).await?;
+            ensure!(objects::condition(&node, "Ready") == Some("True"), "it is not Ready");
+            ensure!(items(&node["spec"]["taints"]).is_empty(), "it has {}", node["spec"]["taints"]);
+            Ok(())
+        })
+        .await
     }
 
     /// A day's token for the ServiceAccount `[NAMESPACE/]NAME`, which is made if it is missing.

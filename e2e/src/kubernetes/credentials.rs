@@ -1,6 +1,6 @@
 //! A sandbox's certificate authority and the kubeconfigs that trust it. All keys are made afresh.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use k8s_openapi::ByteString;
@@ -45,8 +45,23 @@ impl Authority {
 
     /// An identity that can serve on loopback, and that the API server knows as the user `name`.
     pub fn issue(&self, name: &str) -> Result<Identity> {
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        self.issue_with(name, None, &[])
+    }
+
+    /// [`issue`](Self::issue) for a member of `group`, that can also serve at `addresses`.
+    pub(crate) fn issue_with(
+        &self,
+        name: &str,
+        group: Option<&str>,
+        addresses: &[Ipv4Addr],
+    ) -> Result<Identity> {
+        let mut hosts = vec!["127.0.0.1".to_owned(), "localhost".to_owned()];
+        hosts.extend(addresses.iter().map(Ipv4Addr::to_string));
+        let mut params = CertificateParams::new(hosts)?;
         params.distinguished_name.push(DnType::CommonName, name);
+        if let Some(group) = group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = KeyPair::generate()?;

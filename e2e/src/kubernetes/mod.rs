@@ -2,5 +2,8 @@
 
 pub mod cluster;
 pub mod credentials;
+pub mod csi;
+pub mod events;
 pub mod hwameistor;
+pub mod mirror;
 pub mod objects;

@@ -10,6 +10,9 @@ use sha2::{Digest, Sha256};
 /// The label that holds a node's zone.
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
+/// The image of every pod built here. On real nodes it is BusyBox, and sleeps until it is stopped.
+pub const APP_IMAGE: &str = "registry.test/app:1";
+
 const STORAGE: &str = "storage.k8s.io/v1";
 
 /// Changing a built object.
@@ -211,7 +214,7 @@ fn claim_spec(class: &str) -> Value {
 }
 
 fn container() -> Value {
-    json!({"name": "app", "image": "app"})
+    json!({"name": "app", "image": APP_IMAGE})
 }
 
 /// A time as Kubernetes writes it, in whole seconds.

@@ -65,7 +65,7 @@ impl ControlPlane {
 
         let mut command = kubernetes(host, tools, options, "kube-apiserver");
         command
-            .args(credential_flags(host, &authority, &token)?)
+            .args(credential_flags(host, options, &authority, &token)?)
             .arg(format!("--etcd-servers=http://{etcd_address}"))
             .arg(format!("--secure-port={}", api_address.port()))
             .args([
@@ -132,8 +132,13 @@ fn etcd(host: &Host, tools: &Tools, options: &Builder, address: SocketAddr) -> R
 }
 
 /// Writes the API server's keys and tokens, and returns the flags that name them.
-fn credential_flags(host: &Host, authority: &Authority, token: &str) -> Result<Vec<String>> {
-    let serving = authority.issue("kube-apiserver")?;
+fn credential_flags(
+    host: &Host,
+    options: &Builder,
+    authority: &Authority,
+    token: &str,
+) -> Result<Vec<String>> {
+    let serving = authority.issue_with("kube-apiserver", None, &options.api_server_addresses)?;
     let signer = KeyPair::generate()?;
     [
         ("client-ca-file", "ca.crt", authority.pem()),

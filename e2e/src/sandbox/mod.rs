@@ -6,6 +6,7 @@ mod options;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,6 +18,7 @@ pub use self::options::Builder;
 use crate::host::command::{Command, Program};
 use crate::host::process::{Host, Process};
 use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::credentials::Authority;
 use crate::tools::Tools;
 use crate::wait::eventually;
 
@@ -30,7 +32,7 @@ impl Builder {
         // Building it may take minutes, which must not count against a wait.
         crate::tools::binary::locate().await?;
         let slot = SLOTS.acquire().await?;
-        let host = Host::new()?;
+        let host = Arc::new(Host::new()?);
         let plane = ControlPlane::start(&host, &tools, &self).await?;
         let sandbox = Sandbox { options: self, tools, plane, host, _slot: slot };
         if sandbox.options.scheduler {
@@ -50,7 +52,7 @@ pub struct Sandbox {
     options: Builder,
     tools: Tools,
     plane: ControlPlane,
-    host: Host,
+    host: Arc<Host>,
     _slot: SemaphorePermit<'static>,
 }
 
@@ -67,6 +69,7 @@ impl Sandbox {
             scheduler: false,
             feature_gates: Vec::new(),
             api_server_flags: Vec::new(),
+            api_server_addresses: Vec::new(),
             etcd_flags: Vec::new(),
             controller_manager_flags: Vec::new(),
             node_grace: Duration::from_secs(8),
@@ -109,6 +112,14 @@ impl Sandbox {
     /// The path of a kubeconfig for the ServiceAccount `[NAMESPACE/]NAME`, made if it is missing.
     pub async fn kubeconfig_for_service_account(&self, account: &str) -> Result<String> {
         self.write_kubeconfig(json!({"token": self.token(account).await?}))
+    }
+
+    pub(crate) fn authority(&self) -> &Authority {
+        &self.plane.authority
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.host
     }
 
     fn write_kubeconfig(&self, user: Value) -> Result<String> {

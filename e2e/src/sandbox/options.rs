@@ -1,5 +1,6 @@
 //! What a sandbox is to run.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 /// What a sandbox is to run.
@@ -9,6 +10,8 @@ pub struct Builder {
     pub(super) scheduler: bool,
     pub(super) feature_gates: Vec<String>,
     pub(super) api_server_flags: Vec<String>,
+    /// More addresses for its certificate.
+    pub(crate) api_server_addresses: Vec<Ipv4Addr>,
     pub(super) etcd_flags: Vec<String>,
     pub(super) controller_manager_flags: Vec<String>,
     pub(super) node_grace: Duration,

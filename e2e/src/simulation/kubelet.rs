@@ -10,13 +10,21 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::driver::DRIVER;
-use super::mirror::{Mirror, terminating, unchanged};
+use super::pod_status::{self, Containers};
+use crate::driver::{Call, Driver, Fault, claim_of, rpc_error};
 use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::events::Recorder;
+use crate::kubernetes::mirror::{Mirror, terminating, unchanged};
 use crate::kubernetes::objects::{self, With, ZONE, condition, items, key, text};
+
+/// The in-tree plugins that a real kubelet hands over to CSI drivers.
+const MIGRATED_PLUGINS: &str = "kubernetes.io/aws-ebs,kubernetes.io/azure-disk,\
+    kubernetes.io/azure-file,kubernetes.io/cinder,kubernetes.io/gce-pd,\
+    kubernetes.io/portworx-volume,kubernetes.io/vsphere-volume";
 
 pub(super) struct Kubelet {
     cluster: Cluster,
+    driver: Driver,
     pub(super) mirror: Arc<Mirror>,
     pub(super) node: String,
     zone: String,
@@ -57,12 +65,13 @@ impl View {
 impl Kubelet {
     pub(super) fn new(
         cluster: Cluster,
-        mirror: Arc<Mirror>,
+        driver: Driver,
         node: &str,
         zone: &str,
         attach_limit: u32,
     ) -> Self {
-        Self { cluster, mirror, node: node.to_owned(), zone: zone.to_owned(), attach_limit }
+        let mirror = driver.mirror.clone();
+        Self { cluster, driver, mirror, node: node.to_owned(), zone: zone.to_owned(), attach_limit }
     }
 
     /// Creates the Node and its CSINode where they are missing, and posts Ready.
@@ -83,8 +92,10 @@ impl Kubelet {
                 outcome => return outcome.map(drop),
             }
         }
-        let mut csi_node = objects::csi_node(&self.node, DRIVER, Some(self.attach_limit));
+        let mut csi_node = objects::csi_node(&self.node, Driver::NAME, Some(self.attach_limit));
         csi_node["spec"]["drivers"][0]["topologyKeys"] = json!([ZONE]);
+        csi_node["metadata"]["annotations"] =
+            json!({"storage.alpha.kubernetes.io/migrated-plugins": MIGRATED_PLUGINS});
         self.cluster.create(&csi_node.with(owned_by(&node))).await.map(drop)
     }
 
@@ -108,36 +119,47 @@ impl Kubelet {
         Some(View { node, pods: own.map(|pod| (pod.clone(), self.attachable(&pod))).collect() })
     }
 
-    fn attachable(&self, pod: &Value) -> Option<Vec<String>> {
-        let mut names = Vec::new();
-        for volume in items(&pod["spec"]["volumes"]) {
-            let claim = if let Some(name) = volume["persistentVolumeClaim"]["claimName"].as_str() {
-                format!("{}/{name}", text(&pod["metadata"]["namespace"]))
-            } else if volume["ephemeral"].is_object() {
-                format!("{}-{}", key(pod), text(&volume["name"]))
-            } else {
-                continue;
-            };
-            let claim = self.mirror.get("PersistentVolumeClaim", &claim)?;
-            let pv = self.mirror.get("PersistentVolume", claim["spec"]["volumeName"].as_str()?)?;
-            let Some(driver) = pv["spec"]["csi"]["driver"].as_str() else { continue };
-            let declared = self.mirror.get("CSIDriver", driver);
-            if declared.is_none_or(|driver| driver["spec"]["attachRequired"] != false) {
-                names.push(objects::volume_name(driver, text(&pv["spec"]["csi"]["volumeHandle"])));
+    /// The PVs of a pod, unless a claim is unbound.
+    fn volumes(&self, pod: &Value) -> Option<Vec<Arc<Value>>> {
+        let claims = items(&pod["spec"]["volumes"]).iter().filter_map(|volume| {
+            match volume["persistentVolumeClaim"]["claimName"].as_str() {
+                Some(name) => Some(format!("{}/{name}", text(&pod["metadata"]["namespace"]))),
+                None => volume
+                    .get("ephemeral")
+                    .map(|_| format!("{}-{}", key(pod), text(&volume["name"]))),
             }
-        }
-        Some(names)
+        });
+        let pv = |claim: String| {
+            let claim = self.mirror.get("PersistentVolumeClaim", &claim)?;
+            self.mirror.get("PersistentVolume", claim["spec"]["volumeName"].as_str()?)
+        };
+        claims.map(pv).collect()
+    }
+
+    fn attachable(&self, pod: &Value) -> Option<Vec<String>> {
+        let name = |pv: &Arc<Value>| {
+            let driver = pv["spec"]["csi"]["driver"].as_str()?;
+            let declared = self.mirror.get("CSIDriver", driver);
+            let attached = declared.is_none_or(|driver| driver["spec"]["attachRequired"] != false);
+            attached.then(|| objects::volume_name(driver, text(&pv["spec"]["csi"]["volumeHandle"])))
+        };
+        Some(self.volumes(pod)?.iter().filter_map(name).collect())
     }
 
     /// Makes every write that `view` calls for.
     pub(super) async fn sync(&self, view: &View, boot_id: &str) -> Vec<Result<()>> {
         let mut outcomes = vec![self.sync_node(view, boot_id).await];
         for (pod, volumes) in &view.pods {
-            let mounted = volumes.as_ref().is_some_and(|all| all.iter().all(|v| view.mountable(v)));
+            let attached =
+                volumes.as_ref().is_some_and(|all| all.iter().all(|v| view.mountable(v)));
             if terminating(pod) {
                 outcomes.push(self.finish_deleting(pod).await);
-            } else if mounted && !finished(pod) && condition(pod, "Ready") != Some("True") {
-                outcomes.push(self.start(pod).await);
+            } else if finished(pod) || condition(pod, "Ready") == Some("True") {
+                continue;
+            } else if attached && self.mount(pod).await {
+                outcomes.push(self.report(pod, Containers::Running).await);
+            } else if pod["status"]["startTime"].is_null() {
+                outcomes.push(self.report(pod, Containers::Waiting).await);
             }
         }
         outcomes
@@ -157,31 +179,35 @@ impl Kubelet {
         self.cluster.patch_subresource("Node", &self.node, "status", patch).await.map(drop)
     }
 
-    async fn start(&self, pod: &Value) -> Result<()> {
-        let now = objects::time(Timestamp::now());
-        let started = pod["status"]["startTime"].as_str().unwrap_or(&now);
-        let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
-            .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
-        let containers = items(&pod["spec"]["containers"]).iter().map(|container| {
-            json!({
-                "name": container["name"],
-                "image": container["image"],
-                "ready": true,
-                "started": true,
-                "state": {"running": {"startedAt": started}},
-            })
-        });
-        let patch = json!({"status": {
-            "phase": "Running",
-            "startTime": started,
-            "conditions": conditions,
-            "containerStatuses": containers.collect::<Value>(),
-        }});
-        let patch = unchanged(pod, patch);
+    /// Whether the driver mounts the pod's volumes. An error of its becomes an Event on the pod.
+    async fn mount(&self, pod: &Value) -> bool {
+        for pv in self.volumes(pod).unwrap_or_default() {
+            for (call, step) in [(Call::NodeStage, "MountDevice"), (Call::NodePublish, "SetUp")] {
+                let error = match self.driver.faults.get(call, &claim_of(&pv)) {
+                    Some(Fault::Fail(error)) => rpc_error(&error),
+                    Some(Fault::Hang) => return false,
+                    Some(Fault::Slow(_)) | None => continue,
+                };
+                let message =
+                    format!("MountVolume.{step} failed for volume {:?} : {error}", key(&pv));
+                let events =
+                    Recorder { cluster: &self.cluster, component: "kubelet".into(), object: pod };
+                events.warning("FailedMount", &message).await;
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn report(&self, pod: &Value, containers: Containers) -> Result<()> {
+        let patch = unchanged(pod, json!({"status": pod_status::status(pod, containers)}));
         self.cluster.patch_subresource("Pod", &key(pod), "status", patch).await.map(drop)
     }
 
     async fn finish_deleting(&self, pod: &Value) -> Result<()> {
+        if pod["status"]["phase"] == "Running" {
+            return self.report(pod, Containers::Stopped).await;
+        }
         // With no grace left, only a finalizer holds the pod, and that is not the kubelet's.
         if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
             return Ok(());

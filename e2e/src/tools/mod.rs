@@ -3,12 +3,14 @@
 pub mod binary;
 mod cache;
 mod chromium;
+mod coredns;
 mod linters;
 mod micromamba;
 mod programs;
 mod python;
 
 pub use self::chromium::chromium;
+pub use self::coredns::coredns;
 pub use self::linters::linters;
 pub use self::programs::Tools;
 pub use self::python::python;

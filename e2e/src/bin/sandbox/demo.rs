@@ -3,18 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use moorage_e2e::{Machine, Plugin, Sandbox, Service, Simulation};
+use moorage_e2e::{Sandbox, Service};
+
+use crate::cluster::{DemoCluster, NODES};
 
 /// Moorage's own default is five minutes.
 pub const FAILURE_THRESHOLD: &str = "5s";
 
 pub struct Demo {
-    pub machines: Vec<Machine>,
-    /// The CSI plugin on each of `machines`.
-    pub plugins: Vec<Plugin>,
     pub gateway: Service,
-    _simulation: Simulation,
-    pub sandbox: Sandbox,
+    pub sandbox: DemoCluster,
 }
 
 /// Starts a step.
@@ -23,18 +21,13 @@ pub fn heading(text: &str) {
 }
 
 impl Demo {
-    pub async fn start() -> Result<Self> {
+    pub async fn start(real_nodes: bool) -> Result<Self> {
         moorage_e2e::binary::locate().await?;
         heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
         let builder = Sandbox::builder().feature_gate("MutableCSINodeAllocatableCount", true);
-        let sandbox = builder.controllers().quiet().start().await?;
+        let sandbox = DemoCluster::start(builder.quiet(), real_nodes).await?;
         println!("The API server is on {}.", sandbox.api_server_address());
-        println!("Only the kubelets and the CSI driver are simulated.");
-        let simulation = Simulation::start(&sandbox).await?;
-        let mut machines = Vec::new();
-        for (name, zone) in [("node-1", "east"), ("node-2", "east"), ("node-3", "west")] {
-            machines.push(simulation.add_node(name, zone).await?);
-        }
+        println!("{}", sandbox.caveat());
 
         heading("Starting Moorage, a process per service");
         sandbox.install_crds().await?;
@@ -57,17 +50,11 @@ impl Demo {
             ["--disk-action", &disks],
         ];
         let gateway = serve(&sandbox, "gateway", peers.as_flattened()).await?;
-        let mut plugins = Vec::new();
-        for node in machines.iter().map(Machine::name) {
-            plugins.push(sandbox.plugin(
-                node,
-                Simulation::DRIVER,
-                Simulation::ATTACH_LIMIT.into(),
-            )?);
-            let agent = sandbox.agent(node, &updater).await?;
+        for (node, _) in NODES {
+            let agent = sandbox.start_agent(node, &updater).await?;
             println!("{:<13} {node:<15}  pid {}", "agent", agent.pid());
         }
-        Ok(Self { machines, plugins, gateway, _simulation: simulation, sandbox })
+        Ok(Self { gateway, sandbox })
     }
 
     /// Runs a `moorage` or `kubectl` line, whose words are split at spaces, and shows its output.

@@ -1,6 +1,6 @@
 //! The finale: a node dies for good, is fenced, and its volumes move in about a second.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use moorage_e2e::objects::{ZONE, items, text};
 use moorage_e2e::{Workload, eventually};
 use tokio::time::Instant;
@@ -10,10 +10,9 @@ use crate::demo::{Demo, heading};
 pub async fn run(demo: &Demo) -> Result<()> {
     let workload = movable(demo).await?;
     let (pod, node) = (&workload.pod, &workload.node);
-    let machine = demo.machines.iter().find(|machine| machine.name() == node).context("no node")?;
 
     heading(&format!("{node} loses power, and this time stays off"));
-    machine.power_off().await;
+    demo.sandbox.power_off(node).await?;
     workload.unreachable().await?;
     println!(
         "Left alone, {pod} would wait for it for ever: for all Kubernetes knows, it still writes."
@@ -29,7 +28,7 @@ pub async fn run(demo: &Demo) -> Result<()> {
     demo.show("moorage volumes").await?;
 
     heading(&format!("{node} reboots, stays Ready, and is put back in service"));
-    machine.reboot().await?;
+    demo.sandbox.boot(node).await?;
     eventually("the taint is removed", || async {
         let records = demo.sandbox.list("NodeFailure").await?;
         ensure!(records.iter().any(|record| record["status"]["failover"]["step"] == "Done"));

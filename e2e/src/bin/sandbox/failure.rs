@@ -4,23 +4,24 @@ use anyhow::{Context, Result, ensure};
 use moorage_e2e::eventually;
 use moorage_e2e::objects::text;
 
+use crate::cluster::NODES;
 use crate::demo::{Demo, FAILURE_THRESHOLD, heading};
 
 pub async fn run(demo: &Demo) -> Result<()> {
-    let machine =
-        demo.machines.iter().max_by_key(|machine| machine.mounted().len()).context("no nodes")?;
-    let (node, claims) = (machine.name(), machine.mounted().len());
+    let nodes = NODES.into_iter().map(|(node, _)| node);
+    let node = nodes.max_by_key(|node| demo.sandbox.mounted(node).ok()).context("no nodes")?;
+    let claims = demo.sandbox.mounted(node)?;
 
     heading(&format!("{node} loses power"));
     println!(
-        "Kubernetes notices in about 8s. The failure threshold here is {FAILURE_THRESHOLD} more."
+        "Once Kubernetes has noticed, the failure threshold here is {FAILURE_THRESHOLD} more."
     );
-    machine.power_off().await;
+    demo.sandbox.power_off(node).await?;
     show_events(demo, "NodeFailed", claims).await?;
     demo.show("kubectl get nodefailures").await?;
 
     heading(&format!("{node} comes back"));
-    machine.reboot().await?;
+    demo.sandbox.boot(node).await?;
     show_events(demo, "NodeRecovered", claims).await?;
     demo.show("kubectl get nodefailures").await
 }

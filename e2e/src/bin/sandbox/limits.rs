@@ -1,27 +1,27 @@
 //! A node loses an attach slot, and its CSINode follows.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use moorage_e2e::{Simulation, eventually};
 
+use crate::cluster::NODES;
 use crate::demo::{Demo, heading};
 
 pub async fn run(demo: &Demo) -> Result<()> {
-    let (machine, plugin) = demo.machines.iter().zip(&demo.plugins).next().context("no nodes")?;
-    let (node, lower) = (machine.name(), Simulation::ATTACH_LIMIT - 1);
+    let (node, lower) = (NODES[0].0, Simulation::ATTACH_LIMIT - 1);
 
     heading(&format!("A network card takes one of {node}'s attach slots"));
     let period = r#"{"spec":{"nodeAllocatableUpdatePeriodSeconds":10}}"#;
     demo.show(&format!("kubectl patch csidriver {} -p '{period}'", Simulation::DRIVER)).await?;
     eventually("every plugin has answered", || async {
         let limits = demo.run("moorage limits").await?;
-        ensure!(limits.matches(" ago").count() == demo.plugins.len(), "{limits}");
+        ensure!(limits.matches(" ago").count() == NODES.len(), "{limits}");
         Ok(())
     })
     .await?;
     demo.show("moorage limits").await?;
 
     println!("\nThe plugin on {node} now says {lower}. Its agent asks it every 10s.");
-    plugin.set_limit(lower.into());
+    demo.sandbox.set_limit(node, lower)?;
     eventually("the new limit is published", || async {
         ensure!(!demo.sandbox.events("AttachLimitChanged").await?.is_empty(), "it is not");
         Ok(())

@@ -1,5 +1,6 @@
 //! The demo: Moorage at work on a real control plane, which then stays up until Ctrl-C.
 
+mod cluster;
 mod demo;
 mod disks;
 mod failover;
@@ -27,6 +28,10 @@ struct Args {
     /// Only install the Kubernetes programs, and print the folder that holds them
     #[arg(long)]
     tools: bool,
+
+    /// Run real kubelets, containers and mounts. This needs root
+    #[arg(long)]
+    real_nodes: bool,
 
     /// Only install the linters that CI runs, and print the folder that holds them
     #[arg(long)]
@@ -66,7 +71,7 @@ async fn main() -> Result<()> {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let demo = Demo::start().await?;
+    let demo = Demo::start(args.real_nodes).await?;
     volumes::run(&demo).await?;
     limits::run(&demo).await?;
     failure::run(&demo).await?;
