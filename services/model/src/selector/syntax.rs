@@ -11,7 +11,7 @@
 use std::iter::Peekable;
 use std::str::FromStr;
 
-use super::{Requirement, Selector, Term, Test};
+use super::matching::{Requirement, Selector, Term, Test};
 use crate::Name;
 use crate::text::quoted;
 

@@ -86,7 +86,7 @@ impl ReservationStore {
     }
 
     /// The reservations of pods that have this claim or inline disk.
-    pub(in crate::placement) fn using<'a>(
+    pub(crate) fn using<'a>(
         &'a self,
         used: &str,
     ) -> impl Iterator<Item = &'a Reservation> + use<'a> {
@@ -94,13 +94,13 @@ impl ReservationStore {
     }
 
     /// Whether a free PersistentVolume is out of bounds for `pod`.
-    pub(in crate::placement) fn holds_volume(&self, volume: &str, pod: &Candidate) -> bool {
+    pub(crate) fn holds_volume(&self, volume: &str, pod: &Candidate) -> bool {
         self.claims_by_written_volume.count(volume) > 0
             || self.linked(&self.by_volume, volume).any(|reservation| !reservation.is_for(pod))
     }
 
     /// What is settled for a waiting claim, and on which node, other than by `pod`'s own reservation.
-    pub(in crate::placement) fn hold(
+    pub(crate) fn hold(
         &self,
         key: &Key,
         claim: &Claim,
@@ -124,7 +124,7 @@ impl ReservationStore {
     }
 
     /// The capacity that is held, by claim. A claim may come more than once.
-    pub(in crate::placement) fn charges<'a>(
+    pub(crate) fn charges<'a>(
         &'a self,
         graph: &'a Graph,
     ) -> impl Iterator<Item = (&'a Key, &'a Charge)> {
