@@ -18,6 +18,12 @@ cluster:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [moorage.io], resources: [volumedeclarations], verbs: [get, list, watch, create, patch, delete]}
+  # For findings. Without one of these, the answers name the gap.
+  - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshots], verbs: [list, watch]}
+  - {apiGroups: [moorage.io], resources: [nodefailures], verbs: [list, watch]}
 namespaces:
   - {{ include "moorage.rights.lease" . }}
 {{- end -}}

@@ -3,7 +3,7 @@
 /** @import { Chain, Why } from "./views.js" */
 import { make, note, part, show } from "./dom.js";
 import { Feed } from "./feed.js";
-import { cards } from "./findings.js";
+import { cards, unseen } from "./findings.js";
 import { caveat } from "./status.js";
 import { address, number, word } from "./words.js";
 
@@ -70,18 +70,32 @@ function table({ chains, chainCount }) {
   );
 }
 
+/**
+ * @param {Why} why
+ * @param {string} title
+ */
+function verdict({ verdict, verdictReasons, gaps, stale }, title) {
+  if (verdict === "VERDICT_CLEAR" && !stale) {
+    const scope = unseen(gaps).length ? "In what could be seen, no" : "No";
+    return make("p", { class: "clear" }, `${scope} volume trouble holds up ${title}.`);
+  }
+  const lead =
+    verdict === "VERDICT_OTHER_CAUSE"
+      ? `What holds up ${title} is not a volume.`
+      : `Cannot tell whether a volume holds up ${title}.`;
+  return make("p", {}, [lead, ...verdictReasons].join(" "));
+}
+
 /** Brings the open panel up to date. */
 export function showDetail() {
   if (!open) return;
   const why = open.feed.value;
-  const scope = why?.gaps.length ? "In what could be seen, no" : "No";
   show(
     part("answer"),
     make("div", {}, caveat(open.feed)),
     why && make("p", { class: "quiet" }, why.facts.join(" ")),
     why && why.chains.length > 0 && table(why),
-    why?.findings.length === 0 &&
-      make("p", { class: "clear" }, `${scope} volume trouble holds up ${open.title}.`),
+    why?.findings.length === 0 && verdict(why, open.title),
     why && make("div", { class: "cards" }, ...cards(why)),
   );
 }

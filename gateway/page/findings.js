@@ -1,7 +1,7 @@
 // Findings as cards, in the server's order, which is worst first.
 
 /** @import { Feed } from "./feed.js" */
-/** @import { Finding, Findings, Subject, Verdict } from "./views.js" */
+/** @import { Finding, Findings, Gap, Subject, Verdict } from "./views.js" */
 import { make, note, part, show } from "./dom.js";
 import { caveat } from "./status.js";
 import { address, between, count, moment, named, number, span, word } from "./words.js";
@@ -50,12 +50,20 @@ function card(finding, now) {
 }
 
 /**
+ * The gaps that may hide something.
+ * @param {Gap[]} gaps
+ */
+export const unseen = (gaps) => gaps.filter((gap) => !gap.notServed);
+
+/**
  * A card for each finding, then what could not be judged.
  * @param {Verdict} verdict
  */
 export const cards = ({ findings, gaps, time }) => [
   ...findings.map((finding) => card(finding, time)),
-  ...gaps.map((gap) => note(`No ${gap.kind} was seen, so this cannot judge ${gap.consequence}.`)),
+  ...unseen(gaps).map((gap) =>
+    note(`No ${gap.kind} was seen, so this cannot judge ${gap.consequence}.`),
+  ),
 ];
 
 /** @param {Feed<Findings>} feed */
@@ -67,10 +75,11 @@ export function showFindings(feed) {
   }
   const { total, critical } = value.counts;
   const counts = `${number(critical)} critical · ${count(total - critical, "warning")}`;
-  show(part("finding-counts"), total > 0 && (value.nextPageToken ? `at least ${counts}` : counts));
+  show(part("finding-counts"), total > 0 && counts);
   show(
     part("finding-list"),
-    total === 0 && note(value.gaps.length ? "No findings in what could be seen." : "No findings."),
+    total === 0 &&
+      note(unseen(value.gaps).length ? "No findings in what could be seen." : "No findings."),
     ...cards(value),
     total > value.findings.length &&
       note(`These are the worst ${value.findings.length}. “moorage audit” lists them all.`),

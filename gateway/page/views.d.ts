@@ -49,6 +49,7 @@ export interface Finding {
 export interface Gap {
   kind: string;
   consequence: string;
+  notServed: boolean;
 }
 
 export interface Verdict extends Answer {
@@ -76,6 +77,8 @@ export interface Chain {
 
 export interface Why extends Verdict {
   facts: string[];
+  verdict: Enum;
+  verdictReasons: string[];
   chains: Chain[];
   chainCount: number;
 }

@@ -4,7 +4,8 @@ use std::error::Error;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=wire");
-    let files = protox::compile(["objects.proto", "selectable.proto"], ["wire"])?;
+    let files =
+        protox::compile(["objects.proto", "lifecycle.proto", "selectable.proto"], ["wire"])?;
 
     let mut config = prost_build::Config::new();
     config

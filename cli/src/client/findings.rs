@@ -1,22 +1,20 @@
 //! `moorage why` and `moorage audit`.
 
+use std::collections::BTreeMap;
 use std::io::{BufWriter, Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use jiff::Timestamp;
-use moorage_model::text::{printable, span};
-use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self};
 use super::namespace::NamespaceArgs;
-use super::output::{Format, OutputArgs, warn_if_stale};
+use super::output::{OutputArgs, warn_if_stale};
+use super::report;
 use super::server::failed;
 use super::source::SourceArgs;
-use super::table::{age, word};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -40,11 +38,16 @@ pub struct WhyArgs {
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get pods,pvc,pv,nodes,volumeattachments,csinodes,csidrivers,sc \\\n    -A -o json | moorage audit -f -"
+    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get pods,pvc,pv,nodes,volumeattachments,csinodes,csidrivers,sc,events \\\n    -A -o json | moorage audit -f -"
 )]
 pub struct AuditArgs {
     #[command(flatten)]
     namespace: NamespaceArgs,
+
+    /// List each finding, and not many of one cause as one
+    #[arg(long, env = "MOORAGE_ALL")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    all: bool,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -78,118 +81,48 @@ pub async fn why(args: WhyArgs) -> anyhow::Result<()> {
     );
     let object = args.object.join("/");
     let request = api::ExplainRequest { subject: Some(subject(&object, &namespace)?) };
-    let mut client = VolumeServiceClient::new(args.source.open().await?.channel);
-    let answer = client.explain(request).await.map_err(failed)?.into_inner();
+    let mut client = VolumeServiceClient::new(args.source.open_for_findings().await?.channel);
+    let mut answer = client.explain(request).await.map_err(failed)?.into_inner();
     warn_if_stale(answer.stale.as_ref());
+    let flags = args.source.flags();
+    answer.findings.iter_mut().chain(&mut answer.parents).for_each(|it| flags.complete(it));
 
     let mut out = BufWriter::new(stdout());
-    if args.output.output.is_data() {
-        args.output.output.print(&mut out, &answer)?;
-        return Ok(out.flush()?);
+    match args.output.output {
+        format if format.is_data() => format.print(&mut out, &answer)?,
+        _ => report::why(&mut out, &object, &answer)?,
     }
-    if answer.findings.is_empty() {
-        let verdict = if answer.gaps.is_empty() {
-            "No volume trouble holds up"
-        } else {
-            "In what could be seen, no volume trouble holds up"
-        };
-        writeln!(out, "{verdict} {}.", printable(&object))?;
-        for fact in &answer.facts {
-            writeln!(out, "  {}", printable(fact))?;
-        }
-    }
-    tell(&mut out, &answer.findings, &answer.gaps, answer.time)?;
     Ok(out.flush()?)
 }
 
 pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
-    let client = VolumeServiceClient::new(args.source.open().await?.channel);
+    let client = VolumeServiceClient::new(args.source.open_for_findings().await?.channel);
     let namespace = args.namespace.only().unwrap_or_default().to_owned();
-    let answer = listing::gather(async |page_token| {
+    let mut parents = BTreeMap::new();
+    let mut answer = listing::gather(async |page_token| {
         let request =
             api::ListFindingsRequest { namespace: namespace.clone(), page_size: 5000, page_token };
-        client.clone().list_findings(request).await
+        let mut page = client.clone().list_findings(request).await?;
+        parents.extend(page.get_mut().parents.drain(..).map(|it| (it.id.clone(), it)));
+        Ok(page)
     })
     .await?;
+    answer.parents = parents.into_values().collect();
     warn_if_stale(answer.stale.as_ref());
+    let flags = args.source.flags();
+    answer.findings.iter_mut().chain(&mut answer.parents).for_each(|it| flags.complete(it));
 
-    let printed = print_audit(args.output.output, &answer, &namespace);
+    let mut out = BufWriter::new(stdout());
+    let printed = match args.output.output {
+        format if format.is_data() => format.print(&mut out, &answer),
+        _ => report::audit(&mut out, &namespace, &answer, args.all).map_err(Into::into),
+    };
+    let printed = printed.and_then(|()| Ok(out.flush()?));
     // A reader that has seen enough does not turn findings into none.
     if !printed.as_ref().is_err_and(super::output::is_closed_pipe) {
         printed?;
     }
     Ok(ExitCode::from(u8::from(!answer.findings.is_empty())))
-}
-
-fn print_audit(
-    format: Format,
-    answer: &api::ListFindingsResponse,
-    namespace: &str,
-) -> anyhow::Result<()> {
-    let mut out = BufWriter::new(stdout());
-    if format.is_data() {
-        format.print(&mut out, answer)?;
-    } else {
-        if answer.namespace_unseen {
-            let namespace = printable(namespace);
-            writeln!(out, "No claim and no pod with volumes was seen in namespace {namespace}.")?;
-        } else if answer.findings.is_empty() {
-            writeln!(
-                out,
-                "No findings{}.",
-                if answer.gaps.is_empty() { "" } else { " in what could be seen" }
-            )?;
-        }
-        tell(&mut out, &answer.findings, &answer.gaps, answer.time)?;
-    }
-    Ok(out.flush()?)
-}
-
-/// A paragraph for each finding, then what could not be judged.
-fn tell(
-    out: &mut impl Write,
-    findings: &[api::Finding],
-    gaps: &[api::Gap],
-    time: Option<prost_types::Timestamp>,
-) -> std::io::Result<()> {
-    let now = time.and_then(from_timestamp).unwrap_or_else(Timestamp::now);
-    for (index, finding) in findings.iter().enumerate() {
-        let since = finding.since.and_then(from_timestamp);
-        let since = since.map_or_else(String::new, |at| {
-            format!(", since {at:.0} ({} ago)", age(finding.since, now))
-        });
-        let remaining = finding.remaining.map_or_else(String::new, |left| {
-            format!(" About {} to go.", span(jiff::SignedDuration::from_secs(left.seconds)))
-        });
-        let separator = if index == 0 { "" } else { "\n" };
-        writeln!(
-            out,
-            "{separator}{}: {}{since}",
-            word(finding.severity()).to_uppercase(),
-            word(finding.reason())
-        )?;
-        writeln!(out, "  {}", printable(&finding.message))?;
-        writeln!(out, "  {}{remaining}", printable(&finding.outlook_message))?;
-        writeln!(out, "  Next: {}", printable(&finding.next_step))?;
-        writeln!(out, "    {}", printable(&finding.command))?;
-    }
-    tell_gaps(out, gaps)
-}
-
-/// A line for each kind that was not seen.
-pub fn tell_gaps(out: &mut impl Write, gaps: &[api::Gap]) -> std::io::Result<()> {
-    if !gaps.is_empty() {
-        writeln!(out)?;
-    }
-    for gap in gaps {
-        writeln!(
-            out,
-            "No {} was seen, so this cannot judge {}.",
-            printable(&gap.kind),
-            printable(&gap.consequence)
-        )?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! `moorage fit`.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use anyhow::ensure;
@@ -9,8 +10,8 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
 use moorage_volume_cache::placement::Rules;
 
-use super::findings::tell_gaps;
 use super::output::{Format, OutputArgs, warn_if_stale};
+use super::report;
 use super::server::failed;
 use super::source::SourceArgs;
 
@@ -50,6 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let request = api::FilterRequest {
         pods: vec![api::PodSource { source: Some(api::pod_source::Source::Name(key)) }],
         nodes: args.node,
+        list_unavailable_nodes: true,
         rules: args.placement_rules.map(api::PlacementRules::from).unwrap_or_default().into(),
         ..Default::default()
     };
@@ -86,11 +88,15 @@ fn print(
     if !gaps.is_empty() {
         writeln!(out, "This takes what was not seen to be absent.")?;
     }
-    reply.fits.iter().try_for_each(|fit| explain(out, fit))?;
-    Ok(tell_gaps(out, gaps)?)
+    reply.fits.iter().try_for_each(|fit| explain(out, fit, &reply.unavailable_nodes))?;
+    Ok(report::gaps(out, gaps)?)
 }
 
-fn explain(out: &mut impl Write, fit: &api::PodFit) -> io::Result<()> {
+fn explain(
+    out: &mut impl Write,
+    fit: &api::PodFit,
+    unavailable: &[api::UnavailableNode],
+) -> io::Result<()> {
     let pod = fit.pod.clone().unwrap_or_default();
     let fitting = fit.feasible_nodes.len();
     let tried = fitting + fit.refusals.iter().map(|refusal| refusal.nodes.len()).sum::<usize>();
@@ -100,9 +106,23 @@ fn explain(out: &mut impl Write, fit: &api::PodFit) -> io::Result<()> {
         pod.name,
         nodes(tried)
     );
-    writeln!(out, "{}", printable(&summary))?;
-    if fitting > 0 {
-        group(out, &format!("Fits on {}:", nodes(fitting)), &fit.feasible_nodes)?;
+    let states: HashMap<_, _> = unavailable.iter().map(|it| (&it.node, state(it))).collect();
+    let mut by_state = BTreeMap::<_, Vec<_>>::new();
+    for node in &fit.feasible_nodes {
+        by_state.entry(states.get(node)).or_default().push(node.clone());
+    }
+    let caveat = match by_state.get(&None).map_or(0, Vec::len) {
+        open if open == fitting => String::new(),
+        0 => " None of those takes pods now.".into(),
+        open => format!(" Only {open} of those can take pods now."),
+    };
+    writeln!(out, "{}{caveat}", printable(&summary))?;
+    for (state, names) in by_state {
+        let heading = match state {
+            None => format!("Fits on {}:", nodes(names.len())),
+            Some(state) => format!("Would fit on {}, but {state}:", nodes(names.len())),
+        };
+        group(out, &heading, &names)?;
     }
     for refusal in &fit.refusals {
         let hint = if refusal.eviction_may_help { " (evicting pods may help)" } else { "" };
@@ -111,6 +131,13 @@ fn explain(out: &mut impl Write, fit: &api::PodFit) -> io::Result<()> {
         group(out, &heading, &refusal.nodes)?;
     }
     Ok(())
+}
+
+/// Such as `not Ready and cordoned`.
+fn state(node: &api::UnavailableNode) -> String {
+    let states =
+        [(node.not_ready, "not Ready"), (node.cordoned, "cordoned"), (node.fenced, "fenced")];
+    Vec::from_iter(states.into_iter().filter_map(|(is, state)| is.then_some(state))).join(" and ")
 }
 
 fn nodes(count: usize) -> String {
@@ -140,7 +167,8 @@ mod tests {
         let message = "claim \u{1b}[2J does not exist".into();
         let refusal = api::Refusal { message, nodes: names.clone(), ..Default::default() };
         let mut out = Vec::new();
-        explain(&mut out, &api::PodFit { refusals: vec![refusal], ..Default::default() }).unwrap();
+        explain(&mut out, &api::PodFit { refusals: vec![refusal], ..Default::default() }, &[])
+            .unwrap();
         let text = String::from_utf8(out).unwrap();
         assert!(
             text.contains(r"Refused by 300 nodes, as claim \u{1b}[2J does not exist:"),

@@ -12,9 +12,11 @@ pub mod volumes;
 
 mod listing;
 mod output;
+mod report;
 mod secured;
 mod server;
 mod source;
+mod suggestion;
 mod table;
 
 pub use self::output::is_closed_pipe;

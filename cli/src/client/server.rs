@@ -30,7 +30,7 @@ pub struct ServerArgs {
     /// Call --server over TLS as the kubeconfig's user, and trust these authorities for it
     #[arg(long, env = "MOORAGE_SERVER_CA", value_name = "FILE", requires = "server")]
     #[arg(global = true)]
-    server_ca: Option<PathBuf>,
+    pub server_ca: Option<PathBuf>,
 
     #[command(flatten)]
     pub cluster: ClusterArgs,

@@ -19,6 +19,7 @@ use tonic::transport::Endpoint;
 use volume_cache::snapshot::Snapshot;
 
 use super::server::{Connection, ServerArgs, connection};
+use super::suggestion::{SourceFlags, flag};
 use crate::{dump, input};
 
 #[derive(Debug, clap::Args)]
@@ -41,7 +42,7 @@ pub struct Source {
     pub channel: Connection,
     /// The time that ages count from.
     pub time: Timestamp,
-    /// What the source leaves out.
+    /// The required kinds that the source leaves out.
     pub gaps: Vec<Gap>,
     pub origin: Origin,
     /// The server, the cluster or the files, for people.
@@ -63,13 +64,22 @@ impl SourceArgs {
         self.open_to(false).await
     }
 
+    /// The same, with the Events and the other optional kinds that findings need.
+    pub async fn open_for_findings(&self) -> anyhow::Result<Source> {
+        self.open_with(false, true).await
+    }
+
     /// Opens the source, which goes on following the cluster unless it is a dump.
     pub async fn follow(&self) -> anyhow::Result<Source> {
-        self.open_to(self.filename.is_empty()).await
+        self.open_with(self.filename.is_empty(), true).await
     }
 
     /// Like [`Self::open`]; if `watch`, the source goes on following the cluster.
     pub async fn open_to(&self, watch: bool) -> anyhow::Result<Source> {
+        self.open_with(watch, false).await
+    }
+
+    async fn open_with(&self, watch: bool, optional: bool) -> anyhow::Result<Source> {
         let host = Host::default();
         if let Some(server) = self.server.server.as_ref().filter(|_| self.filename.is_empty()) {
             return Ok(Source {
@@ -95,8 +105,11 @@ impl SourceArgs {
                 |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
             let name = cluster.address().to_owned();
             let snapshot = Snapshot::read(&cluster, report).await;
-            let snapshot =
+            let mut snapshot =
                 snapshot.with_context(|| format!("cannot read the cluster at {name}"))?;
+            if optional {
+                snapshot.read_optional(&cluster, report).await;
+            }
             for refusal in snapshot.refusals() {
                 progress.suspend(|| eprintln!("warning: {}", printable(&causes(refusal))));
             }
@@ -110,7 +123,9 @@ impl SourceArgs {
             (dump.snapshot, Origin::Dump(dump.failures.into_values().collect()), names.join(", "))
         };
         let time = self.at.or(snapshot.latest_time()).unwrap_or_else(Timestamp::now);
-        let gaps = snapshot.gaps().describe();
+        let mut gaps = snapshot.gaps();
+        gaps.kinds.retain(|kind| !kind.is_optional());
+        let gaps = gaps.describe();
 
         let part = host.part(volume_cache::PART);
         let api = match &origin {
@@ -126,6 +141,21 @@ impl SourceArgs {
             Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
         let channel = connection(channel.context("cannot reach the in-process cache")?);
         Ok(Source { channel, time, gaps, origin, name, host })
+    }
+
+    /// The flags that make a suggested command ask where this question was asked.
+    pub fn flags(&self) -> SourceFlags {
+        let mut flags = SourceFlags::default();
+        let cluster = &self.server.cluster;
+        flags
+            .cluster
+            .extend(cluster.kubeconfig.iter().map(|it| flag("--kubeconfig", it.display())));
+        flags.cluster.extend(cluster.context.iter().map(|it| flag("--context", it)));
+        flags.dump.extend(self.filename.iter().map(|it| flag("-f", it.display())));
+        flags.dump.extend(self.at.iter().map(|it| flag("--at", it)));
+        flags.server = self.server.server.clone().filter(|_| self.filename.is_empty());
+        flags.server_ca = self.server.server_ca.as_ref().map(|it| it.display().to_string());
+        flags
     }
 
     /// `name` as `NAMESPACE/NAME`, unless it is that already.

@@ -118,13 +118,11 @@ fn add(
         return items.try_for_each(|item| add(item, implied, false, dump));
     }
     let object = Encoded::Json(document.json);
-    let added = match Kind::named(api_version, kind) {
-        Some(known) => dump.snapshot.add(known, &object),
-        None if (api_version, kind) == (Some("moorage.io/v1"), "NodeFailure") => {
-            decode_failure(&object).map(|it| drop(dump.failures.insert(it.name.clone(), it)))
-        }
-        None => Ok(()),
-    };
+    let known = Kind::named(api_version, kind);
+    let mut added = known.map_or(Ok(()), |known| dump.snapshot.add(known, &object));
+    if (api_version, kind) == (Some("moorage.io/v1"), "NodeFailure") {
+        added = decode_failure(&object).map(|it| drop(dump.failures.insert(it.name.clone(), it)));
+    }
     added
         .map_err(|error| fault(format!("this {kind} cannot be read: {}", without_position(&error))))
 }

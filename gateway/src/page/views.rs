@@ -11,7 +11,7 @@ use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{
     ExplainRequest, ListFindingsRequest, ListFindingsResponse, ListNodesRequest, SearchRequest,
-    Severity, SubjectKind,
+    SubjectKind,
 };
 use moorage_runtime::Connection;
 use moorage_runtime::access::AuthContext;
@@ -103,11 +103,9 @@ async fn nodes(mut cache: Cache, about: About) -> Result<String, Status> {
     serde_json::to_string(&view).map_err(unwritable)
 }
 
-/// The worst of one page of findings, with counts of the whole page. Each further page would cost
-/// another audit.
+/// The worst findings, with the counts of all.
 fn findings(mut page: ListFindingsResponse) -> serde_json::Result<Value> {
-    let total = page.findings.len();
-    let critical = page.findings.iter().filter(|it| it.severity() == Severity::Critical).count();
+    let (total, critical) = (page.finding_count, page.critical_count);
     let objects = page.findings.iter().flat_map(|it| it.subject.iter().chain(&it.related));
     let nodes: BTreeSet<_> =
         objects.filter(|it| it.kind() == SubjectKind::Node).map(|it| it.name.clone()).collect();
@@ -145,7 +143,6 @@ mod tests {
     #[test]
     fn findings_that_are_cut_off_are_still_counted_and_mark_their_nodes() {
         let finding = |index: usize| api::Finding {
-            severity: if index < 120 { Severity::Critical } else { Severity::Warning }.into(),
             related: vec![api::Subject {
                 kind: SubjectKind::Node.into(),
                 name: format!("n{index}"),
@@ -155,6 +152,8 @@ mod tests {
         };
         let page = ListFindingsResponse {
             findings: (0..150).map(finding).collect(),
+            finding_count: 150,
+            critical_count: 120,
             ..Default::default()
         };
         let json = findings(page).unwrap();

@@ -13,6 +13,17 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     [&text[..end], ELLIPSIS].concat().into()
 }
 
+/// `text`, with its middle left out if it is longer than `bytes`. An error that has passed through
+/// many programs has its cause at the end.
+#[doc(hidden)]
+pub fn abridge(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let tail = text.ceil_char_boundary(text.len() - bytes / 2);
+    [&clip(text, bytes / 2), &text[tail..]].concat().into()
+}
+
 /// Part of a request, fit to be shown in a message.
 #[doc(hidden)]
 pub fn quoted(text: &str) -> String {

@@ -30,6 +30,7 @@ use moorage_volume_cache_core::placement::Rules;
 use self::controller::cache::SharedCache;
 pub use self::controller::crd::crd;
 use self::controller::declarations::DeclarationStore;
+use self::controller::findings::Findings;
 use self::controller::reservations::ReservationManager;
 pub use self::released::*;
 use self::snapshot::Snapshot;
@@ -55,8 +56,9 @@ pub struct Args {
 
 /// Starts the watches and the election, and returns the calls to serve.
 pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> Api {
-    let live = SharedCache::follow(part, cluster, &Kind::ALL, args.watch_backlog.get());
-    controller::findings::export(part, &live);
+    let live = SharedCache::follow(part, cluster, Kind::TABLE, args.watch_backlog.get());
+    let findings = Findings::new(live.clone(), args.watch_backlog.get());
+    findings.keep_current(part);
     let store = Arc::new(DeclarationStore::new(cluster, live.clone()));
 
     let manager = ReservationManager::new(part, Some(cluster), live.clone());
@@ -75,27 +77,33 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
     let attach_detach = grpc::AttachDetach::new(live.clone(), store);
     let placements = grpc::Placements::new(manager, args.placement_rules);
     Api::new(part)
-        .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
+        .any_replica(VolumeServiceServer::new(grpc::Volumes::new(findings, Some(cluster))))
         .leader_only(AttachDetachCacheServiceServer::new(attach_detach), &leadership)
         .leader_only(PlacementServiceServer::new(placements), &leadership)
 }
 
 /// The calls that only read, answered from `snapshot` as of `time`.
 pub fn inspect(part: &Part, snapshot: Snapshot, time: jiff::Timestamp) -> Api {
-    reads(part, SharedCache::frozen(part, snapshot, time))
+    let gaps = snapshot.gaps();
+    reads(part, None, SharedCache::frozen(part, snapshot.into_cache(), gaps, time))
 }
 
 /// The calls that only read, answered from watches of the kinds that `snapshot` could list. Nothing
 /// is written, not even a Lease.
 pub fn follow(part: &Part, cluster: &Cluster, snapshot: Snapshot) -> Api {
-    reads(part, SharedCache::follow(part, cluster, &snapshot.kinds(), WATCH_BACKLOG.get()))
+    reads(
+        part,
+        Some(cluster),
+        SharedCache::follow(part, cluster, &snapshot.kinds(), WATCH_BACKLOG.get()),
+    )
 }
 
-fn reads(part: &Part, live: Arc<SharedCache>) -> Api {
+fn reads(part: &Part, cluster: Option<&Cluster>, live: Arc<SharedCache>) -> Api {
+    let findings = Findings::new(live.clone(), WATCH_BACKLOG.get());
     // A manager that is never opened filters and scores, and refuses to reserve or bind.
     let placements =
         grpc::Placements::new(ReservationManager::new(part, None, live.clone()), Rules::Strict);
     Api::new(part)
-        .any_replica(VolumeServiceServer::new(grpc::Volumes::new(live)))
+        .any_replica(VolumeServiceServer::new(grpc::Volumes::new(findings, cluster)))
         .any_replica(PlacementServiceServer::new(placements))
 }

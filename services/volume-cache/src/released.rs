@@ -12,7 +12,7 @@ pub mod declaration {
 
 /// Why volumes are stuck.
 pub mod findings {
-    pub use moorage_volume_cache_core::findings::{Audit as Survey, ClusterState as Scene, *};
+    pub use moorage_volume_cache_core::findings::{ClusterState as Scene, *};
 }
 
 /// Where a pod's volumes fit.

@@ -12,7 +12,7 @@ use moorage_volume_cache_core::findings::Gaps;
 use moorage_volume_cache_core::objects::{Kind, Object, Pod};
 use serde::de::Error as _;
 
-use crate::controller::cache::source;
+use crate::controller::kubernetes::source;
 
 /// Objects being gathered. It starts as a dump that lacks every kind.
 pub struct Snapshot {
@@ -39,7 +39,11 @@ impl Default for Snapshot {
     fn default() -> Self {
         Self {
             cache: Cache::default(),
-            gaps: Gaps { kinds: Kind::ALL.into(), dump: true, ..Gaps::default() },
+            gaps: Gaps {
+                kinds: Kind::TABLE.iter().copied().collect(),
+                dump: true,
+                ..Gaps::default()
+            },
             versions: HashMap::default(),
             pages: HashMap::default(),
             times: DumpTime::default(),
@@ -50,7 +54,7 @@ impl Default for Snapshot {
 }
 
 impl Snapshot {
-    /// Lists every kind, telling `progress` how many of it have come. A kind that the caller may
+    /// Lists every required kind, telling `progress` how many of it have come. A kind that the caller may
     /// not list becomes a gap.
     ///
     /// Pods go first and what they lead to after, so that what changes meanwhile looks new or
@@ -78,6 +82,24 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// Also lists the optional kinds, which only findings need. One that fails is a gap.
+    #[doc(hidden)]
+    pub async fn read_optional(&mut self, cluster: &Cluster, progress: impl Fn(&str, usize)) {
+        for &kind in Kind::TABLE.iter().filter(|kind| kind.is_optional()) {
+            match self.list(cluster, kind, &progress).await {
+                Ok(()) => self.expect(kind),
+                Err(error) if error.is_not_found() => {
+                    self.expect(kind);
+                    self.gaps.not_served.insert(kind);
+                }
+                Err(source) => {
+                    self.gaps.kinds.insert(kind);
+                    self.refusals.push(ReadError { kind, source });
+                }
+            }
+        }
+    }
+
     async fn list(
         &mut self,
         cluster: &Cluster,
@@ -92,7 +114,7 @@ impl Snapshot {
             for object in &page.objects {
                 match self.add(kind, object) {
                     // The service skips a declaration that it did not write, too.
-                    Err(_) if kind == Kind::Declaration => {}
+                    Err(_) if kind == Kind::Declaration || kind.is_optional() => {}
                     outcome => outcome?,
                 }
             }
@@ -116,7 +138,7 @@ impl Snapshot {
 
     /// A kind whose last page has not come.
     pub fn unfinished(&self) -> Option<Kind> {
-        Kind::ALL.into_iter().find(|kind| self.pages.get(kind) == Some(&false))
+        Kind::TABLE.iter().copied().find(|kind| self.pages.get(kind) == Some(&false))
     }
 
     /// Adds an object.
@@ -134,12 +156,17 @@ impl Snapshot {
             name::key(if kind.is_namespaced() { &identity.namespace } else { "" }, &identity.name);
         let record = match kind {
             // Nobody can be asked later whether a pod that is not here merely has no volumes.
-            Kind::Pod => Some(Object::Pod(Pod::of_any(&object.slim()?))),
+            Kind::Pod => Some(Object::Pod(Pod::decode(object)?)),
             _ => kind.decode(object)?,
         };
         self.expect(kind);
         if self.gaps.dump {
             self.times.note(kind, object);
+            // Events are many, and the graph keeps the latest of them anyway.
+            if kind == Kind::Event {
+                record.into_iter().for_each(|it| self.cache.graph.apply(key.clone(), it));
+                return Ok(());
+            }
             self.gaps.namespaces.insert((kind, Name::new(&identity.namespace)));
             let version = identity.resource_version.parse().unwrap_or(0);
             let newest = self.versions.entry((kind, key.clone())).or_default();
@@ -180,13 +207,15 @@ impl Snapshot {
     /// Why the cluster did not list the kinds that are gaps.
     pub fn refusals(&self) -> impl Iterator<Item = &ReadError> {
         let gaps = self.gaps();
-        let matters = move |kind| kind != Kind::Declaration && !gaps.covers(&[kind]);
+        let matters = move |kind| {
+            !matches!(kind, Kind::Declaration | Kind::FalseProof) && !gaps.covers(&[kind])
+        };
         self.refusals.iter().filter(move |refusal| matters(refusal.kind))
     }
 
     /// The kinds that it has.
     pub(crate) fn kinds(&self) -> Vec<Kind> {
-        Kind::ALL.into_iter().filter(|kind| self.gaps.covers(&[*kind])).collect()
+        Kind::TABLE.iter().copied().filter(|kind| self.gaps.covers(&[*kind])).collect()
     }
 
     /// The cache, settled.

@@ -9,8 +9,8 @@ use moorage_model::{name, wire};
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ClusterArgs;
 use moorage_runtime::watch::Source;
-use moorage_volume_cache::cache::Cache;
-use moorage_volume_cache::findings::{Gaps, Releases, Scene, Survey};
+use moorage_volume_cache::cache::{ALL, Cache};
+use moorage_volume_cache::findings::{ClusterState, FindingIndex, Gaps, Releases};
 use moorage_volume_cache::objects::Kind;
 
 use crate::fleet::{Args, Fleet};
@@ -61,11 +61,16 @@ pub async fn run(Args { nodes }: Args) -> Result<()> {
     ensure!(built == volumes, "{built} views were built, not {volumes}");
 
     let (gaps, releases) = (Gaps::default(), Releases::default());
-    let scene = Scene { cache: &cache, gaps: &gaps, releases: &releases, now: Timestamp::now() };
-    let (began, mut survey) = (Instant::now(), Survey::default());
-    while survey.advance(scene) {}
+    let state =
+        ClusterState { cache: &cache, gaps: &gaps, releases: &releases, now: Timestamp::now() };
+    let began = Instant::now();
+    let index = FindingIndex::of(state);
     println!("Audit the fleet: {:.0?}", began.elapsed());
-    ensure!(survey.found.is_empty(), "a sound fleet has findings: {:?}", survey.found[0]);
+    ensure!(
+        index.totals("") == (0, 0),
+        "a sound fleet has findings: {:?}",
+        index.list("", ALL).next()
+    );
 
     let mut questions: Vec<_> = attached.iter().map(|it| (it.volume(), it.node())).collect();
     fastrand::shuffle(&mut questions);

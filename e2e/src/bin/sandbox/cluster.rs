@@ -9,7 +9,7 @@ use moorage_e2e::{Builder, Driver, Machine, Plugin, Process, RealCluster, Sandbo
 pub const NODES: [(&str, &str); 3] = [("node-1", "east"), ("node-2", "east"), ("node-3", "west")];
 
 pub enum DemoCluster {
-    Simulated { nodes: Vec<(Machine, Plugin)>, _simulation: Box<Simulation>, sandbox: Box<Sandbox> },
+    Simulated { nodes: Vec<(Machine, Plugin)>, simulation: Box<Simulation>, sandbox: Box<Sandbox> },
     Real(RealCluster),
 }
 
@@ -25,7 +25,7 @@ impl DemoCluster {
             let plugin = sandbox.plugin(name, Driver::NAME, Driver::ATTACH_LIMIT.into())?;
             nodes.push((simulation.add_node(name, zone).await?, plugin));
         }
-        Ok(Self::Simulated { nodes, _simulation: Box::new(simulation), sandbox })
+        Ok(Self::Simulated { nodes, simulation: Box::new(simulation), sandbox })
     }
 
     /// What in it is not real.
@@ -35,6 +35,13 @@ impl DemoCluster {
             Self::Real(_) => {
                 "The kubelets, containers and mounts are real. Disks are loop devices."
             }
+        }
+    }
+
+    pub fn driver(&self) -> &Driver {
+        match self {
+            Self::Simulated { simulation, .. } => simulation.driver(),
+            Self::Real(cluster) => cluster.driver(),
         }
     }
 

@@ -189,7 +189,7 @@ const TABLE: &[(&str, &[Row])] = &[
         &[
             (&["GetVolume", "ListVolumes", "WatchVolumes"], READ),
             (&["GetNode", "ListNodes", "WatchNodes"], READ),
-            (&["Explain", "ListFindings", "Search"], READ),
+            (&["Explain", "ListFindings", "WatchFindings", "Search"], READ),
         ],
     ),
     (

@@ -59,6 +59,7 @@ pub struct Watch {
     metrics: Metrics,
     labels: Labels<2>,
     may_be_undefined: bool,
+    remembers: bool,
 }
 
 impl Watch {
@@ -70,6 +71,7 @@ impl Watch {
             readiness: part.readiness().clone(),
             metrics: part.host().metrics().clone(),
             may_be_undefined: false,
+            remembers: true,
         }
     }
 
@@ -82,6 +84,14 @@ impl Watch {
     /// Takes a missing CRD as "no objects yet": the guard is degraded, not pending.
     pub fn may_be_undefined(mut self) -> Self {
         self.may_be_undefined = true;
+        self
+    }
+
+    /// Keeps nothing for each object, for a kind that comes in floods. A relist then delivers every
+    /// object again and no missed delete, and deletes come for objects that were never delivered.
+    #[doc(hidden)]
+    pub fn unremembered(mut self) -> Self {
+        self.remembers = false;
         self
     }
 
@@ -98,7 +108,7 @@ impl Watch {
         // A series that starts at 1 shows Prometheus no increase.
         self.metrics.watch_errors.get_or_create(&self.labels).inc_by(0);
         let mut reflector = Reflector {
-            tracker: Tracker::new(self.source.kind(), decode, unreadable),
+            tracker: Tracker::new(self.source.kind(), decode, unreadable, self.remembers),
             watch: self,
             guard,
             state: State::NEW_LIST,

@@ -25,11 +25,12 @@ pub(super) struct Tracker<D> {
     unreadable: Counter,
     delivered: HashMap<Key, Delivered>,
     list: u32,
+    remembers: bool,
 }
 
 impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
-    pub fn new(kind: &'static str, decode: D, unreadable: Counter) -> Self {
-        Self { kind, decode, unreadable, delivered: HashMap::default(), list: 0 }
+    pub fn new(kind: &'static str, decode: D, unreadable: Counter, remembers: bool) -> Self {
+        Self { kind, decode, unreadable, delivered: HashMap::default(), list: 0, remembers }
     }
 
     pub fn begin_list(&mut self) {
@@ -50,6 +51,9 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
             Event::Delete(object) => {
                 let identity = self.identify(object)?;
                 self.forget(&name::key_text(&identity.namespace, &identity.name), changes);
+                if !self.remembers {
+                    changes.push(Change::Delete(name::key(&identity.namespace, &identity.name)));
+                }
                 Some(identity.resource_version)
             }
         }
@@ -74,8 +78,10 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
         match (self.decode)(object) {
             Ok(Some(record)) => {
                 let key = Key::new(&key);
-                make_room(&mut self.delivered)
-                    .insert(key.clone(), Delivered { uid, version, list: self.list });
+                if self.remembers {
+                    let delivered = Delivered { uid, version, list: self.list };
+                    make_room(&mut self.delivered).insert(key.clone(), delivered);
+                }
                 changes.push(Change::Apply(key, record));
             }
             Ok(None) => self.forget(&key, changes),
@@ -115,7 +121,7 @@ mod tests {
         struct Thing {
             size: Option<u8>,
         }
-        Tracker::new("Thing", |object| Ok(object.json::<Thing>()?.size), Counter::default())
+        Tracker::new("Thing", |object| Ok(object.json::<Thing>()?.size), Counter::default(), true)
     }
 
     fn list(

@@ -26,6 +26,9 @@ pub struct DumpTime {
 struct Times {
     metadata: MetadataTimes,
     status: StatusTimes,
+    #[serde(rename = "lastTimestamp", alias = "deprecatedLastTimestamp")]
+    recorded: Option<Timestamp>,
+    series: Option<wire::EventSeries>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,13 +49,13 @@ struct StatusTimes {
 
 impl DumpTime {
     pub fn note(&mut self, kind: Kind, object: &Encoded) {
-        let Ok(Times { metadata, status }) = object.json() else { return };
+        let Ok(Times { metadata, status, recorded, series }) = object.json() else { return };
         // A deletionTimestamp is the end of the grace period, which may be yet to come.
         let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
         let deleted = metadata.deletion_timestamp.and_then(|due| due.checked_sub(grace).ok());
         self.stamped = self.stamped.max(metadata.creation_timestamp).max(deleted);
 
-        let mut latest = None;
+        let mut latest = recorded.max(series.and_then(|series| series.last_observed_time.get()));
         for condition in status.conditions.into_iter().flatten() {
             let heartbeat = condition.last_heartbeat_time.get();
             latest = latest.max(heartbeat).max(condition.last_transition_time.get());

@@ -78,7 +78,7 @@ pub fn attachment(persistent_volume: &str, handle: &str, node: &str) -> Value {
 }
 
 pub fn identify(object: &Value) -> (Kind, Key) {
-    let kind = Kind::ALL.into_iter().find(|kind| object["kind"] == kind.spelling().1).unwrap();
+    let kind = Kind::named(None, object["kind"].as_str().unwrap()).unwrap();
     let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
     (kind, name::key(field("namespace"), field("name")))
 }

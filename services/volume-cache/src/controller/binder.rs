@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kube::api::{GetParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use moorage_model::{Key, name, wire};
 use moorage_runtime::Cluster;
 use moorage_runtime::backoff::Backoff;
@@ -16,10 +16,11 @@ use moorage_volume_cache_core::objects::{Claim, Kind, PersistentVolume, SELECTED
 use moorage_volume_cache_core::placement::{
     ClaimAndVolume, ClaimPlan, Method, Placement, Reservation, Rules, Stage, Step, Terms,
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::kubernetes::{get, locate};
 use super::reservations::{BindError, DEFAULT_TTL, Outcome, ReservationError, ReservationManager};
 
 /// Tells the PersistentVolume controller that it may undo the binding if the claim is bound elsewhere.
@@ -311,26 +312,4 @@ impl Change {
             .await
             .map(drop)
     }
-}
-
-/// The stored object of a kind of the core API, if there is one.
-pub async fn get<W: DeserializeOwned>(
-    cluster: &Cluster,
-    kind: Kind,
-    key: &str,
-) -> Result<Option<W>, ApiError> {
-    let (collection, name) = locate(kind, key);
-    let get = collection.get(name, &GetParams::default()).map_err(kube::Error::BuildRequest)?;
-    match request(cluster.client().request(get)).await {
-        Err(error) if error.is_not_found() => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-fn locate(kind: Kind, key: &str) -> (kube::core::Request, &str) {
-    let (_, _, plural) = kind.spelling();
-    let (namespace, name) = name::split_key(key);
-    let scope =
-        if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    (kube::core::Request::new(format!("/api/v1{scope}/{plural}")), name)
 }

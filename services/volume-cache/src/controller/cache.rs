@@ -1,25 +1,28 @@
 //! The cache of a running service: fed by the watches, read by the calls, followed by watchers.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 use moorage_model::name;
 use moorage_model::object::Change;
 use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
-use moorage_runtime::watch::{Batch, Source, Watch};
+use moorage_runtime::watch::{Batch, Watch};
 use moorage_runtime::{Cluster, Part};
 use moorage_volume_cache_core::cache::{Cache, Facet, NodeView};
 use moorage_volume_cache_core::findings::{ClusterState, Gaps, Releases};
-use moorage_volume_cache_core::graph::Volume;
+use moorage_volume_cache_core::graph::{Touched, Volume};
 use moorage_volume_cache_core::objects::{Kind, Object};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
-use crate::snapshot::Snapshot;
+use super::kubernetes::source;
+use super::optional::OptionalKind;
 
 /// How often deleted PersistentVolumes are forgotten, and unused names freed. Each volume is kept
 /// for at least one period.
@@ -32,16 +35,15 @@ pub struct SharedCache {
     pub nodes: Feed<NodeView>,
     pub readiness: Readiness,
     changed: watch::Sender<()>,
-    pub gaps: Gaps,
+    /// What is not followed at all.
+    gaps: Gaps,
+    optional: Vec<OptionalKind>,
+    /// What has changed since the findings last looked. Locked only while the cache is.
+    touched: Mutex<Touched>,
     /// Locked only while the cache is.
     releases: Mutex<Releases>,
     frozen_at: Option<Timestamp>,
     declarations_changed: watch::Sender<()>,
-}
-
-pub fn source(cluster: &Cluster, kind: Kind) -> Source {
-    let (api_version, name, plural) = kind.spelling();
-    Source::custom(cluster, api_version, name, plural)
 }
 
 impl SharedCache {
@@ -53,30 +55,38 @@ impl SharedCache {
             readiness: part.readiness().clone(),
             changed: watch::Sender::new(()),
             gaps: Gaps::default(),
+            optional: Vec::new(),
+            touched: Mutex::default(),
             releases: Mutex::default(),
             frozen_at: None,
             declarations_changed: watch::Sender::new(()),
         }
     }
 
-    /// A cache that stays as `snapshot` has it, at `time`.
-    pub fn frozen(part: &Part, snapshot: Snapshot, time: Timestamp) -> Arc<Self> {
-        let gaps = snapshot.gaps();
-        Arc::new(Self { gaps, frozen_at: Some(time), ..Self::new(part, snapshot.into_cache(), 1) })
+    /// A cache that stays as it is, at `time`.
+    pub fn frozen(part: &Part, cache: Cache, gaps: Gaps, time: Timestamp) -> Arc<Self> {
+        Arc::new(Self { gaps, frozen_at: Some(time), ..Self::new(part, cache, 1) })
     }
 
     /// Starts a watch of each of `kinds`.
     pub fn follow(part: &Part, cluster: &Cluster, kinds: &[Kind], backlog: usize) -> Arc<Self> {
-        let mut unlisted: HashSet<Kind> = kinds.iter().copied().collect();
-        let gaps = Gaps {
-            kinds: Kind::ALL.into_iter().filter(|kind| !kinds.contains(kind)).collect(),
-            ..Gaps::default()
-        };
-        let live = Arc::new(Self { gaps, ..Self::new(part, Cache::default(), backlog) });
-        let mut batches = futures::stream::select_all(kinds.iter().map(|&kind| {
-            let watch = Watch::new(part, source(cluster, kind));
-            watch.stream(move |object| kind.decode(object)).map(move |batch| (kind, batch))
-        }));
+        let unfollowed = Kind::TABLE.iter().copied().filter(|kind| !kinds.contains(kind));
+        let gaps = Gaps { kinds: unfollowed.collect(), ..Gaps::default() };
+        let (mut batches, mut later) = (futures::stream::SelectAll::new(), Vec::new());
+        let (mut unlisted, mut optional) = (HashSet::new(), Vec::new());
+        for &kind in kinds {
+            let tagged = |stream: BoxStream<'static, _>| stream.map(move |batch| (kind, batch));
+            if kind.is_optional() {
+                let (state, stream) = OptionalKind::watch(part, cluster, kind);
+                optional.push(state);
+                later.push(tagged(stream));
+            } else {
+                let watch = Watch::new(part, source(cluster, kind));
+                unlisted.insert(kind);
+                batches.push(tagged(watch.stream(move |object| kind.decode(object))));
+            }
+        }
+        let live = Arc::new(Self { gaps, optional, ..Self::new(part, Cache::default(), backlog) });
 
         let fed = live.clone();
         part.host().spawn(async move {
@@ -85,14 +95,20 @@ impl SharedCache {
             loop {
                 tokio::select! {
                     Some((kind, batch)) = batches.next() => {
-                        if batch.listed {
-                            unlisted.remove(&kind);
+                        // Optional kinds come second: readiness does not wait behind them, and
+                        // their Events find their objects there.
+                        if batch.listed && unlisted.remove(&kind) && unlisted.is_empty() {
+                            batches.extend(later.drain(..));
                         }
                         // Nobody reads before the first sync, so each view is built just once.
                         fed.apply(kind, batch, unlisted.is_empty());
                     }
                     _ = sweeps.tick(), if fed.readiness.stale().is_none() => {
-                        fed.cache.write().graph.sweep_departed();
+                        let mut cache = fed.cache.write();
+                        cache.graph.sweep_departed();
+                        cache.graph.sweep_events(Some(fed.now()));
+                        fed.settle(&mut cache);
+                        drop(cache);
                         name::sweep();
                     }
                 }
@@ -111,21 +127,42 @@ impl SharedCache {
             }
         }
         if settle {
-            let changes = cache.settle();
-            let (mut releases, now) = (self.releases.lock(), self.now());
-            for change in changes.volumes {
-                releases.note(&change, now);
-                self.volumes.publish(change.old.as_ref(), change.new.as_ref());
-            }
-            for change in changes.nodes {
-                self.nodes.publish(change.old.as_ref(), change.new.as_ref());
-            }
+            self.settle(&mut cache);
         }
         drop(cache);
         self.changed.send_replace(());
         if kind == Kind::Declaration {
             self.declarations_changed.send_replace(());
         }
+    }
+
+    fn settle(&self, cache: &mut Cache) {
+        let changes = cache.settle();
+        self.releases.lock().note_all(&changes, &cache.graph, self.now());
+        for change in changes.volumes {
+            self.volumes.publish(change.old.as_ref(), change.new.as_ref());
+        }
+        for change in changes.nodes {
+            self.nodes.publish(change.old.as_ref(), change.new.as_ref());
+        }
+        self.touched.lock().merge(changes.touched);
+    }
+
+    /// What has changed since the last call.
+    pub fn take_touched(&self) -> Touched {
+        std::mem::take(&mut self.touched.lock())
+    }
+
+    /// Waits until the first list of each optional kind has ended, in any way.
+    pub async fn optional_kinds_tried(&self) {
+        futures::future::join_all(self.optional.iter().map(OptionalKind::tried)).await;
+    }
+
+    /// What is not seen at present.
+    pub fn gaps(&self) -> Cow<'_, Gaps> {
+        let (mut gaps, stale) = (Cow::Borrowed(&self.gaps), self.readiness.stale().is_some());
+        self.optional.iter().for_each(|kind| kind.note(gaps.to_mut(), stale));
+        gaps
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Cache> {
@@ -148,7 +185,7 @@ impl SharedCache {
         let now = self.readiness.stale().map_or_else(|| self.now(), |stale| stale.since);
         rule(ClusterState {
             cache: &self.read(),
-            gaps: &self.gaps,
+            gaps: &self.gaps(),
             releases: &self.releases.lock(),
             now,
         })

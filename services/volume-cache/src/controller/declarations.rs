@@ -23,8 +23,9 @@ use moorage_volume_cache_core::objects::Kind;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::cache::{SharedCache, source};
+use super::cache::SharedCache;
 use super::crd::VolumeDeclaration;
+use super::kubernetes::source;
 
 /// Twice the volumes of 5,000 nodes, and a bound on what clients can put in etcd.
 const MOST_DECLARATIONS: usize = 100_000;

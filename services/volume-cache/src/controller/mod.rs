@@ -5,4 +5,6 @@ pub mod cache;
 pub mod crd;
 pub mod declarations;
 pub mod findings;
+pub mod kubernetes;
+mod optional;
 pub mod reservations;

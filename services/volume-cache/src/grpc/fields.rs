@@ -23,6 +23,7 @@ pub const OBSERVED_POD: Field = Field { key: true, ..POD };
 pub const CLAIM: Field = Field { name: "claim", longest: NAMESPACED, key: true };
 pub const PERSISTENT_VOLUME: Field = Field { name: "persistent_volume", ..NODE };
 pub const DRIVER: Field = Field { name: "driver", ..NODE };
+pub const NAMESPACE: Field = Field { name: "namespace", ..NODE };
 pub const TEXT: Field = Field { name: "text", ..POD };
 
 impl Field {

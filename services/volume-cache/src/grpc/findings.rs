@@ -1,26 +1,28 @@
 //! The calls of `VolumeService` that answer with findings.
 
-use std::ops::RangeBounds;
-use std::sync::Arc;
-
+use moorage_model::Key;
+use moorage_model::object::Encoded;
 use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
+use moorage_runtime::Cluster;
+use moorage_runtime::cluster::ApiError;
+use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
-use moorage_volume_cache_core::findings::{self, Gaps, Severity, SubjectKind};
-use moorage_volume_cache_core::objects::Kind;
+use moorage_volume_cache_core::findings::{Gaps, SubjectKind};
+use moorage_volume_cache_core::objects::{Kind, Pod};
+use serde_json::value::RawValue;
 use tonic::{Code, Status};
 
-use super::fields::{CLAIM, NODE, OBSERVED_POD, PERSISTENT_VOLUME};
-use crate::controller::cache::SharedCache;
-use crate::controller::findings as audit;
+use super::fields::{CLAIM, NAMESPACE, NODE, OBSERVED_POD, PERSISTENT_VOLUME};
+use crate::controller::findings::Findings;
+use crate::controller::kubernetes::{get, is_name};
 
-/// A volume that is shared can have a chain for every pod of the cluster.
-const MOST_CHAINS: usize = 500;
-
+/// `cluster` is asked for a pod that the cache does not keep.
 pub async fn explain(
-    live: &Arc<SharedCache>,
+    findings: &Findings,
+    cluster: Option<&Cluster>,
     request: &api::ExplainRequest,
 ) -> Result<api::ExplainResponse, Status> {
     let (kind, stored, key, reason) = match &request.subject {
@@ -46,26 +48,35 @@ pub async fn explain(
             ));
         }
     };
-    let found = audit::run(live, Some(findings::subject(kind, key))).await;
-    let (facts, chain_count, chains) = live.look(|cluster| {
-        let mut chains = cluster.chains(kind, key);
-        chains.sort_by_key(|chain| chain.on.is_none_or(|on| on.error.is_none()));
-        let listed = chains.iter().take(MOST_CHAINS).map(Into::into).collect();
-        (cluster.facts(kind, key), chains.len().try_into().unwrap_or(i32::MAX), listed)
-    });
-    if found.is_empty() && facts.is_empty() {
-        let message = absence(&live.gaps, stored, key);
-        return Err(status::aged(failure(Code::NotFound, reason, message), &live.readiness));
+    let live = &findings.live;
+    let index = findings.current().await;
+    let mut answer = live.look(|state| index.explain(state, kind, key));
+    drop(index);
+    let mut absent = live.look(|state| absence(state.gaps, stored, key));
+    if let Some(cluster) = cluster
+        .filter(|_| answer.is_none() && stored == Kind::Pod && live.readiness.stale().is_none())
+    {
+        match stored_pod(cluster, key).await {
+            Ok(Some(pod)) => {
+                let index = findings.current().await;
+                answer = Some(live.look(|state| index.explain_other(state, &Key::new(key), &pod)));
+            }
+            Ok(None) => {}
+            Err(error) => absent += &format!(" that has volumes, and reading it failed: {error}"),
+        }
+    } else if cluster.is_some() && stored == Kind::Pod {
+        absent += ", or it has no volumes";
     }
-    Ok(api::ExplainResponse {
-        findings: found.into_iter().map(|(_, finding)| finding).collect(),
-        facts,
-        chains,
-        chain_count,
-        gaps: live.gaps.describe(),
-        time: Some(timestamp(live.now())),
-        stale: live.readiness.staleness(),
-    })
+    let missing = || status::aged(failure(Code::NotFound, reason, absent), &live.readiness);
+    Ok(api::ExplainResponse { stale: live.readiness.staleness(), ..answer.ok_or_else(missing)? })
+}
+
+async fn stored_pod(cluster: &Cluster, key: &str) -> Result<Option<Pod>, ApiError> {
+    if !key.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
+        return Ok(None);
+    }
+    let json: Option<Box<RawValue>> = get(cluster, Kind::Pod, key).await?;
+    Ok(json.map(|json| Pod::decode(&Encoded::Json(json.get().to_owned().into()))).transpose()?)
 }
 
 /// What can be said of an object that was not found.
@@ -74,34 +85,52 @@ fn absence(gaps: &Gaps, kind: Kind, key: &str) -> String {
     if !gaps.covers(&[kind]) {
         return format!("{noun} {key:?} cannot be judged: no {noun} was looked at");
     }
-    let absent = match kind {
-        Kind::Pod => format!("there is no Pod {key:?}, or it has no volumes"),
-        _ => format!("there is no {noun} {key:?}"),
-    };
+    let absent = format!("there is no {noun} {key:?}");
     let doubt = gaps.doubt(kind, key);
     if kind.is_namespaced() && !doubt.is_empty() { format!("{absent}.{doubt}") } else { absent }
 }
 
 pub async fn list(
-    live: &Arc<SharedCache>,
+    findings: &Findings,
     request: &api::ListFindingsRequest,
 ) -> Result<api::ListFindingsResponse, Status> {
-    let (page, namespace) =
-        (Page::parse(request.page_size, &request.page_token)?, &request.namespace);
-    let found = audit::run(live, None).await.into_iter().filter(|(rank, finding)| {
-        finding.severity() > Severity::Info
-            && RangeBounds::<str>::contains(&page.range(), rank.as_str())
-            && (namespace.is_empty()
-                || findings::involves(finding, |object| object.namespace == *namespace))
-    });
-    let (findings, next_page_token) = page.fill(found);
-    Ok(api::ListFindingsResponse {
-        findings,
-        next_page_token,
-        namespace_unseen: !namespace.is_empty()
-            && !live.look(|cluster| cluster.cache.graph.has_storage_in(namespace)),
-        gaps: live.gaps.describe(),
-        time: Some(timestamp(live.now())),
-        stale: live.readiness.staleness(),
-    })
+    let page = Page::parse(request.page_size, &request.page_token)?;
+    let (namespace, index) = (&*request.namespace, findings.current().await);
+    let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
+    Ok(findings.live.look(|state| {
+        let rest = || index.list(namespace, page.range());
+        let (listed, next_page_token) =
+            page.fill(rest().map(|(rank, it)| (rank, it.at(state.now))));
+        let (all, critical) = index.totals(namespace);
+        api::ListFindingsResponse {
+            parents: index.parents_of(state, rest().take(listed.len()).map(|(_, it)| &**it)),
+            findings: listed,
+            next_page_token,
+            finding_count: count(all),
+            critical_count: count(critical),
+            namespace_unseen: !namespace.is_empty()
+                && all == 0
+                && !state.cache.graph.has_storage_in(namespace),
+            gaps: state.gaps.describe(),
+            time: Some(timestamp(state.now)),
+            stale: findings.live.readiness.staleness(),
+        }
+    }))
+}
+
+pub async fn watch(
+    findings: &Findings,
+    request: &api::WatchFindingsRequest,
+) -> Result<Replies<api::WatchFindingsResponse>, Status> {
+    let namespace = NAMESPACE.optional(&request.namespace)?.unwrap_or_default();
+    let (subscription, live) = (findings.subscribe(namespace.into()).await, findings.live.clone());
+    Ok(subscription.replies(live.readiness.clone(), move |event, stale| {
+        let (item, now) = (event.item.as_deref(), live.now());
+        api::WatchFindingsResponse {
+            r#type: event.kind.into(),
+            finding: item.map(|it| it.found.at(now)),
+            parent: item.and_then(|it| Some(it.parent.as_ref()?.at(now))),
+            stale,
+        }
+    }))
 }

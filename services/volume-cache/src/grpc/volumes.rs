@@ -6,6 +6,7 @@ use moorage_model::Name;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::get_volume_request::Key;
 use moorage_proto::volumecache::v1::volume_service_server::VolumeService;
+use moorage_runtime::Cluster;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
@@ -16,6 +17,7 @@ use tonic::{Code, Request, Response, Status};
 use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, TEXT, VOLUME};
 use super::findings;
 use crate::controller::cache::SharedCache;
+use crate::controller::findings::Findings;
 
 const DEFAULT_MATCHES: usize = 20;
 const MOST_MATCHES: usize = 500;
@@ -24,11 +26,14 @@ type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Volumes {
     live: Arc<SharedCache>,
+    findings: Arc<Findings>,
+    /// Absent where the cache is a snapshot, which has every pod.
+    cluster: Option<Cluster>,
 }
 
 impl Volumes {
-    pub fn new(live: Arc<SharedCache>) -> Self {
-        Self { live }
+    pub fn new(findings: Arc<Findings>, cluster: Option<&Cluster>) -> Self {
+        Self { live: findings.live.clone(), findings, cluster: cluster.cloned() }
     }
 
     fn not_found(&self, reason: ErrorReason, message: String) -> Status {
@@ -70,6 +75,7 @@ fn node_filter(node: &str, driver: &str, missing: bool) -> Result<Filter, Status
 #[tonic::async_trait]
 impl VolumeService for Volumes {
     type WatchVolumesStream = Replies<api::WatchVolumesResponse>;
+    type WatchFindingsStream = Replies<api::WatchFindingsResponse>;
     type WatchNodesStream = Replies<api::WatchNodesResponse>;
 
     async fn get_volume(
@@ -132,14 +138,23 @@ impl VolumeService for Volumes {
     }
 
     async fn explain(&self, request: Request<api::ExplainRequest>) -> Reply<api::ExplainResponse> {
-        findings::explain(&self.live, request.get_ref()).await.map(Response::new)
+        findings::explain(&self.findings, self.cluster.as_ref(), request.get_ref())
+            .await
+            .map(Response::new)
     }
 
     async fn list_findings(
         &self,
         request: Request<api::ListFindingsRequest>,
     ) -> Reply<api::ListFindingsResponse> {
-        findings::list(&self.live, request.get_ref()).await.map(Response::new)
+        findings::list(&self.findings, request.get_ref()).await.map(Response::new)
+    }
+
+    async fn watch_findings(
+        &self,
+        request: Request<api::WatchFindingsRequest>,
+    ) -> Reply<Self::WatchFindingsStream> {
+        findings::watch(&self.findings, request.get_ref()).await.map(Response::new)
     }
 
     async fn search(&self, request: Request<api::SearchRequest>) -> Reply<api::SearchResponse> {

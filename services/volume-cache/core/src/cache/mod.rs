@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use moorage_model::Name;
 
-use crate::graph::{Graph, Volume};
+use crate::graph::{Graph, Touched, Volume};
 use crate::index::Index;
 pub use crate::links::{ALL, Span};
 use crate::views::affected_by;
@@ -26,6 +26,9 @@ pub struct Changes {
     pub volumes: Vec<Change<Volume>>,
     /// The nodes that differ.
     pub nodes: Vec<Change<NodeView>>,
+    /// What the findings must look at again.
+    #[doc(hidden)]
+    pub touched: Touched,
 }
 
 /// The attach/detach state of one cluster.
@@ -41,6 +44,7 @@ pub struct Cache {
 impl Cache {
     /// Brings the views up to date.
     pub fn settle(&mut self) -> Changes {
+        let first = !self.graph.has_views;
         let mut outdated = self.graph.take_outdated();
         for driver in &outdated.drivers {
             outdated.volumes.extend(
@@ -48,7 +52,11 @@ impl Cache {
             );
         }
 
-        let mut changes = Changes::default();
+        let mut changes =
+            Changes { touched: std::mem::take(&mut self.graph.touched), ..Changes::default() };
+        if !first {
+            changes.touched.volumes.clone_from(&outdated.volumes);
+        }
         // Built in order, views lie in memory as lists and audits read them.
         let mut names = Vec::from_iter(std::mem::take(&mut outdated.volumes));
         names.sort_unstable();
@@ -64,6 +72,9 @@ impl Cache {
             changes.nodes.extend(self.nodes.store(name, view));
         }
         self.placement.update(&outdated, &self.graph, &self.volumes, &self.nodes);
+        if !first {
+            changes.touched.nodes = outdated.nodes;
+        }
         // Additions go first, so that a volume whose name changes is never under neither.
         changes.volumes.sort_by_key(|change| change.old.is_some());
         changes

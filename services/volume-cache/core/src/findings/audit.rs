@@ -1,96 +1,224 @@
-//! Runs every rule over a cluster.
+//! What is checked, and by which rules.
 
-use std::ops::Bound;
-
-use moorage_model::Name;
+use foldhash::HashSet;
 use moorage_model::name::key;
-use moorage_proto::volumecache::v1::{Finding, Subject, SubjectKind};
+use moorage_model::{Key, Name};
+use moorage_proto::volumecache::v1::{Subject, SubjectKind, Workload};
 
-use super::finding::{involves, rank};
-use super::state::ClusterState;
-use super::volume_on_node::VolumeOnNode;
-use super::{
-    attaching, claims, declarations, failed_node, multi_attach, orphans, pinned, reclaim, slots,
+use super::finding::{Found, id, subject};
+use super::reader::{ClusterReader, NodeState};
+use super::rules::volume_on_node::VolumeOnNode;
+use super::rules::{
+    attaching, change, create, declarations, failed_node, health, held_claim, mount, multi_attach,
+    orphans, out_of_service, pinned, placed, provision, reclaim, schedule, slots, unmount,
 };
+use super::state::ClusterState;
 use crate::cache::{ALL, Filter};
-use crate::graph::Volume;
+use crate::graph::{AttachState, OnNode, Volume};
+use crate::objects::{Claim, Kind, Phase, Pod, Topic};
 
-/// A change waits for the step under way, and every call waits behind the change.
-pub(super) const VOLUMES_PER_STEP: usize = 128;
-
-/// A pass over the cluster, made in steps so that the cache can change between them.
-#[derive(Debug, Default)]
-pub struct Audit {
-    /// Every finding so far, in no order. Those of [`ClusterState::misfit`] are not among them.
-    pub found: Vec<Finding>,
-    /// The last volume that was looked at.
-    reached: Option<Name>,
+/// One thing that is checked by itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Volume(Name),
+    /// A pod, a claim, a node or a workload.
+    Object(Kind, Key),
 }
 
-impl Audit {
-    /// Takes the next step, and says whether another is left.
-    pub fn advance(&mut self, cluster: ClusterState) -> bool {
-        let (reached, any) = (self.reached.take(), Filter::default());
-        let rest = (reached.as_deref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        for volume in cluster.cache.volumes().find(&any, rest).take(VOLUMES_PER_STEP) {
-            cluster.audit_volume(volume, &mut self.found);
-            self.reached = Some(volume.name.clone());
-        }
-        if self.reached.is_none() {
-            let (claims, nodes) =
-                (cluster.cache.graph.claims(), cluster.cache.nodes().find(&any, ALL));
-            self.found.extend(claims.filter_map(|(key, claim)| claims::check(cluster, key, claim)));
-            self.found.extend(nodes.flat_map(|node| slots::over_limit(cluster, node)));
-        }
-        self.reached.is_some()
+impl Target {
+    /// The target that an object is, if it is one.
+    pub fn of(kind: Kind, key: Key) -> Option<Self> {
+        use Kind::{Claim, DaemonSet, Job, Node, Pod, ReplicaSet, StatefulSet};
+        matches!(kind, Pod | Claim | Node | StatefulSet | ReplicaSet | DaemonSet | Job)
+            .then_some(Self::Object(kind, key))
     }
-}
 
-/// Every finding, or those that involve `focus`, worst first and with their ranks. `look` shows its
-/// argument the cluster, and need not hold it still between calls.
-#[doc(hidden)]
-pub fn collect(
-    look: impl Fn(&mut dyn FnMut(ClusterState)),
-    focus: Option<&Subject>,
-) -> Vec<(String, Finding)> {
-    let (mut audit, mut more, mut unplaced) = (Audit::default(), true, Vec::new());
-    while more {
-        look(&mut |cluster| more = audit.advance(cluster));
+    /// Every target, some of them twice.
+    pub fn all(state: ClusterState) -> Vec<Self> {
+        let (records, any) = (&state.cache.graph.records, Filter::default());
+        let mut all: Vec<_> =
+            state.cache.volumes().find(&any, ALL).map(|it| Self::Volume(it.name.clone())).collect();
+        let mut add = |kind, keys: &mut dyn Iterator<Item = &Key>| {
+            all.extend(keys.filter_map(|key| Self::of(kind, key.clone())));
+        };
+        add(Kind::Pod, &mut records.pods.keys());
+        add(Kind::Claim, &mut records.claims.keys());
+        add(Kind::Node, &mut state.cache.nodes().find(&any, ALL).map(|it| &it.name));
+        add(Kind::Node, &mut state.cache.graph.false_proofs_by_node.sources());
+        add(Kind::StatefulSet, &mut records.stateful_sets.keys());
+        add(Kind::ReplicaSet, &mut records.replica_sets.keys());
+        let failures = records.events.values().filter(|event| event.topic == Topic::Create);
+        all.extend(
+            failures.filter_map(|it| Self::of(Kind::named(None, &it.kind)?, it.object.clone())),
+        );
+        all
     }
-    let mut found = audit.found;
-    look(&mut |cluster| unplaced = cluster.unplaced(&found));
-    let only = focus
-        .filter(|focus| focus.kind() == SubjectKind::Pod)
-        .map(|pod| key(&pod.namespace, &pod.name));
-    for pod in unplaced.iter().filter(|pod| only.as_ref().is_none_or(|only| only == *pod)) {
-        look(&mut |cluster| found.extend(cluster.misfit(pod)));
-    }
-    found.retain(|finding| focus.is_none_or(|focus| involves(finding, |object| object == focus)));
-    let mut ranked: Vec<_> = found.into_iter().map(|finding| (rank(&finding), finding)).collect();
-    ranked.sort_by(|(one, _), (other, _)| one.cmp(other));
-    ranked
-}
 
-impl ClusterState<'_> {
-    fn audit_volume(self, volume: &Volume, findings: &mut Vec<Finding>) {
-        let pinned = pinned::check(self, volume);
-        for on in &volume.nodes {
-            let here = VolumeOnNode::new(self, volume, on);
-            findings.extend(declarations::check(&here));
-            if !on.observed {
-                continue;
+    /// Whether it is plain that no rule would find anything, at any time. Nearly everything is
+    /// sound, so nothing is remembered for it: this reads only the target's own record and Events,
+    /// and for a volume the records that it is made from and the state of its nodes.
+    pub fn is_sound(&self, state: ClusterState) -> bool {
+        let graph = &state.cache.graph;
+        let has_event = |key: &str, topics: &[Topic]| {
+            graph.events_about(key).any(|(_, it)| it.warning && topics.contains(&it.topic))
+        };
+        match self {
+            Self::Volume(name) => {
+                state.cache.volumes().get(name).is_none_or(|it| is_sound(state, it))
             }
-            // Where the data cannot leave the node, that it is held there is beside the point.
-            let can_move = pinned.is_none() || here.holds() && !pinned::is_on_hosts(self, volume);
-            let held = failed_node::check(&here).filter(|_| can_move);
-            let other = orphans::dangling(&here).or_else(|| attaching::failing(&here));
-            if held.is_none() && other.is_none() {
-                let slow = multi_attach::check(&here).or_else(|| attaching::slow(&here));
-                findings.extend(slow.or_else(|| orphans::unused(&here)));
+            Self::Object(Kind::Pod, key) => graph.pod(key).is_none_or(|pod| {
+                pod.status.is_none()
+                    && (pod.running || pod.finished)
+                    && state.gaps.covers(&[Kind::Claim, Kind::PersistentVolume])
+                    && !has_event(key, &[Topic::Mount, Topic::Health])
+            }),
+            Self::Object(Kind::Claim, key) => graph.claim(key).is_none_or(|claim| {
+                claim.phase == Phase::Bound
+                    && claim.deletion.is_none()
+                    && claim.status.is_none()
+                    && !has_event(key, &[Topic::Health])
+            }),
+            Self::Object(Kind::Node, name) => {
+                let mut slots = state.cache.nodes().get(name).into_iter().flat_map(|it| &it.slots);
+                slots.all(|slots| slots.allowed().is_none_or(|allowed| slots.used <= allowed))
+                    && graph.node(name).is_none_or(|node| node.out_of_service.is_none())
+                    && graph.false_proofs_by_node.count(name) == 0
             }
-            findings.extend(held.into_iter().chain(other));
+            Self::Object(kind, key) => {
+                create::shortfall(graph, *kind, key).is_none() && !has_event(key, &[Topic::Create])
+            }
         }
-        findings.extend(pinned);
-        findings.extend(volume.backings.iter().filter_map(|backing| reclaim::check(self, backing)));
     }
+
+    /// Its findings, complete.
+    pub fn check(&self, cluster: ClusterReader) -> Vec<Found> {
+        let (mut found, name) = match self {
+            Self::Volume(name) => (cluster.volume(name).map(|it| of_volume(cluster, it)), name),
+            Self::Object(Kind::Pod, key) => {
+                (cluster.pod(key).map(|it| of_pod(cluster, key, it)), key)
+            }
+            Self::Object(Kind::Claim, key) => {
+                (cluster.claim(key).map(|it| of_claim(cluster, key, it)), key)
+            }
+            Self::Object(Kind::Node, name) => {
+                let over_limit = slots::over_limit(cluster, name).into_iter();
+                (Some(over_limit.chain(out_of_service::check(cluster, name)).collect()), name)
+            }
+            Self::Object(kind, key) => {
+                (Some(Vec::from_iter(create::check(cluster, *kind, key))), key)
+            }
+        };
+        found.iter_mut().flatten().for_each(|found| complete(cluster, name, found));
+        found.unwrap_or_default()
+    }
+}
+
+fn is_sound(state: ClusterState, volume: &Volume) -> bool {
+    let graph = &state.cache.graph;
+    let in_use = |on: &OnNode| {
+        matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded)
+            && on.declared.is_none()
+            && !on.pods.is_empty()
+            && graph.node(&on.node).is_some_and(|node| !node.unready)
+    };
+    let kept = volume.backings.iter().all(|backing| {
+        let idle = volume.nodes.is_empty() && !backing.claims.is_empty();
+        let unneeded = |claim: &Key| graph.pods_naming(claim).all(|(_, pod)| pod.finished);
+        (!idle || backing.local.is_none() && backing.claims.iter().all(|it| unneeded(&it.key)))
+            && graph.persistent_volume(&backing.name).is_some_and(|record| !reclaim::is_due(record))
+    });
+    kept && volume.nodes.iter().all(in_use)
+}
+
+fn of_volume(cluster: ClusterReader, volume: &Volume) -> Vec<Found> {
+    let (pinned, mut found) = (pinned::check(cluster, volume), Vec::new());
+    for on in &volume.nodes {
+        let here = VolumeOnNode::new(cluster, volume, on);
+        found.extend(declarations::check(&here));
+        if !on.observed {
+            continue;
+        }
+        // Where the data has nowhere to go, that it is held here is beside the point.
+        let held = failed_node::check(&here).filter(|_| pinned.is_none());
+        let mut other = orphans::dangling(&here).or_else(|| attaching::failing(&here));
+        if held.is_none() && other.is_none() && pinned.is_none() {
+            other = multi_attach::check(&here)
+                .or_else(|| attaching::slow(&here))
+                .or_else(|| orphans::unused(&here));
+        }
+        if let Some(other) = other.as_mut().filter(|_| here.node_state != NodeState::Up) {
+            other.cause = pinned
+                .as_ref()
+                .map_or_else(|| Some(cluster.outage(&on.node)), |it| it.cause.clone());
+        }
+        found.extend(held.into_iter().chain(other));
+    }
+    found.extend(pinned);
+    found.extend(volume.backings.iter().filter_map(|backing| reclaim::check(cluster, backing)));
+    found
+}
+
+/// Why a claim is of no use to a new pod.
+fn unusable(cluster: ClusterReader, key: &Key, claim: &Claim) -> Option<Found> {
+    held_claim::check(cluster, key, claim).or_else(|| provision::check(cluster, key, claim))
+}
+
+fn of_claim(cluster: ClusterReader, key: &Key, claim: &Claim) -> Vec<Found> {
+    let found = [
+        unusable(cluster, key, claim),
+        change::resize(cluster, key, claim),
+        change::modify(cluster, key, claim),
+        health::of_claim(cluster, key, claim),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
+    // A finding about one of its claims says more than one about the pod would.
+    let is_explained = || {
+        pod.claims().any(|key| {
+            cluster.claim(key).is_some_and(|claim| unusable(cluster, key, claim).is_some())
+                || cluster.volume_of(key).is_some_and(|it| pinned::check(cluster, it).is_some())
+        })
+    };
+    let start = || {
+        let explained = pod.is_starting() && is_explained();
+        create::missing_claim(cluster, key, pod).or_else(|| match &pod.node {
+            None if explained => None,
+            None => schedule::check(cluster, key, pod),
+            Some(node) => placed::check(cluster, key, pod, node)
+                .filter(|_| !explained)
+                .or_else(|| mount::check(cluster, key, pod, explained)),
+        })
+    };
+    let mut found = Vec::from_iter(unmount::check(cluster, key, pod).or_else(start));
+    found.extend(health::of_pod(cluster, key, pod));
+    found
+}
+
+/// Adds what every finding has: its id, its parent's, its workload, and its claims' volumes.
+pub fn complete(cluster: ClusterReader, target: &str, found: &mut Found) {
+    let keys = |kind| -> Vec<_> {
+        let of_kind = found.objects().filter(|object| object.kind() == kind);
+        of_kind.map(|object| key(&object.namespace, &object.name)).collect()
+    };
+    let (claims, pods) = (keys(SubjectKind::Claim), keys(SubjectKind::Pod));
+    let finding = &mut found.finding;
+    finding.id = id(&[finding.reason().as_str_name(), target, &found.instance]);
+    finding.parent_id = found.cause.as_ref().map(|cause| cause.id()).unwrap_or_default();
+    if finding.workload.is_none() {
+        finding.workload = pods.iter().find_map(|key| {
+            let (owner, (namespace, _)) =
+                (cluster.pod(key)?.workload.as_ref()?, key.split_once('/')?);
+            Some(Workload {
+                kind: owner.kind.to_string(),
+                namespace: namespace.into(),
+                name: owner.name.to_string(),
+            })
+        });
+    }
+    let volumes = claims.iter().filter_map(|key| cluster.claim(key)?.persistent_volume.as_ref());
+    finding.related.extend(volumes.map(|name| subject(SubjectKind::PersistentVolume, name)));
+    let mut seen: HashSet<Subject> = finding.subject.iter().cloned().collect();
+    finding.related.retain(|object| seen.insert(object.clone()));
 }

@@ -2,18 +2,22 @@
 
 use moorage_proto::volumecache::v1::SubjectKind;
 
-use super::finding::listed;
 use super::state::ClusterState;
+use super::wording::listed;
 use crate::cache::Facet;
 use crate::graph::{AttachState, Volume};
-use crate::objects::{Kind, PodVolume};
+use crate::objects::{Kind, Phase, Pod, PodVolume};
 
 impl ClusterState<'_> {
     /// A sentence each; none if nothing is known of the object.
     pub fn facts(self, kind: SubjectKind, key: &str) -> Vec<String> {
         match kind {
-            SubjectKind::Pod => self.of_pod(key),
-            SubjectKind::Claim => self.of_claim(key).into_iter().collect(),
+            SubjectKind::Pod => {
+                self.cache.graph.pod(key).map(|pod| self.facts_of_pod(key, pod)).unwrap_or_default()
+            }
+            SubjectKind::Claim => {
+                self.of_claim(key).into_iter().chain(self.around_claim(key)).collect()
+            }
             SubjectKind::Node => self.of_node(key),
             _ => {
                 let volumes = self.cache.volumes().under(Facet::PersistentVolume, key);
@@ -21,16 +25,17 @@ impl ClusterState<'_> {
                     .map(|volume| {
                         format!("PersistentVolume {key} is {}.", self.whereabouts(volume))
                     })
+                    .chain(self.kept(key))
                     .collect()
             }
         }
     }
 
-    fn of_pod(self, key: &str) -> Vec<String> {
-        let Some(pod) = self.cache.graph.pod(key) else { return Vec::new() };
+    pub(super) fn facts_of_pod(self, key: &str, pod: &Pod) -> Vec<String> {
         let state = match &pod.node {
-            _ if pod.finished => "has finished, and holds no volume".into(),
             Some(node) if pod.deletion.is_some() => format!("is terminating on node {node}"),
+            _ if pod.finished => "has finished, and holds no volume".into(),
+            Some(node) if pod.volumes.is_empty() => format!("is on node {node}, and has no claim"),
             Some(node) => format!("is on node {node}"),
             None => "has no node yet".into(),
         };
@@ -60,6 +65,28 @@ impl ClusterState<'_> {
                 _ => format!("Claim {key} has no volume yet."),
             },
         )
+    }
+
+    /// Its pods, and the volumes that earlier claims of its name have left.
+    fn around_claim(self, key: &str) -> Vec<String> {
+        let graph = &self.cache.graph;
+        let pods = listed(graph.pods_naming(key).map(|(key, _)| key.as_str()));
+        let pods = (!pods.is_empty() && graph.claim(key).is_some())
+            .then(|| format!("Pod {pods} names it."));
+        let earlier = graph.volumes_naming(key).filter(|_| graph.claim(key).is_some());
+        pods.into_iter().chain(earlier.filter_map(|(name, _)| self.kept(name))).collect()
+    }
+
+    fn kept(self, name: &str) -> Option<String> {
+        let volume = self.cache.graph.persistent_volume(name)?;
+        let claim = volume
+            .claim
+            .as_ref()
+            .filter(|_| volume.phase == Phase::Released && !volume.deletes_data)?;
+        Some(format!(
+            "PersistentVolume {name} is Released, and its policy retains the data of the earlier claim {}.",
+            claim.key
+        ))
     }
 
     fn of_node(self, name: &str) -> Vec<String> {

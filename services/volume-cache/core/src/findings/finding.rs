@@ -1,17 +1,26 @@
 //! Making, ordering and matching findings.
 
-use std::borrow::Cow;
-
 use jiff::{SignedDuration, Timestamp};
+use moorage_model::Name;
 use moorage_model::name::{digest, split_key};
+use moorage_model::text::{abridge, span};
 use moorage_proto::time;
 use moorage_proto::volumecache::v1::{
-    Finding, FindingReason, Outlook, Severity, Subject, SubjectKind,
+    Finding, FindingReason, Outlook, Severity, Subject, SubjectKind, VolumeStage,
 };
+
+use super::wording::AGE;
+
+/// A shared volume can have thousands of pods, and names in a dump can be of any length.
+const MOST_RELATED: usize = 200;
+const MOST_TEXT_BYTES: usize = 4096;
 
 /// The thing of this kind with this key or name.
 pub fn subject(kind: SubjectKind, key: &str) -> Subject {
-    let namespaced = matches!(kind, SubjectKind::Pod | SubjectKind::Claim);
+    let namespaced = {
+        use SubjectKind::*;
+        matches!(kind, Pod | Claim | StatefulSet | ReplicaSet | DaemonSet | Job | VolumeSnapshot)
+    };
     let (namespace, name) = if namespaced { split_key(key) } else { ("", key) };
     Subject { kind: kind.into(), namespace: namespace.into(), name: name.into() }
 }
@@ -25,56 +34,142 @@ pub fn involves(finding: &Finding, test: impl Fn(&Subject) -> bool) -> bool {
 pub fn rank(finding: &Finding) -> String {
     let mildness = Severity::Critical as i32 - finding.severity;
     let since = finding.since.map_or(i64::MAX, |since| since.seconds.max(0));
-    let objects = finding.subject.iter().chain(&finding.related);
-    let names: Vec<&str> = objects.flat_map(|object| [&*object.namespace, &*object.name]).collect();
-    let first = names.iter().take(2).copied().collect::<Vec<_>>().join("/");
-    format!("{mildness} {since:019} {first} {} {}", finding.reason, digest(&names))
+    let (namespace, name) =
+        finding.subject.as_ref().map_or(("", ""), |it| (&it.namespace, &it.name));
+    format!("{mildness} {since:019} {namespace}/{name} {} {}", finding.reason, finding.id)
 }
 
-/// `word`, safe to paste into a shell. Names in a dump or a declaration can be anything.
-pub fn quoted(word: &str) -> Cow<'_, str> {
-    shlex::try_quote(word).unwrap_or("''".into())
+/// What several findings may have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Zone(Name),
+    Node(Name),
+    Driver(Name, VolumeStage),
+    Provisioner(Name),
 }
 
-/// `kubectl VERB KIND NAME`, with the namespace if `key` has one.
-pub fn kubectl(verb: &str, kind: &str, key: &str) -> String {
-    match split_key(key) {
-        ("", name) => format!("kubectl {verb} {kind} {}", quoted(name)),
-        (namespace, name) => {
-            format!("kubectl {verb} {kind} {} -n {}", quoted(name), quoted(namespace))
+impl Cause {
+    /// The id of the parent that stands for it.
+    pub fn id(&self) -> String {
+        match self {
+            Self::Zone(name) => id(&["zone", name]),
+            Self::Node(name) => id(&["node", name]),
+            Self::Driver(name, stage) => id(&["driver", name, stage.as_str_name()]),
+            Self::Provisioner(name) => id(&["provisioner", name]),
         }
     }
 }
 
-/// `a`, `a and b`, or `a, b and 3 more`.
-pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let names: Vec<_> = names.into_iter().collect();
-    let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
-    match names[..] {
-        [] | [_] | [_, _] => names.join(" and "),
-        [first, second, third] => format!("{first}, {second} and {third}"),
-        [first, second, ..] => format!("{first}, {second} and {} more", names.len() - 2),
+pub fn id(parts: &[&str]) -> String {
+    digest(parts)[..16].to_owned()
+}
+
+/// A finding as it is stored: the same at any time until something about it changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub(super) finding: Finding,
+    pub(super) cause: Option<Cause>,
+    /// It should pass this long after this time, or after now if that is later.
+    ends: Option<(Option<Timestamp>, SignedDuration)>,
+    /// What tells it from others of its reason that the same check finds.
+    pub(super) instance: Name,
+}
+
+impl Found {
+    /// The finding as it reads at `now`.
+    pub fn at(&self, now: Timestamp) -> Finding {
+        let Finding { message, related, since, .. } = &self.finding;
+        let age = since.and_then(time::from_timestamp).map(|since| span(now.duration_since(since)));
+        let message =
+            message.replace(AGE, &age.map(|age| format!(" for {age}")).unwrap_or_default());
+        let remaining = self.ends.and_then(|(from, more)| {
+            let left = from.map_or(SignedDuration::ZERO, |from| from.duration_since(now));
+            (left.max(SignedDuration::ZERO) + more).try_into().ok()
+        });
+        let mut finding = Finding {
+            message: abridge(&message, MOST_TEXT_BYTES).into(),
+            remaining: remaining
+                .filter(|left: &std::time::Duration| !left.is_zero())
+                .map(time::duration),
+            related_count: related.len().try_into().unwrap_or(i32::MAX),
+            ..self.finding.clone()
+        };
+        finding.related.truncate(MOST_RELATED);
+        finding
     }
+
+    /// Whether an audit lists it.
+    pub fn is_listed(&self) -> bool {
+        self.finding.severity() > Severity::Info
+    }
+
+    /// Whether it involves an object of `namespace`. Every finding is in the empty one.
+    pub fn is_in(&self, namespace: &str) -> bool {
+        namespace.is_empty() || self.objects().any(|object| object.namespace == namespace)
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Subject> {
+        self.finding.subject.iter().chain(&self.finding.related)
+    }
+}
+
+/// The stage that most findings of `reason` are in.
+fn stage(reason: FindingReason) -> VolumeStage {
+    use FindingReason::*;
+    match reason {
+        CreateFailed | ClaimMissing => VolumeStage::Create,
+        ClaimUnbound | ClaimLost => VolumeStage::Provision,
+        NoNodeFits | ConfinedByVolume | PinnedToLostNodes | NodeUnsuitable => VolumeStage::Schedule,
+        AttachError | AttachPending | OutOfSlots | OverLimit | MultiAttachMoving
+        | MultiAttachStuck => VolumeStage::Attach,
+        MountFailed | MountPending | OwnershipChangeSlow => VolumeStage::Mount,
+        FileSystemError | VolumeUnhealthy | ReadyButOutOfService | FencedNodeAlive => {
+            VolumeStage::Use
+        }
+        ResizeFailed | ResizePending | ModifyFailed | ModifyPending => VolumeStage::Change,
+        UnmountStuck => VolumeStage::Unmount,
+        HeldOnFailedNode | DetachError | DetachPending | OrphanedAttachment
+        | OrphanedDeclaration => VolumeStage::Detach,
+        ClaimHeld | PersistentVolumeStuck => VolumeStage::Release,
+        Unspecified | ZoneDown | NodeDown | DriverFailing | ProvisionerFailing => {
+            VolumeStage::Unspecified
+        }
+    }
+}
+
+/// INFO while `ordinary`, and after that `severity`.
+pub fn info_while(ordinary: bool, severity: Severity) -> Severity {
+    if ordinary { Severity::Info } else { severity }
+}
+
+/// Critical if a pod is held up.
+pub fn critical_if(held_up: bool) -> Severity {
+    if held_up { Severity::Critical } else { Severity::Warning }
 }
 
 /// A finding being put together.
 #[must_use]
-pub struct FindingBuilder(Finding);
+pub struct FindingBuilder(Found);
 
 impl FindingBuilder {
     pub fn new(
         reason: FindingReason,
         severity: Severity,
         subject: Subject,
-        message: String,
+        mut message: String,
     ) -> Self {
-        Self(Finding {
+        if let Some(first) = message.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        let finding = Finding {
             reason: reason.into(),
             severity: severity.into(),
+            stage: stage(reason).into(),
             subject: Some(subject),
             message,
             ..Default::default()
-        })
+        };
+        Self(Found { finding, cause: None, ends: None, instance: Name::EMPTY })
     }
 
     pub fn involving(
@@ -82,18 +177,43 @@ impl FindingBuilder {
         kind: SubjectKind,
         keys: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Self {
-        let others = keys.into_iter().map(|key| subject(kind, key.as_ref()));
-        self.0.related.extend(others.filter(|other| Some(other) != self.0.subject.as_ref()));
+        self.0.finding.related.extend(keys.into_iter().map(|key| subject(kind, key.as_ref())));
         self
     }
 
     pub fn since(mut self, since: Option<Timestamp>) -> Self {
-        self.0.since = since.map(time::timestamp);
+        self.0.finding.since = since.map(time::timestamp);
         self
     }
 
-    pub fn waiting_helps(mut self, why: &str, remaining: Option<SignedDuration>) -> Self {
-        self.0.remaining = remaining.and_then(|span| span.try_into().ok()).map(time::duration);
+    pub fn stage(mut self, stage: VolumeStage) -> Self {
+        self.0.finding.set_stage(stage);
+        self
+    }
+
+    pub fn instance(mut self, instance: &Name) -> Self {
+        self.0.instance = instance.clone();
+        self
+    }
+
+    pub fn caused_by(mut self, cause: impl Into<Option<Cause>>) -> Self {
+        self.0.cause = cause.into();
+        self
+    }
+
+    /// Puts it down to `driver`, if it has one, at the finding's stage.
+    pub fn blaming(self, driver: Option<&str>) -> Self {
+        let stage = self.0.finding.stage();
+        self.caused_by(driver.and_then(Name::non_empty).map(|it| Cause::Driver(it, stage)))
+    }
+
+    /// It should pass `more` after `from`, or after now if that is later.
+    pub fn ending(mut self, from: Option<Timestamp>, more: SignedDuration) -> Self {
+        self.0.ends = Some((from, more));
+        self
+    }
+
+    pub fn waiting_helps(self, why: &str) -> Self {
         self.outlook(Outlook::WaitingHelps, format!("Waiting will help: {why}."))
     }
 
@@ -106,12 +226,19 @@ impl FindingBuilder {
     }
 
     fn outlook(mut self, outlook: Outlook, message: String) -> Self {
-        (self.0.outlook, self.0.outlook_message) = (outlook.into(), message);
+        (self.0.finding.outlook, self.0.finding.outlook_message) = (outlook.into(), message);
         self
     }
 
-    /// Ends the draft with the next step.
-    pub fn next(self, step: &str, command: String) -> Finding {
-        Finding { next_step: step.into(), command, ..self.0 }
+    /// Gives the same step as the command of [`Self::next`], for where Moorage's services do not run.
+    pub fn or_kubectl(mut self, command: String) -> Self {
+        self.0.finding.kubectl_command = command;
+        self
+    }
+
+    /// Ends the finding with the next step.
+    pub fn next(mut self, step: &str, command: String) -> Found {
+        (self.0.finding.next_step, self.0.finding.command) = (step.into(), command);
+        self.0
     }
 }

@@ -8,8 +8,8 @@ use moorage_proto::volumecache::v1::Gap;
 
 use crate::objects::Kind;
 
-/// What a view of a cluster leaves out. A running service leaves out nothing, which is the default.
-#[derive(Clone, Debug, Default)]
+/// What a view of a cluster leaves out. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gaps {
     /// The kinds that were not looked at.
     pub kinds: BTreeSet<Kind>,
@@ -17,6 +17,9 @@ pub struct Gaps {
     pub dump: bool,
     /// The namespaces of which a dump holds at least one object, by kind.
     pub namespaces: BTreeSet<(Kind, Name)>,
+    /// The optional kinds whose CRDs are not installed. They are gaps that hide nothing.
+    #[doc(hidden)]
+    pub not_served: BTreeSet<Kind>,
 }
 
 impl Gaps {
@@ -41,8 +44,15 @@ impl Gaps {
     /// Each gap in words.
     pub fn describe(&self) -> Vec<Gap> {
         let gap = |kind: &Kind| {
-            Some(Gap { kind: kind.spelling().1.into(), consequence: kind.unchecked()?.into() })
+            Some(Gap {
+                kind: kind.spelling().1.into(),
+                consequence: kind.unchecked()?.into(),
+                not_served: self.not_served.contains(kind),
+            })
         };
-        self.kinds.iter().filter_map(gap).collect()
+        // Most dumps have no Job or no snapshot. The Events say what those would, and a finding
+        // that lacks one says so itself.
+        let named = |kind: &&Kind| !self.dump || !kind.is_optional() || **kind == Kind::Event;
+        self.kinds.union(&self.not_served).filter(named).filter_map(gap).collect()
     }
 }

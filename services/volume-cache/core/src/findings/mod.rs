@@ -1,38 +1,42 @@
-//! Why volumes are stuck.
+//! Why volumes are stuck, at any stage of their life.
+//!
+//! ```text
+//! ClusterState ─► ClusterReader ─► rules ─► Found ─► FindingIndex ─► lists, parents, explain
+//! ```
 //!
 //! Rules look at the cache at one instant and return findings. Work that Kubernetes is in the
-//! middle of is INFO until it has taken longer than it ordinarily does, so a rollout raises nothing and
-//! can still be explained. A rule that infers something from an object's absence runs only if the
-//! object's kind was looked at.
+//! middle of is INFO until it has taken longer than it ordinarily does, so a rollout raises nothing
+//! and can still be explained. A rule that infers something from an object's absence runs only if
+//! the object's kind was looked at. An Event counts only while the object's state agrees with it.
 
-mod attaching;
 mod audit;
 mod chain;
-mod claims;
-mod declarations;
+mod explain;
 mod facts;
-mod failed_node;
 mod finding;
-mod fit;
 mod gaps;
-mod multi_attach;
-mod orphans;
-mod pinned;
-mod placed;
-mod reclaim;
+mod index;
+mod parents;
+mod reader;
+mod released;
 mod releases;
-mod slots;
+mod rules;
 mod state;
-mod volume_on_node;
+mod verdict;
+mod wording;
 
 #[cfg(test)]
 mod tests;
 
 pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
 
-pub use self::audit::{Audit, collect};
 pub use self::chain::Chain;
+#[doc(hidden)]
+pub use self::finding::Found;
 pub use self::finding::{involves, rank, subject};
 pub use self::gaps::Gaps;
+#[doc(hidden)]
+pub use self::index::{FindingChange, FindingIndex};
+pub use self::released::Survey;
 pub use self::releases::Releases;
 pub use self::state::ClusterState;

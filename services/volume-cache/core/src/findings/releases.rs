@@ -1,4 +1,5 @@
-//! When pods let volumes go. No Kubernetes object records that, so only a running cache knows.
+//! When pods let volumes go, and when claims asked for a change. No Kubernetes object records those,
+//! so only a running cache knows.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +7,18 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use moorage_model::Name;
 
-use crate::cache::Change;
-use crate::graph::{AttachState, OnNode, Volume};
+use crate::cache::{Change, Changes};
+use crate::graph::{AttachState, Graph, OnNode, Volume};
+use crate::objects::Kind;
 
-/// By volume, then by node. A volume is kept only while an attach or a detach is outstanding.
+/// What a running cache has seen happen.
 #[derive(Debug, Default)]
-pub struct Releases(HashMap<Name, BTreeMap<Name, Timestamp>>);
+pub struct Releases {
+    /// By volume, then by node. A volume is kept only while an attach or a detach is outstanding.
+    volumes: HashMap<Name, BTreeMap<Name, Timestamp>>,
+    /// By claim, while a resize or a change of attributes is under way.
+    changes: HashMap<Name, Timestamp>,
+}
 
 fn is_wanted(on: &OnNode) -> bool {
     on.pods.iter().any(|user| user.uid.is_some())
@@ -21,7 +28,7 @@ impl Releases {
     /// Takes note of a change that was seen at `now`.
     pub fn note(&mut self, change: &Change<Volume>, now: Timestamp) {
         let Some(old) = &change.old else { return };
-        let mut times = self.0.remove(&old.name).unwrap_or_default();
+        let mut times = self.volumes.remove(&old.name).unwrap_or_default();
         let Some(new) = &change.new else { return };
         let wanted = |node: &Name| new.on(node).is_some_and(is_wanted);
         times.extend(old.nodes.iter().filter(|on| is_wanted(on)).map(|on| (on.node.clone(), now)));
@@ -29,17 +36,35 @@ impl Releases {
         let awaited = new.nodes.iter().any(|on| on.state == AttachState::Pending);
         times.retain(|node, _| !wanted(node) && (awaited || new.on(node).is_some()));
         if !times.is_empty() {
-            self.0.insert(new.name.clone(), times);
+            self.volumes.insert(new.name.clone(), times);
         }
+    }
+
+    /// Takes note of all that one settling of the cache changed.
+    #[doc(hidden)]
+    pub fn note_all(&mut self, changes: &Changes, graph: &Graph, now: Timestamp) {
+        changes.volumes.iter().for_each(|change| self.note(change, now));
+        for (_, key) in changes.touched.objects.iter().filter(|(kind, _)| *kind == Kind::Claim) {
+            if graph.claim(key).and_then(|it| it.status.as_ref()).is_some_and(|it| it.is_changing())
+            {
+                self.changes.entry(key.clone()).or_insert(now);
+            } else {
+                self.changes.remove(key);
+            }
+        }
+    }
+
+    pub(super) fn change_asked(&self, claim: &str) -> Option<Timestamp> {
+        self.changes.get(claim).copied()
     }
 
     /// When the last pod on `node` let `volume` go.
     pub fn at(&self, volume: &str, node: &str) -> Option<Timestamp> {
-        self.0.get(volume)?.get(node).copied()
+        self.volumes.get(volume)?.get(node).copied()
     }
 
     /// When a pod on any node last did.
     pub fn last(&self, volume: &str) -> Option<Timestamp> {
-        self.0.get(volume)?.values().max().copied()
+        self.volumes.get(volume)?.values().max().copied()
     }
 }

@@ -1,15 +1,15 @@
 //! Reading the records, by name and along the links.
 
 use foldhash::HashMap;
-use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 
 use super::store::Graph;
+use crate::objects::source::{self, Attacher, Source};
 use crate::objects::{
     Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Node, PersistentVolume, Pod,
 };
 
-fn records<'a, R>(
+pub(crate) fn records<'a, R>(
     table: &'a HashMap<Key, R>,
     keys: impl Iterator<Item = &'a Key>,
 ) -> impl Iterator<Item = (&'a Key, &'a R)> {
@@ -144,8 +144,13 @@ impl Graph {
 
     /// Whether `namespace` has a claim, or a pod with volumes.
     pub fn has_storage_in(&self, namespace: &str) -> bool {
-        let pods = self.pods().filter(|(_, pod)| !pod.volumes.is_empty()).map(|(key, _)| key);
-        self.claims().map(|(key, _)| key).chain(pods).any(|key| split_key(key).0 == namespace)
+        self.storage_by_namespace.contains_key(namespace)
+    }
+
+    /// Whether the volumes of `source` are attached to a node before they are mounted.
+    pub(crate) fn attaches(&self, source: &Source) -> bool {
+        let driver = source::csi_driver(&source.volume).and_then(|name| self.csi_driver(name));
+        source.attacher != Attacher::Nobody && driver.is_none_or(|driver| driver.attach_required)
     }
 
     /// Whether any node has a CSINode.

@@ -11,12 +11,17 @@
 //! gone. Joins are made when a view is built, never stored. That is why every order of arrival
 //! ends in the same state. A change only notes which views it may have altered.
 
+mod events;
 mod identify;
 mod identity;
 mod lookup;
+mod relate;
 mod relations;
 mod store;
 mod volume;
 
+pub(crate) use self::lookup::records;
+#[doc(hidden)]
+pub use self::store::Touched;
 pub use self::store::{Graph, Outdated};
 pub use self::volume::{AttachState, Backing, OnNode, User, Volume};

@@ -1,59 +1,25 @@
 //! For each kind of record: what it links, and which views it bears on.
 
-use foldhash::HashMap;
-use moorage_model::hash_table::make_room;
+use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 
-use super::store::Graph;
+use super::relate::Relate;
+use super::store::{Graph, Touched};
 use crate::links::Edit;
 use crate::objects::declaration::Declaration;
 use crate::objects::{
-    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Kind, Node, Object, PersistentVolume,
-    Pod, PodVolume, Records, each_kind,
+    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, DaemonSet, FalseProof, Job, Kind, Node,
+    PersistentVolume, Phase, Pod, PodVolume, Quota, ReplicaSet, SnapshotContent, StatefulSet,
+    VolumeSnapshot,
 };
 
-trait Relate: PartialEq {
-    /// Makes or breaks the record's links, and marks the views that it bears on as outdated.
-    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph);
-}
-
-macro_rules! dispatch {
-    ($($record:ident $field:ident $($spelling:literal)* $scope:ident $need:ident $gap:literal;)*) => {
-        impl Graph {
-            /// Adds or replaces an object.
-            pub fn apply(&mut self, key: Key, object: Object) {
-                match object {
-                    $(Object::$record(new) => self.replace(|all| &mut all.$field, key, Some(new)),)*
-                }
-            }
-
-            /// Removes an object, if it is there.
-            pub fn delete(&mut self, kind: Kind, key: Key) {
-                match kind {
-                    $(Kind::$record => self.replace(|all| &mut all.$field, key, None),)*
-                }
-            }
-        }
-    };
-}
-each_kind!(dispatch);
-
 impl Graph {
-    fn replace<R: Relate>(
-        &mut self,
-        table: fn(&mut Records) -> &mut HashMap<Key, R>,
-        key: Key,
-        new: Option<R>,
-    ) {
-        if table(&mut self.records).get(&key) == new.as_ref() {
-            return;
-        }
-        if let Some(old) = table(&mut self.records).remove(&key) {
-            old.relate(Edit::Unlink, &key, self);
-        }
-        if let Some(new) = new {
-            new.relate(Edit::Link, &key, self);
-            make_room(table(&mut self.records)).insert(key, new);
+    fn count_storage(&mut self, edit: Edit, key: &Key) {
+        let namespace = Name::new(split_key(key).0);
+        let count = self.storage_by_namespace.entry(namespace.clone()).or_default();
+        *count = if edit == Edit::Link { *count + 1 } else { *count - 1 };
+        if *count == 0 {
+            self.storage_by_namespace.remove(&namespace);
         }
     }
 
@@ -84,15 +50,26 @@ impl Graph {
 impl Relate for Pod {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         graph.pods_by_uid.edit(edit, &self.uid, key);
+        if !self.volumes.is_empty() {
+            graph.count_storage(edit, key);
+        }
+        if self.status.as_ref().is_some_and(|status| status.driver.is_some()) {
+            graph.driver_pods.edit(edit, &Name::EMPTY, key);
+            graph.touch(Touched::DRIVER_PODS);
+        }
+        self.disks.iter().for_each(|disk| graph.touch(&disk.name));
         if let Some(node) = self.active_on() {
             graph.pods_by_node.edit(edit, node, key);
             self.disks.iter().for_each(|disk| graph.pods_by_disk.edit(edit, &disk.name, key));
-            graph.outdated.nodes.insert(node.clone());
+            if !self.volumes.is_empty() {
+                graph.outdated.nodes.insert(node.clone());
+            }
         }
         for volume in &self.volumes {
             match volume {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
                     graph.pods_by_claim.edit(edit, claim, key);
+                    graph.touch(claim);
                     let record = graph.has_views.then(|| graph.records.claims.get(claim)).flatten();
                     graph.outdated.nodes.extend(record.and_then(Claim::provisioning_for).cloned());
                     let named = record.and_then(|claim| claim.persistent_volume.clone());
@@ -118,7 +95,15 @@ impl Relate for Claim {
         if let Some(node) = self.provisioning_for() {
             graph.claims_by_selected_node.edit(edit, node, key);
             graph.outdated.nodes.insert(node.clone());
+            graph.touch(&self.class);
         }
+        if let Some((kind, source)) = self.status.as_ref().and_then(|status| status.source.as_ref())
+            && **kind == *Kind::Claim.spelling().1
+        {
+            graph.clones_by_claim.edit(edit, source, key);
+            graph.touch(source);
+        }
+        graph.count_storage(edit, key);
         graph.outdate_users(key);
     }
 }
@@ -131,6 +116,11 @@ impl Relate for PersistentVolume {
         graph.identities.note_persistent_volume(edit, key, volume);
         if let Some(claim) = &self.claim {
             graph.persistent_volumes_by_claim.edit(edit, &claim.key, key);
+            graph.touch(&claim.key);
+        }
+        if self.is_free() || self.phase == Phase::Released {
+            graph.spare_volumes_by_class.edit(edit, &self.class, key);
+            graph.touch(&self.class);
         }
         if self.is_free() {
             graph.outdated.free_volumes.insert(key.clone());
@@ -167,18 +157,42 @@ impl Relate for Node {
         }
         graph.identities.review(graph.attachments_by_node.of(key));
         graph.outdated.nodes.insert(key.clone());
+        graph.nodes_by_zone.edit(edit, &self.zone, key);
+        if self.unready {
+            graph.unready_nodes_by_zone.edit(edit, &self.zone, key);
+        }
+    }
+
+    /// Most updates of a node change only its lists of volumes.
+    fn compare(old: Option<&Self>, new: Option<&Self>, graph: &mut Graph) {
+        let rest = |node: &Self| Self { attached: [].into(), in_use: [].into(), ..node.clone() };
+        if graph.has_views && old.map(rest) != new.map(rest) {
+            graph.touch(Touched::LAYOUT);
+        }
     }
 }
 
 impl Relate for CsiNode {
-    fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         graph.outdated.nodes.insert(key.clone());
+        self.drivers.iter().for_each(|it| graph.nodes_by_driver.edit(edit, &it.driver, key));
+    }
+
+    /// A new limit changes only that node's slots.
+    fn compare(old: Option<&Self>, new: Option<&Self>, graph: &mut Graph) {
+        let drivers = |node: &Self| {
+            (node.migrated.clone(), Vec::from_iter(node.drivers.iter().map(|it| it.driver.clone())))
+        };
+        if graph.has_views && old.map(drivers) != new.map(drivers) {
+            graph.touch(Touched::LAYOUT);
+        }
     }
 }
 
 impl Relate for CsiDriver {
     fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
         graph.outdated.drivers.insert(key.clone());
+        graph.touch(Touched::LAYOUT);
         if self.has_live_limits {
             let corrected = graph.records.csi_nodes.iter().filter(|(_, node)| {
                 node.drivers.iter().any(|on| on.driver == *key && on.live.is_some())
@@ -191,6 +205,7 @@ impl Relate for CsiDriver {
 impl Relate for Class {
     /// Classes change too rarely to be worth a link from every claim.
     fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
+        graph.touch(Touched::LAYOUT);
         let lacks_volume = |claim: &Claim| {
             claim
                 .persistent_volume
@@ -211,6 +226,7 @@ impl Relate for Class {
 impl Relate for Capacity {
     fn relate(&self, _: Edit, key: &Key, graph: &mut Graph) {
         graph.outdated.capacities.insert(key.clone());
+        graph.touch(&self.class);
     }
 }
 
@@ -220,3 +236,33 @@ impl Relate for Declaration {
         graph.outdated.volumes.insert(self.volume.clone());
     }
 }
+
+impl Relate for Quota {
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        let namespace = Name::new(split_key(key).0);
+        graph.quotas_by_namespace.edit(edit, &namespace, key);
+        graph.touch(&namespace);
+    }
+}
+
+impl Relate for VolumeSnapshot {
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        if let Some(claim) = self.claim.as_ref().filter(|_| !self.ready) {
+            graph.snapshots_by_claim.edit(edit, claim, key);
+            graph.touch(claim);
+        }
+    }
+}
+
+impl Relate for FalseProof {
+    fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
+        graph.false_proofs_by_node.edit(edit, &self.node, key);
+        graph.touch_object(Kind::Node, &self.node);
+    }
+}
+
+impl Relate for SnapshotContent {}
+impl Relate for StatefulSet {}
+impl Relate for ReplicaSet {}
+impl Relate for DaemonSet {}
+impl Relate for Job {}

@@ -43,6 +43,25 @@ impl Place {
         Self { affinity: None, zones }
     }
 
+    /// The nodes that can reach a volume, by whichever form of its zone they have: CSI migration
+    /// rewrites the old label in an affinity to the current one, or to the driver's own.
+    pub fn of_bound(volume: &PersistentVolume) -> Self {
+        let driver_label = volume.source.migration.and_then(|it| it.plugin.zone_label());
+        let affinity = volume.affinity.as_ref().map(|affinity| {
+            let mut terms = affinity.terms().to_vec();
+            let renames =
+                [(BETA_ZONE, Some(ZONE)), (BETA_REGION, Some(REGION)), (ZONE, driver_label)];
+            for (old, new) in renames.into_iter().filter_map(|(old, new)| Some((old, new?))) {
+                let has_old = |term: &&Term| term.labels.iter().any(|rule| *rule.key == *old);
+                let mut renamed: Vec<_> = terms.iter().filter(has_old).cloned().collect();
+                rename(&mut renamed, old, new);
+                terms.append(&mut renamed);
+            }
+            terms.into_iter().collect()
+        });
+        Self { affinity, ..Self::of_zones(volume) }
+    }
+
     /// The nodes for which a claim may take a volume. kube-scheduler ignores its zone labels.
     pub fn of_unbound(volume: &PersistentVolume, rules: Rules) -> Self {
         let place = Self::of_affinity(volume, rules);

@@ -2,12 +2,14 @@
 
 use std::time::Instant;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use moorage_model::{Name, name};
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::time;
 use moorage_proto::volumecache::v1 as api;
 
+use crate::graph::Graph;
 use crate::placement::{
     Candidate, Cause, ClaimPlan, ClaimState, Fit, Method, PodClaim, Rank, Refusal, Reservation,
     Rules, Stage,
@@ -46,6 +48,23 @@ pub fn pod_fit(pod: &Candidate, fit: &Fit<'_>, omit_refused_nodes: bool) -> api:
         refusals: fit.refusals.iter().map(refusal).collect(),
         evictions: fit.evictions.iter().map(eviction).collect(),
     }
+}
+
+/// Those of `nodes`, or of all nodes, that take no pods, in order of name.
+pub fn unavailable_nodes(graph: &Graph, nodes: Option<&[String]>) -> Vec<api::UnavailableNode> {
+    let asked: Option<HashSet<_>> = nodes.map(|nodes| nodes.iter().map(String::as_str).collect());
+    let tried = graph
+        .nodes()
+        .filter(|(name, _)| asked.as_ref().is_none_or(|it| it.contains(name.as_str())));
+    let states = tried.map(|(name, node)| api::UnavailableNode {
+        node: name.to_string(),
+        not_ready: node.unready,
+        cordoned: node.cordoned,
+        fenced: node.out_of_service.is_some(),
+    });
+    let mut closed: Vec<_> = states.filter(|it| it.not_ready || it.cordoned || it.fenced).collect();
+    closed.sort_unstable_by(|one, other| one.node.cmp(&other.node));
+    closed
 }
 
 pub fn pod_scores(pod: &Candidate, ranks: &[Rank<'_>]) -> api::PodScores {

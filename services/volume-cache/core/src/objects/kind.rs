@@ -10,10 +10,14 @@ use moorage_model::object::{DecodeError, Encoded};
 use super::attachment::Attachment;
 use super::class::{Capacity, Class};
 use super::declaration::Declaration;
+use super::event::Event;
+use super::false_proof::FalseProof;
 use super::node::{CsiDriver, CsiNode, Node};
 use super::pod::Pod;
 use super::record::Record;
+use super::snapshot::{SnapshotContent, VolumeSnapshot};
 use super::storage::{Claim, PersistentVolume};
+use super::workload::{DaemonSet, Job, Quota, ReplicaSet, StatefulSet};
 
 /// Hands the table to the macro `$with`. A row has the record, the field that stores it, how
 /// Kubernetes spells the kind, its scope, whether the service needs it, and what cannot be checked
@@ -42,6 +46,25 @@ macro_rules! each_kind {
             // A cluster that is read from outside seldom runs Moorage, so this is no gap to name.
             Declaration declarations "moorage.io/v1" "VolumeDeclaration" "volumedeclarations"
                 Cluster Required "";
+            Event events "v1" "Event" "events" Namespaced Optional
+                "why creating, provisioning, mounting, resizing or deleting fails, or volume health";
+            StatefulSet stateful_sets "apps/v1" "StatefulSet" "statefulsets" Namespaced Optional
+                "workloads that cannot create their pods";
+            ReplicaSet replica_sets "apps/v1" "ReplicaSet" "replicasets" Namespaced Optional
+                "workloads that cannot create their pods";
+            DaemonSet daemon_sets "apps/v1" "DaemonSet" "daemonsets" Namespaced Optional
+                "workloads that cannot create their pods";
+            Job jobs "batch/v1" "Job" "jobs" Namespaced Optional
+                "workloads that cannot create their pods";
+            Quota quotas "v1" "ResourceQuota" "resourcequotas" Namespaced Optional
+                "whether a quota has room for a new claim";
+            VolumeSnapshot snapshots "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots"
+                Namespaced Optional "the snapshots that claims wait for or are held by";
+            SnapshotContent snapshot_contents "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent"
+                "volumesnapshotcontents" Cluster Optional
+                "the snapshots that claims wait for or are held by";
+            // The Node says most of what this does, so this is no gap to name either.
+            FalseProof false_proofs "moorage.io/v1" "NodeFailure" "nodefailures" Cluster Optional "";
         }
     };
 }
@@ -83,8 +106,9 @@ macro_rules! define {
         pub(crate) struct Records { $(pub $field: HashMap<Key, $record>,)* }
 
         impl Kind {
-            /// Every kind.
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$record),*];
+            /// Every kind, the required ones first.
+            #[doc(hidden)]
+            pub const TABLE: &[Self] = &[$(Self::$record),*];
 
             fn row(self) -> Row {
                 match self {
@@ -109,6 +133,9 @@ macro_rules! define {
 each_kind!(define);
 
 impl Kind {
+    /// Every kind that is required.
+    pub const ALL: [Self; 10] = *Self::TABLE.first_chunk().expect("the table has them");
+
     /// The kind's API version, its name and its plural, as Kubernetes spells them.
     pub fn spelling(self) -> (&'static str, &'static str, &'static str) {
         self.row().spelling
@@ -118,7 +145,9 @@ impl Kind {
     /// known. Other projects have a `Node` and a `VolumeAttachment` too.
     pub fn named(api_version: Option<&str>, name: &str) -> Option<Self> {
         let group = |version: &str| version.rsplit_once('/').map(|(group, _)| group.to_owned());
-        Self::ALL.into_iter().find(|kind| {
+        // Events are served in two groups.
+        let api_version = api_version.filter(|version| !version.starts_with("events.k8s.io/"));
+        Self::TABLE.iter().copied().find(|kind| {
             let (own_version, own_name, _) = kind.spelling();
             own_name == name
                 && api_version.is_none_or(|version| group(version) == group(own_version))

@@ -4,26 +4,48 @@
 //! without meaning something, such as a heartbeat.
 
 mod attachment;
+mod claim_status;
 mod class;
+mod container;
 pub(crate) mod declaration;
 mod deletion;
+mod driver_pod;
+mod event;
+mod false_proof;
+mod health;
 mod kind;
 pub mod migration;
 mod node;
+mod owner;
 mod pod;
+mod pod_status;
 mod record;
+mod snapshot;
 pub mod source;
 mod storage;
+mod workload;
 
 pub use moorage_model::selector;
 
 pub use self::attachment::{AttachError, Attachment, Subject};
+pub(crate) use self::claim_status::{Modify, Resize};
 pub use self::class::{Capacity, Class};
+pub(crate) use self::container::{ContainerProblem, Fault};
 pub use self::deletion::Deletion;
+pub(crate) use self::driver_pod::DriverPod;
+pub(crate) use self::event::{Event, Topic};
+pub(crate) use self::false_proof::FalseProof;
+pub(crate) use self::health::Health;
 pub use self::kind::{Kind, Object};
 pub(crate) use self::kind::{Records, each_kind};
+pub(crate) use self::node::OUT_OF_SERVICE;
 pub use self::node::{CsiDriver, CsiNode, Node};
 pub use self::pod::{Disk, Pod, PodVolume};
+pub(crate) use self::pod_status::{Named, PodStatus};
+pub(crate) use self::snapshot::{SnapshotContent, VolumeSnapshot};
 pub use self::storage::{
     AccessModes, Claim, ClaimRef, Local, PersistentVolume, Phase, SELECTED_NODE, Shape,
+};
+pub(crate) use self::workload::{
+    ClaimTemplate, DaemonSet, Job, Quota, ReplicaSet, Shortfall, StatefulSet,
 };

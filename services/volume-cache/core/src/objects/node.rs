@@ -1,6 +1,6 @@
 //! Nodes, and the CSI drivers on them.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use moorage_model::attach_limit::{LiveLimit, Period};
 use moorage_model::selector::{BETA_ZONE, Labels, ZONE};
 use moorage_model::{Name, wire};
@@ -8,6 +8,8 @@ use moorage_model::{Name, wire};
 use super::migration::Plugin;
 use super::record::record;
 
+/// The taint that says that a node is powered off.
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
 
 /// A Node.
@@ -29,6 +31,38 @@ pub struct Node {
     pub attached: Box<[Name]>,
     /// The volumes that its kubelet lists as in use.
     pub in_use: Box<[Name]>,
+    /// When it joined the cluster.
+    #[doc(hidden)]
+    pub created: Option<Timestamp>,
+    /// It is marked unschedulable.
+    #[doc(hidden)]
+    pub cordoned: bool,
+    /// The keys of its taints that keep pods off it.
+    #[doc(hidden)]
+    pub taints: Box<[Name]>,
+    /// Set while node-health has it fenced.
+    #[doc(hidden)]
+    pub fence: Option<Fence>,
+}
+
+/// What node-health has noted on a node that it has fenced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fence {
+    /// The node reports the boot that was said to have ended.
+    pub same_boot: bool,
+    /// How long it must be Ready after a reboot before the taint is removed.
+    pub hold_down: SignedDuration,
+}
+
+impl Fence {
+    fn of(node: &wire::Node) -> Option<Self> {
+        let note = |key| node.metadata.annotations.get(key);
+        let seconds = note("moorage.io/hold-down-seconds").and_then(|it| it.parse::<u32>().ok());
+        note("moorage.io/fenced-by").map(|_| Self {
+            same_boot: note("moorage.io/fenced-boot-id") == Some(&node.status.node_info.boot_id),
+            hold_down: SignedDuration::from_secs(seconds.unwrap_or(120).into()),
+        })
+    }
 }
 
 /// A taint on a node.
@@ -42,15 +76,16 @@ impl Node {
     /// The record of `node`.
     pub fn new(node: &wire::Node) -> Self {
         let ready = node.ready_condition();
-        let taints = node
-            .spec
-            .taints
-            .iter()
-            .filter(|taint| taint.key == "node.kubernetes.io/out-of-service");
+        let taints = node.spec.taints.iter().filter(|taint| taint.key == OUT_OF_SERVICE);
         let taint = taints.max_by_key(|taint| taint.time_added.get());
         let zones = [ZONE, BETA_ZONE];
         let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
+        let repelling = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
         Self {
+            created: node.metadata.creation_timestamp.get(),
+            cordoned: node.spec.unschedulable,
+            taints: repelling.map(|taint| Name::new(&taint.key)).collect(),
+            fence: Fence::of(node),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             unready: ready.is_some_and(|ready| ready.status != "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.get()),

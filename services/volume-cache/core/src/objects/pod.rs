@@ -1,13 +1,17 @@
 //! A pod, as far as its volumes go.
 
 use jiff::Timestamp;
+use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::{Key, Name, name, wire};
 
 use super::deletion::Deletion;
-use super::record::record;
+use super::owner::Owner;
+use super::pod_status::{Named, PodStatus};
+use super::record::Record;
 use super::source::{Source, rbd_pool};
 
-/// A pod. The cache keeps only those that have a volume.
+/// A pod. The cache keeps those that have storage, and of the others only those that a mount may
+/// be holding up and those of drivers that are not Ready.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
     /// Its UID.
@@ -26,6 +30,15 @@ pub struct Pod {
     pub volumes: Box<[PodVolume]>,
     /// Its inline disks of the kinds that two pods on a node cannot both write to.
     pub disks: Box<[Disk]>,
+    /// Its workload.
+    #[doc(hidden)]
+    pub workload: Option<Owner>,
+    /// When it last became Ready, while it is.
+    #[doc(hidden)]
+    pub ready_since: Option<Timestamp>,
+    /// Set unless it is simply running, or done.
+    #[doc(hidden)]
+    pub status: Option<Box<PodStatus>>,
 }
 
 /// One way in which a pod's inline disk can clash with another pod's.
@@ -51,10 +64,7 @@ pub enum PodVolume {
 impl Pod {
     /// The record of `pod`, unless it has no volumes.
     pub fn new(pod: &wire::Pod) -> Option<Self> {
-        let mut volumes = pod.spec.volumes.iter();
-        volumes
-            .any(|volume| PodVolume::new(&pod.metadata, volume).is_some())
-            .then(|| Self::of_any(pod))
+        has_storage(pod).then(|| Self::of_any(pod))
     }
 
     /// The record of `pod`, even if it has no volumes.
@@ -62,9 +72,10 @@ impl Pod {
         let metadata = &pod.metadata;
         let volumes: Box<[_]> =
             pod.spec.volumes.iter().filter_map(|volume| PodVolume::new(metadata, volume)).collect();
-        let mut conditions = pod.status.conditions.iter();
-        let scheduled = conditions.find(|c| c.r#type == "PodScheduled" && c.status == "True");
-        let scheduled = scheduled.and_then(|condition| condition.last_transition_time.get());
+        let became = |kind| {
+            let mut conditions = pod.status.conditions.iter();
+            conditions.find(|c| c.r#type == kind && c.status == "True")?.last_transition_time.get()
+        };
         let finished = matches!(&*pod.status.phase, "Succeeded" | "Failed");
         let changes = pod.status.conditions.iter().filter_map(|c| c.last_transition_time.get());
         let ended = if finished { changes.max() } else { None };
@@ -74,10 +85,43 @@ impl Pod {
             finished,
             running: pod.status.phase == "Running",
             deletion: Deletion::of(metadata),
-            since: ended.or(scheduled).or(metadata.creation_timestamp.get()),
+            since: ended.or(became("PodScheduled")).or(metadata.creation_timestamp.get()),
             volumes,
             disks: pod.spec.volumes.iter().flat_map(|volume| Disk::all(&volume.inline)).collect(),
+            workload: Owner::of(metadata),
+            ready_since: became("Ready"),
+            status: None,
         }
+    }
+
+    /// The whole record of the pod in `object`, even if the cache would not keep it.
+    #[doc(hidden)]
+    pub fn decode(object: &Encoded) -> Result<Self, DecodeError> {
+        Self::with_status(&object.slim()?, object)
+    }
+
+    fn with_status(pod: &wire::Pod, object: &Encoded) -> Result<Self, DecodeError> {
+        let named = |volume: &wire::Volume| {
+            let named = match PodVolume::new(&pod.metadata, volume)? {
+                PodVolume::Claim(key) | PodVolume::Ephemeral(key) => Named::Claim(key),
+                PodVolume::Inline(source) => Named::Inline(source.volume),
+            };
+            Some((Name::new(&volume.name), named))
+        };
+        let storage = || pod.spec.volumes.iter().filter_map(named).collect();
+        Ok(Self { status: PodStatus::of(pod, &object.slim()?, storage), ..Self::of_any(pod) })
+    }
+
+    /// Its status, while it is on a node and no container shows that its volumes are mounted.
+    pub(crate) fn mounting(&self) -> Option<&PodStatus> {
+        self.status
+            .as_deref()
+            .filter(|it| it.mounting && self.node.is_some() && self.deletion.is_none())
+    }
+
+    /// Whether its replacement has the same name, and so waits until it is gone.
+    pub(crate) fn is_stateful(&self) -> bool {
+        self.workload.as_ref().is_some_and(|owner| *owner.kind == *"StatefulSet")
     }
 
     /// The node where the pod wants its volumes, while it does.
@@ -138,4 +182,23 @@ impl PodVolume {
     }
 }
 
-record!(Pod);
+fn has_storage(pod: &wire::Pod) -> bool {
+    pod.spec.volumes.iter().any(|volume| PodVolume::new(&pod.metadata, volume).is_some())
+}
+
+impl Record for Pod {
+    fn read(object: &Encoded) -> Result<Option<Self>, DecodeError> {
+        let pod: wire::Pod = object.slim()?;
+        let has_storage = has_storage(&pod);
+        let ready =
+            pod.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
+        if !has_storage && (ready || matches!(&*pod.status.phase, "Succeeded" | "Failed")) {
+            return Ok(None);
+        }
+        let record = Self::with_status(&pod, object)?;
+        let matters = record.status.as_ref().is_some_and(|status| {
+            status.driver.is_some() || status.problems.iter().any(|it| it.fault.is_some())
+        });
+        Ok((has_storage || matters || record.mounting().is_some()).then_some(record))
+    }
+}

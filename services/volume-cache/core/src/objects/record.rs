@@ -1,6 +1,15 @@
 //! How an object becomes its record.
 
 use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::text::abridge;
+
+/// Words from the cluster, cut to a length that can be kept and shown.
+pub type Message = Box<str>;
+
+/// `text` as a [`Message`].
+pub fn message(text: &str) -> Message {
+    abridge(text.trim(), 1000).into()
+}
 
 /// What the cache keeps of an object.
 pub trait Record: Sized {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::selector::{Labels, Selector};
 use moorage_model::{Key, Name, name, wire};
 
+use super::claim_status::ClaimStatus;
 use super::class::bytes;
 use super::deletion::Deletion;
-use super::record::record;
+use super::record::{Message, Record, message, record};
 use super::source::Source;
 
 /// The annotation by which a scheduler asks for a claim's volume to be made for a node.
@@ -118,6 +120,9 @@ pub struct Claim {
     pub selector: Option<Selector>,
     /// The node that a scheduler chose for its volume.
     pub selected_node: Option<Name>,
+    /// Set while it is being filled or changed, or is unhealthy.
+    #[doc(hidden)]
+    pub status: Option<Box<ClaimStatus>>,
 }
 
 impl Claim {
@@ -143,6 +148,7 @@ impl Claim {
             },
             selector: spec.selector.as_ref().map(Selector::of_labels),
             selected_node: metadata.annotations.get(SELECTED_NODE).map(|node| Name::new(node)),
+            status: None,
         }
     }
 
@@ -189,6 +195,15 @@ pub struct PersistentVolume {
     pub labels: Labels,
     /// The nodes that can reach it, if it limits them.
     pub affinity: Option<Selector>,
+    /// Its UID, once it has lost its claim or is being deleted. Only then do its Events matter.
+    #[doc(hidden)]
+    pub uid: Name,
+    /// Its reclaim policy is Delete, so its data goes with its claim.
+    #[doc(hidden)]
+    pub deletes_data: bool,
+    /// Why it is Failed.
+    #[doc(hidden)]
+    pub failure: Option<Box<Message>>,
 }
 
 /// Where a local volume's data is.
@@ -204,6 +219,9 @@ impl PersistentVolume {
     /// The record of `volume`.
     pub fn new(volume: &wire::PersistentVolume) -> Self {
         let spec = &volume.spec;
+        let in_use = matches!(&*volume.status.phase, "Bound" | "Available")
+            && volume.metadata.deletion_timestamp.get().is_none();
+        let failure = Some(&volume.status.message).filter(|words| !words.is_empty());
         let legacy_class = volume.metadata.annotations.get(LEGACY_CLASS);
         Self {
             source: Source::of_persistent(&volume.metadata, spec),
@@ -226,6 +244,9 @@ impl PersistentVolume {
             },
             labels: Labels::new(&volume.metadata.labels),
             affinity: spec.node_affinity.required.as_ref().map(Selector::of_nodes),
+            uid: if in_use { Name::EMPTY } else { Name::new(&volume.metadata.uid) },
+            deletes_data: spec.persistent_volume_reclaim_policy == "Delete",
+            failure: failure.map(|words| Box::new(message(words))),
         }
     }
 
@@ -254,4 +275,11 @@ fn hosts(affinity: &wire::VolumeNodeAffinity) -> Box<[Name]> {
         .collect()
 }
 
-record!(Claim, PersistentVolume);
+impl Record for Claim {
+    fn read(object: &Encoded) -> Result<Option<Self>, DecodeError> {
+        let claim = object.slim()?;
+        Ok(Some(Self { status: ClaimStatus::of(&claim, &object.slim()?), ..Self::new(&claim) }))
+    }
+}
+
+record!(PersistentVolume);

@@ -13,7 +13,7 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementService;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
-use moorage_volume_cache_core::messages::placement::{pod_fit, pod_scores};
+use moorage_volume_cache_core::messages::placement::{pod_fit, pod_scores, unavailable_nodes};
 use moorage_volume_cache_core::placement::{
     Candidate, Placement, Rules, SchedulingState, Terms, Victims,
 };
@@ -133,6 +133,10 @@ impl PlacementService for Placements {
         });
         Ok(Response::new(api::FilterResponse {
             fits: fits.await,
+            unavailable_nodes: match request.list_unavailable_nodes {
+                true => unavailable_nodes(&self.manager.live.read().graph, nodes),
+                false => Vec::new(),
+            },
             rules: api::PlacementRules::from(rules).into(),
             stale: self.manager.live.readiness.staleness(),
         }))

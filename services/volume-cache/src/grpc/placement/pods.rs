@@ -16,7 +16,7 @@ use serde_json::Value;
 use tonic::{Code, Status};
 
 use super::requests::{MOST_VOLUMES, at_most};
-use crate::controller::binder;
+use crate::controller::kubernetes::{get, is_name};
 use crate::controller::reservations::ReservationManager;
 
 /// How many of one call's pods are read from the API at once.
@@ -81,17 +81,10 @@ async fn named(manager: &ReservationManager, field: &str, key: &str) -> Result<C
     let missing =
         || failure(Code::NotFound, ErrorReason::PodNotFound, format!("there is no pod {key}"));
     let cluster = manager.cluster.as_ref().ok_or_else(missing)?;
-    match binder::get(cluster, Kind::Pod, key).await {
+    match get(cluster, Kind::Pod, key).await {
         Ok(pod) => pod.as_ref().map(Candidate::new).ok_or_else(missing),
         Err(error) => Err(aged(error.into(), &manager.live.readiness)),
     }
-}
-
-fn is_name(text: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
-    text.len() <= 253
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(allowed)
 }
 
 fn from_json(pod: Value) -> Result<InlinePod, String> {

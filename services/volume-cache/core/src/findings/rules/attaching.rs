@@ -1,22 +1,18 @@
 //! Attaches and detaches that fail, or take long.
 
-use moorage_model::text::clip;
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity};
+use moorage_proto::volumecache::v1::FindingReason;
 
-use super::finding::{kubectl, quoted};
-use super::state::{GRACE_PERIOD, NodeState};
+use super::drivers;
 use super::volume_on_node::{VolumeOnNode, called};
+use crate::findings::finding::{Found, info_while};
+use crate::findings::reader::GRACE_PERIOD;
+use crate::findings::wording::{kubectl, lasting, quote, says, shell_word};
 use crate::graph::AttachState;
-use crate::objects::{AttachError, Kind};
+use crate::objects::{Kind, Topic, source};
 
 const RESOURCE_EXHAUSTED: i32 = 8;
 
-/// The driver's words, cut to a length that fits a finding.
-pub fn words(error: &AttachError) -> String {
-    format!("{:?}", clip(&error.message, 300))
-}
-
-pub fn failing(here: &VolumeOnNode) -> Option<Finding> {
+pub fn failing(here: &VolumeOnNode) -> Option<Found> {
     let error = here.on.error.as_deref()?;
     let (volume, node, driver) = (called(here.volume), &here.on.node, &here.volume.driver);
     // Where the cluster drops the code, the message still has its name.
@@ -28,23 +24,25 @@ pub fn failing(here: &VolumeOnNode) -> Option<Finding> {
         (false, true) => (FindingReason::OutOfSlots, "get an attach slot on"),
         (false, false) => (FindingReason::AttachError, "attach to"),
     };
-    let message = format!("{volume} fails to {what} node {node}: {driver} says {}.", words(error));
+    let message =
+        format!("{volume} fails to {what} node {node}: {driver} says {}.", quote(&error.message));
     let draft = here.draft(reason, here.severity(), message).since(here.on.since);
     Some(if reason == FindingReason::OutOfSlots {
         let step = "Check that the node's limit is true, then delete the waiting pod so that it is placed again.";
         draft
             .waiting_may_help("another volume leaves the node")
-            .next(step, format!("moorage nodes {}", quoted(node)))
+            .next(step, format!("moorage nodes {}", shell_word(node)))
     } else {
         let step =
             "Fix the cause in the driver or the storage. Leave the attachment's finalizer alone.";
         draft
+            .blaming(Some(driver))
             .waiting_may_help("the cause passes: Kubernetes keeps retrying")
             .next(step, here.describe())
     })
 }
 
-pub fn slow(here: &VolumeOnNode) -> Option<Finding> {
+pub fn slow(here: &VolumeOnNode) -> Option<Found> {
     let (cluster, on, driver) = (here.cluster, here.on, &here.volume.driver);
     let attacher = || format!("the attacher of {driver} is running");
     let (reason, what, cause) = match on.state {
@@ -55,72 +53,49 @@ pub fn slow(here: &VolumeOnNode) -> Option<Finding> {
             "waiting to be attached to",
             "kube-controller-manager is running".into(),
         ),
-        _ => return overdue_pod(here),
+        _ => return None,
     };
     // The wait for another node to let go is not this attach's.
     let freed =
-        here.cluster.releases.last(&here.volume.name).filter(|_| on.state == AttachState::Pending);
+        cluster.released(&here.volume.name, None).filter(|_| on.state == AttachState::Pending);
     let ordinary = cluster.within(on.since.max(freed), GRACE_PERIOD);
-    let message = format!(
-        "{} has been {what} node {}{}.",
-        called(here.volume),
-        on.node,
-        cluster.lasting(on.since)
-    );
-    let draft = here
-        .draft(reason, if ordinary { Severity::Info } else { here.severity() }, message)
-        .since(on.since);
+    let mut message =
+        format!("{} has been {what} node {}{}.", called(here.volume), on.node, lasting(on.since));
+    let mut failure = None;
+    if reason == FindingReason::AttachPending {
+        let pods = here.pods().into_iter();
+        failure = pods
+            .filter_map(|(key, pod)| cluster.pod_event(key, pod, Topic::Attach))
+            .find(|it| it.warning && !it.message.starts_with("Multi-Attach"));
+        message += &says("Kubernetes", failure.map(|it| &it.message));
+    }
+    if let Some(driver) = source::csi_driver(&here.volume.name).filter(|_| !ordinary) {
+        message += &drivers::controller(cluster, driver);
+        if cluster.gaps.covers(&[Kind::CsiDriver]) && cluster.csi_driver(driver).is_none() {
+            message += &format!(
+                " There is no CSIDriver {driver}, so Kubernetes waits for an attach even if the driver needs none."
+            );
+        }
+    }
+    let recorded = if failure.is_some() { "" } else { ": no error has been recorded" };
+    let draft = here.draft(reason, info_while(ordinary, here.severity()), message).since(on.since);
     Some(if ordinary {
-        draft
-            .waiting_helps("this usually takes seconds", None)
-            .next("Follow the volume.", here.follow())
+        draft.waiting_helps("this usually takes seconds").next("Follow the volume.", here.follow())
     } else {
         let look = match (&on.attachment, here.pods().first()) {
             (None, Some((key, _))) => kubectl("describe", "pod", key),
             _ => here.describe(),
         };
         draft
-            .waiting_may_help(&format!("{cause}: no error has been recorded"))
+            .blaming(Some(driver))
+            .waiting_may_help(&format!("{cause}{recorded}"))
             .next("Check that it is, and read its log.", look)
     })
 }
 
 /// A pod waits for the volume, and nothing else is in the way.
-fn is_next_to_attach(here: &VolumeOnNode) -> bool {
+pub fn is_next_to_attach(here: &VolumeOnNode) -> bool {
     here.cluster.gaps.covers(&[Kind::Attachment, Kind::CsiDriver, Kind::Node])
         && here.pods().iter().all(|(_, pod)| !pod.running && pod.deletion.is_none())
         && !(here.is_exclusive() && here.others().any(|other| other.holds()))
-}
-
-/// A pod that should have stopped long ago, on a node that is Ready.
-fn overdue_pod(here: &VolumeOnNode) -> Option<Finding> {
-    // Every sound volume comes this way, and the view says enough to spare it the pods' records.
-    if !here.on.pods.iter().any(|user| user.terminating) {
-        return None;
-    }
-    let (key, deletion) = here.pods().into_iter().find_map(|(key, pod)| {
-        Some((
-            key,
-            pod.deletion
-                .as_deref()
-                .filter(|deletion| !here.cluster.within(Some(deletion.due), GRACE_PERIOD))?,
-        ))
-    })?;
-    if here.node_state != NodeState::Up || !here.is_exclusive() {
-        return None;
-    }
-    let message = format!(
-        "{} is held by terminating pod {key} on node {}, past the pod's grace period.",
-        called(here.volume),
-        here.on.node
-    );
-    let draft = here
-        .draft(FindingReason::DetachPending, Severity::Warning, message)
-        .since(Some(deletion.asked));
-    let step = "Find what keeps the pod. Do not force-delete it: it may still be writing.";
-    Some(
-        draft
-            .waiting_may_help("the kubelet can stop it, and its finalizers are removed")
-            .next(step, kubectl("describe", "pod", key)),
-    )
 }

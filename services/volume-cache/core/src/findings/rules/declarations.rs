@@ -1,13 +1,14 @@
 //! Declarations that have outlived what they name.
 
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 use serde_json::json;
 
-use super::finding::quoted;
-use super::state::NodeState;
 use super::volume_on_node::{VolumeOnNode, called};
+use crate::findings::finding::Found;
+use crate::findings::reader::NodeState;
+use crate::findings::wording::shell_word;
 
-pub fn check(here: &VolumeOnNode) -> Option<Finding> {
+pub fn check(here: &VolumeOnNode) -> Option<Found> {
     let (stamp, node) = (here.on.declared.as_ref()?, &here.on.node);
     let mut declared = here.on.pods.iter().filter(|user| user.declared.is_some());
     let (what, pod) = if here.node_state == NodeState::Gone {
@@ -15,7 +16,7 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     } else {
         // A pod that the cache does not know may be one without volumes, or not Kubernetes' at all.
         let user = declared.find(|user| {
-            let pod = here.cluster.cache.graph.pod(&user.pod);
+            let pod = here.cluster.pod(&user.pod);
             pod.is_some_and(|pod| {
                 pod.finished || pod.node.as_ref().is_some_and(|other| other != node)
             })
@@ -28,7 +29,7 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     }
     let command = format!(
         "grpcurl -plaintext -d {} \"$MOORAGE_SERVER\" moorage.volumecache.v1.AttachDetachCacheService/{}",
-        quoted(&request.to_string()),
+        shell_word(&request.to_string()),
         if pod.is_some() { "DeletePod" } else { "DeleteNode" },
     );
     let message = format!(

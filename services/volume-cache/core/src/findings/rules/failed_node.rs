@@ -1,23 +1,27 @@
 //! A volume that a failed node still holds.
 
-use jiff::SignedDuration;
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
+use jiff::{SignedDuration, Timestamp};
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
+use serde_json::json;
 
-use super::finding::{FindingBuilder, kubectl, listed, quoted};
-use super::state::{GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
-use super::volume_on_node::{VolumeOnNode, called, claimants, keys};
+use super::subjects::keys;
+use super::volume_on_node::{VolumeOnNode, called, claimants};
+use crate::findings::finding::{FindingBuilder, Found, info_while};
+use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
+use crate::findings::wording::{kubectl, lasting, listed, shell_word};
 use crate::graph::AttachState;
+use crate::objects::{AccessModes, Claim, OUT_OF_SERVICE};
 
 /// How long the attach/detach controller waits for an unhealthy node to unmount.
 pub const FORCE_DETACH: SignedDuration = SignedDuration::from_mins(6);
 /// How often the pod garbage collector clears the pods of a node that is out of service.
 const POD_COLLECTION: SignedDuration = SignedDuration::from_secs(20);
 
-pub fn check(here: &VolumeOnNode) -> Option<Finding> {
+pub fn check(here: &VolumeOnNode) -> Option<Found> {
     let (cluster, node) = (here.cluster, &here.on.node);
     let (state, since) = match here.node_state {
         NodeState::Up => return None,
-        NodeState::Down(since) => (format!("has not been Ready{}", cluster.lasting(since)), since),
+        NodeState::Down(since) => (format!("has not been Ready{}", lasting(since)), since),
         NodeState::Gone => ("no longer exists".to_owned(), None),
     };
     let pods = here.pods();
@@ -32,7 +36,36 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     let holder =
         format!("{}pod {}", if terminating { "terminating " } else { "" }, listed(keys(&pods)));
     let volume = called(here.volume);
-    let (severity, message) = match (pods.is_empty(), here.is_exclusive()) {
+    // A StatefulSet makes no second pod of a name, and a claim for one pod admits no other.
+    let is_single_pod =
+        |claim: &Claim| claim.shape.modes.contains(AccessModes::READ_WRITE_ONCE_POD);
+    let claims = || here.volume.claims().filter_map(|it| cluster.claim(&it.key));
+    let blocks = pods.iter().any(|(_, pod)| pod.is_stateful()) || claims().any(is_single_pod);
+    let unattached = here.on.state == AttachState::NoAttachNeeded;
+    if unattached && !blocks {
+        let in_use = here
+            .others()
+            .any(|other| other.node_state == NodeState::Up && !other.pods().is_empty());
+        let message = format!(
+            "{volume} is shared with {holder} on node {node}, which {state}. Nothing is attached, so pods on other nodes can use it."
+        );
+        let draft = here.draft(
+            FindingReason::HeldOnFailedNode,
+            info_while(in_use, Severity::Warning),
+            message,
+        );
+        let draft = draft
+            .since(since)
+            .caused_by(cluster.outage(node))
+            .waiting_helps("Kubernetes evicts the pod, and its replacement does not wait for it");
+        return Some(draft.next(
+            "Repair the node. If it is only cut off, its pod may still be writing.",
+            kubectl("describe", "node", node),
+        ));
+    }
+    let exclusive =
+        here.is_exclusive() || unattached && claims().any(|it| it.shape.modes.is_single_node());
+    let (severity, message) = match (pods.is_empty(), exclusive) {
         (true, _) => {
             (here.severity(), format!("{volume} is still attached to node {node}, which {state}."))
         }
@@ -50,9 +83,10 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     let draft = here
         .draft(FindingReason::HeldOnFailedNode, severity, message)
         .involving(SubjectKind::Pod, unscheduled.map(|(key, _)| key.as_str()))
+        .caused_by(cluster.outage(node))
         .since(since);
 
-    if let Some(tainted) = cluster.cache.graph.node(node).and_then(|node| node.out_of_service) {
+    if let Some(tainted) = cluster.node(node).and_then(|node| node.out_of_service) {
         let look = pods
             .first()
             .map_or_else(|| here.describe(), |(key, _)| kubectl("describe", "pod", key));
@@ -65,16 +99,18 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
         } else if cluster.within(tainted.since, timeout) {
             let why =
                 "the node is marked out of service, so Kubernetes removes its pods and detaches";
-            draft.waiting_helps(why, Some(POD_COLLECTION)).next("Follow the volume.", here.follow())
+            draft
+                .waiting_helps(why)
+                .ending(None, POD_COLLECTION)
+                .next("Follow the volume.", here.follow())
         } else {
             let why = "the node is marked out of service, and that has not freed it";
             draft.waiting_will_not_help(why).next(step, look)
         });
     }
     if here.node_state == NodeState::Gone {
-        let why = "Kubernetes removes a deleted node's pods in about a minute, and detaches within 6 more";
-        let step = "Make sure that the machine is off: a deleted Node can still write. Then follow the volume.";
-        return Some(draft.waiting_helps(why, None).next(step, here.follow()));
+        let why = "Kubernetes forces the detach, which it does about 7 minutes after the Node went unless that is disabled";
+        return Some(fence(draft.waiting_may_help(why), cluster, node));
     }
     let draft = if !pods.is_empty() {
         held_by_pods(draft, terminating)
@@ -83,14 +119,12 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     } else if here.released().is_none()
         || cluster.within(here.released(), FORCE_DETACH + GRACE_PERIOD)
     {
-        let remaining =
-            here.released().map(|released| FORCE_DETACH - cluster.now.duration_since(released));
         let why = "Kubernetes forces the detach 6 minutes after the pod went, unless that is disabled, and without checking that the machine is off";
-        draft.waiting_helps(why, remaining)
+        draft.waiting_helps(why).ending(forced_detach(here), SignedDuration::ZERO)
     } else {
         draft.waiting_will_not_help("Kubernetes has not forced the detach after its 6 minutes")
     };
-    Some(fence(draft, node))
+    Some(fence(draft, cluster, node))
 }
 
 /// The outlook while pods on a failed node hold a volume.
@@ -102,8 +136,27 @@ pub fn held_by_pods(draft: FindingBuilder, terminating: bool) -> FindingBuilder 
     }
 }
 
+/// When Kubernetes forces the detach, if it was seen when the pod went.
+pub fn forced_detach(here: &VolumeOnNode) -> Option<Timestamp> {
+    here.released()?.checked_add(FORCE_DETACH).ok()
+}
+
 /// Ends `draft` with the way to get volumes off `node`.
-pub fn fence(draft: FindingBuilder, node: &str) -> Finding {
-    let step = "Power the machine off, and only then fence it. Without Moorage's failover, taint it node.kubernetes.io/out-of-service=nodeshutdown:NoExecute instead.";
-    draft.next(step, format!("moorage fence {} --powered-off", quoted(node)))
+pub fn fence(draft: FindingBuilder, cluster: ClusterReader, node: &str) -> Found {
+    let (step, by_hand) = if cluster.node_state(node) == NodeState::Gone {
+        let taint = json!({"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"});
+        let stand_in = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "spec": {"unschedulable": true, "taints": [taint]}});
+        (
+            "Make sure that the machine is off: a deleted Node can still write. Only then fence it, which needs node-health's --failover-deleted-nodes. Without that, create a Node of this name with the out-of-service taint, and delete it once the volumes have moved.",
+            format!("printf %s {} | kubectl create -f -", shell_word(&stand_in.to_string())),
+        )
+    } else {
+        (
+            "Power the machine off, and only then fence it. Without Moorage's failover, give it the out-of-service taint instead, and remove that once it has rebooted.",
+            format!("{} {OUT_OF_SERVICE}=nodeshutdown:NoExecute", kubectl("taint", "node", node)),
+        )
+    };
+    draft
+        .or_kubectl(by_hand)
+        .next(step, format!("moorage fence {} --powered-off", shell_word(node)))
 }

@@ -1,17 +1,18 @@
 //! A single-node volume that is wanted on one healthy node while another has it.
 
 use jiff::SignedDuration;
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity};
+use moorage_proto::volumecache::v1::{FindingReason, Severity};
 
-use super::finding::kubectl;
-use super::state::{GRACE_PERIOD, SHORT_GRACE_PERIOD};
 use super::volume_on_node::{VolumeOnNode, called};
+use crate::findings::finding::Found;
+use crate::findings::reader::{GRACE_PERIOD, SHORT_GRACE_PERIOD};
+use crate::findings::wording::kubectl;
 use crate::graph::AttachState;
 
 /// About how long an unmount, a detach and an attach take together.
 const MOVE: SignedDuration = SignedDuration::from_secs(30);
 
-pub fn check(here: &VolumeOnNode) -> Option<Finding> {
+pub fn check(here: &VolumeOnNode) -> Option<Found> {
     let waiters = here.waiters();
     if waiters.is_empty() {
         return None;
@@ -40,8 +41,8 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
         );
     }
 
-    let stopping =
-        pods.iter().filter_map(|(key, pod)| Some((pod.deletion.as_ref()?.due, key))).max();
+    let leaving = pods.into_iter().chain(here.unmounting_pod());
+    let stopping = leaving.filter_map(|(key, pod)| Some((pod.deletion.as_ref()?.due, key))).max();
     let detaching = here.on.since.filter(|_| here.on.state == AttachState::Detaching);
     let (step, look) = match stopping {
         Some((_, key)) => (format!("pod {key} is stopping"), kubectl("describe", "pod", key)),
@@ -55,14 +56,14 @@ pub fn check(here: &VolumeOnNode) -> Option<Finding> {
     };
     let last_progress = [waiting_since, stopping.map(|(due, _)| due), here.released(), detaching];
     Some(if cluster.within(last_progress.into_iter().flatten().max(), GRACE_PERIOD) {
-        let grace = stopping.map(|(due, _)| due.duration_since(cluster.now)).unwrap_or_default();
         here.draft(
             FindingReason::MultiAttachMoving,
             Severity::Info,
             format!("{volume} is moving from node {node}, where {step}."),
         )
         .since(waiting_since)
-        .waiting_helps("both nodes are healthy", Some(grace.max(SignedDuration::ZERO) + MOVE))
+        .waiting_helps("both nodes are healthy")
+        .ending(stopping.map(|(due, _)| due), MOVE)
         .next("Follow the volume.", here.follow())
     } else {
         let message = format!(

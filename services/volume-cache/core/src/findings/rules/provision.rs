@@ -1,193 +1,304 @@
-//! Claims that are unbound, lost, or deleted and still there.
+//! Claims that have no volume, or have lost it.
 
-use moorage_model::Key;
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, SubjectKind};
+use jiff::{SignedDuration, Timestamp};
+use moorage_model::{Key, Name};
+use moorage_proto::volumecache::v1::{FindingReason, SubjectKind};
 
-use super::finding::{FindingBuilder, kubectl, listed, subject};
-use super::state::{ClusterState, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
-use super::volume_on_node::keys;
-use crate::objects::{Claim, Deletion, Kind, Phase, Pod, SELECTED_NODE};
+use super::subjects::{about_claim, claim_severity};
+use super::{data_source, drivers, spare_volumes};
+use crate::findings::finding::{Cause, FindingBuilder, Found, info_while};
+use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
+use crate::findings::wording::{counted, kubectl, says};
+use crate::objects::migration::Plugin;
+use crate::objects::{Claim, Class, Event, Kind, Phase, SELECTED_NODE, Topic};
 
-const PROTECTION: &str = "kubernetes.io/pvc-protection";
-
-struct Case<'a> {
-    cluster: ClusterState<'a>,
+struct Unbound<'a> {
+    cluster: ClusterReader<'a>,
     key: &'a Key,
     claim: &'a Claim,
+    since: Option<Timestamp>,
+    /// The latest warning about it.
+    error: Option<&'a Event>,
 }
 
-pub fn check(cluster: ClusterState, key: &Key, claim: &Claim) -> Option<Finding> {
-    let case = Case { cluster, key, claim };
-    match (&claim.deletion, claim.phase) {
-        (Some(deletion), _) => Some(case.held(deletion)),
-        (None, Phase::Lost) => Some(case.lost()),
-        (None, Phase::Bound) => None,
-        (None, _) => case.unbound(),
-    }
-}
-
-impl<'a> Case<'a> {
-    fn pods(&self) -> Vec<(&'a Key, &'a Pod)> {
-        self.cluster.cache.graph.pods_naming(self.key).collect()
-    }
-
-    /// INFO if `ordinary`; else critical if a pod cannot start.
-    fn draft(&self, reason: FindingReason, ordinary: bool, message: String) -> FindingBuilder {
-        let pods = self.pods();
-        let held_up = pods.iter().any(|(_, pod)| pod.is_starting());
-        let severity = match (ordinary, held_up) {
-            (true, _) => Severity::Info,
-            (false, true) => Severity::Critical,
-            (false, false) => Severity::Warning,
-        };
-        FindingBuilder::new(
-            reason,
-            severity,
-            subject(SubjectKind::Claim, self.key),
-            format!("Claim {} {message}.", self.key),
+pub fn check(cluster: ClusterReader, key: &Key, claim: &Claim) -> Option<Found> {
+    if claim.phase == Phase::Lost {
+        let volume = claim.persistent_volume.as_deref().unwrap_or("(unnamed)");
+        let what =
+            format!("is Lost: its PersistentVolume {volume} is gone, or bound to another claim.");
+        let step = "If the disk still exists, create the PersistentVolume again under the same name. Do not delete the claim first.";
+        let draft = about_claim(
+            cluster,
+            key,
+            FindingReason::ClaimLost,
+            claim_severity(cluster, key),
+            &what,
         )
-        .involving(SubjectKind::PersistentVolume, self.claim.persistent_volume.as_deref())
-        .involving(SubjectKind::Pod, keys(&pods))
+        .waiting_will_not_help("Kubernetes does not bind a lost claim to a new volume");
+        return Some(draft.next(step, kubectl("describe", "pvc", key)));
+    }
+    if claim.phase == Phase::Bound || claim.bound_to().is_some() {
+        return None;
+    }
+    let class = cluster.class(&claim.class);
+    // A claim that waits for its pod has been wanted only since the pod came.
+    let wanted = cluster.pods_naming(key).filter_map(|(_, pod)| pod.since).min();
+    let since =
+        claim.created.max(wanted.filter(|_| class.is_some_and(|class| class.waits_for_pod)));
+    let error = cluster.claim_event(key, claim, Topic::Warning);
+    let case = Unbound { cluster, key, claim, since, error };
+    match (&claim.persistent_volume, class) {
+        (Some(volume), _) => case.asks_for(volume),
+        (None, Some(class)) if class.provisions() => case.dynamic(class),
+        (None, None) if !claim.class.is_empty() => case.without_class(),
+        (None, class) => case.static_only(class),
+    }
+}
+
+impl Unbound<'_> {
+    /// INFO for `grace`, unless an error has lasted. `why` is one or more sentences.
+    fn draft(&self, grace: SignedDuration, why: &str) -> FindingBuilder {
+        let Self { cluster, key, since, error, .. } = *self;
+        let lasts = error.is_some_and(|it| !cluster.within(it.first, SHORT_GRACE_PERIOD));
+        let severity =
+            info_while(!lasts && cluster.within(since, grace), claim_severity(cluster, key));
+        let words = says("Its last warning", error.map(|it| &it.message));
+        about_claim(
+            cluster,
+            key,
+            FindingReason::ClaimUnbound,
+            severity,
+            &format!("is unbound: {why}{words}"),
+        )
+        .since(since)
     }
 
     fn describe(&self) -> String {
         kubectl("describe", "pvc", self.key)
     }
 
-    fn lost(&self) -> Finding {
-        let volume = self.claim.persistent_volume.as_deref().unwrap_or("(unnamed)");
-        let step = "If the disk still exists, create the PersistentVolume again under the same name. Do not delete the claim first.";
-        self.draft(
-            FindingReason::ClaimLost,
-            false,
-            format!("is Lost: its PersistentVolume {volume} is gone, or bound to another claim"),
-        )
-        .waiting_will_not_help("Kubernetes does not bind a lost claim to a new volume")
-        .next(step, self.describe())
+    fn is_wanted(&self) -> bool {
+        self.cluster.pods_naming(self.key).any(|(_, pod)| pod.is_starting())
     }
 
-    fn held(&self, deletion: &Deletion) -> Finding {
-        // Any scheduled pod keeps the claim, a finished one too.
-        let mut users = self.pods();
-        users.retain(|(_, pod)| pod.node.is_some());
-        let last_due = users.iter().filter_map(|(_, pod)| Some(pod.deletion.as_ref()?.due)).max();
-        let ordinary = self.cluster.within(last_due.max(Some(deletion.asked)), GRACE_PERIOD);
-        let finalizers = listed(deletion.finalizers.iter().map(|name| name.as_str()));
-        let message = format!("is being deleted, and the finalizer {finalizers} holds it");
-        let protected = deletion.finalizers.iter().any(|name| **name == *PROTECTION);
-        let staying = users.iter().find(|(_, pod)| protected && pod.deletion.is_none());
-        let finding = |ordinary, message| {
-            self.draft(FindingReason::ClaimHeld, ordinary, message).since(Some(deletion.asked))
-        };
-        if let Some((pod, _)) = staying {
-            let step = "If the data is to go, delete the pod. The claim then goes, and its volume may too.";
-            finding(
-                self.cluster.within(Some(deletion.asked), SHORT_GRACE_PERIOD),
-                format!("{message} while pod {pod} uses it"),
-            )
-            .waiting_will_not_help("nothing has asked that pod to go")
-            .next(step, kubectl("describe", "pod", pod))
-        } else if ordinary {
-            finding(true, message)
-                .waiting_helps("its pods are on their way out", None)
-                .next("Check again shortly.", self.describe())
-        } else {
-            let using = if users.is_empty() {
-                String::new()
-            } else {
-                format!(" while terminating pod {} uses it", listed(keys(&users)))
-            };
-            finding(false, message + &using)
-                .waiting_may_help("the finalizer's owner finishes its work")
-                .next(
-                    "Find what that owner waits for, rather than remove the finalizer.",
-                    self.describe(),
-                )
-        }
-    }
-
-    fn unbound(&self) -> Option<Finding> {
-        let (cluster, claim, graph) = (self.cluster, self.claim, &self.cluster.cache.graph);
-        if claim.bound_to().is_some() {
+    fn asks_for(&self, name: &Name) -> Option<Found> {
+        let volume = self.cluster.persistent_volume(name);
+        if volume.is_some_and(|it| it.phase == Phase::Bound && it.accepts(self.key, self.claim)) {
             return None;
         }
-        let class = graph.class(&claim.class);
-        // A claim that waits for its pod has been wanted only since the pod came.
-        let wanted = self.pods().iter().filter_map(|(_, pod)| pod.since).min();
-        let since =
-            claim.created.max(wanted.filter(|_| class.is_some_and(|class| class.waits_for_pod)));
-        let finding = |grace, why: String| {
-            self.draft(
-                FindingReason::ClaimUnbound,
-                cluster.within(since, grace),
-                format!("is unbound: {why}"),
-            )
-            .since(since)
+        if let Some(found) = self.earlier_data(Some(name)) {
+            return Some(found);
+        }
+        let state = match volume {
+            Some(volume) => spare_volumes::mismatch(volume, self.key, self.claim),
+            None => {
+                self.cluster.gaps.covers(&[Kind::PersistentVolume]).then(|| "does not exist".into())
+            }
         };
-        let classes_known = cluster.gaps.covers(&[Kind::Class]);
-        Some(match (class, &claim.persistent_volume) {
-            (_, Some(volume))
-                if graph.persistent_volume(volume).is_some_and(|record| {
-                    record.phase == Phase::Bound && record.accepts(self.key, claim)
-                }) =>
-            {
+        let state = state.map_or("and has not got it".into(), |state| format!("which {state}"));
+        let draft =
+            self.draft(GRACE_PERIOD, &format!("it asks for PersistentVolume {name}, {state}."));
+        Some(
+            draft
+                .waiting_may_help("that volume exists, is free and fits the claim")
+                .next("Compare the two.", kubectl("describe", "pv", name)),
+        )
+    }
+
+    /// The volume that the claim is evidently meant to have is Released.
+    fn earlier_data(&self, asked: Option<&Name>) -> Option<Found> {
+        let (volume, words) = spare_volumes::released_for(self.cluster, self.key)?;
+        let step = "If that data is this claim's, remove the UID from the volume's claimRef, and they bind again. Do not delete the volume.";
+        asked.is_none_or(|asked| asked == volume).then(|| {
+            self.draft(
+                SHORT_GRACE_PERIOD,
+                &format!("it cannot have the volume that it had.{words}"),
+            )
+            .involving(SubjectKind::PersistentVolume, [volume.as_str()])
+            .waiting_will_not_help("Kubernetes never binds a Released volume again by itself")
+            .next(step, spare_volumes::rebind(volume))
+        })
+    }
+
+    fn without_class(&self) -> Option<Found> {
+        if let Some(found) = self.earlier_data(None) {
+            return Some(found);
+        }
+        if !self.cluster.gaps.covers(&[Kind::Class]) {
+            // A claim that rightly waits for a pod would look like one that is stuck.
+            let draft =
+                self.error.map(|_| self.draft(GRACE_PERIOD, "no volume has been made for it."))?;
+            return Some(
+                draft
+                    .waiting_may_help("the cause passes")
+                    .next("Fix what the warning names.", self.describe()),
+            );
+        }
+        let why = format!(
+            "its StorageClass {} does not exist.{}",
+            self.claim.class,
+            spare_volumes::near_miss(self.cluster, self.key, self.claim)
+        );
+        let step = "Create that class, or make the claim again with one that exists.";
+        let draft = self
+            .draft(SHORT_GRACE_PERIOD, &why)
+            .waiting_will_not_help("nothing will make its volume");
+        Some(draft.next(step, "kubectl get storageclass".into()))
+    }
+
+    /// Nothing makes volumes for it.
+    fn static_only(&self, class: Option<&Class>) -> Option<Found> {
+        let waits = class.is_some_and(|class| class.waits_for_pod);
+        if let Some(found) = self.earlier_data(None).filter(|_| !waits || self.is_wanted()) {
+            return Some(found);
+        }
+        if waits {
+            return self.bypasses_scheduler();
+        }
+        let near = spare_volumes::near_miss(self.cluster, self.key, self.claim);
+        Some(match class {
+            None => self
+                .draft(GRACE_PERIOD, &format!("it has no storage class, and no free PersistentVolume has been bound to it.{near}"))
+                .waiting_may_help("a fitting volume, or a default class, is added")
+                .next("Add one, or make the claim again with a class.", self.describe()),
+            Some(_) => self
+                .draft(GRACE_PERIOD, &format!("no free PersistentVolume of class {} has been bound to it.{near}", self.claim.class))
+                .waiting_may_help("a fitting volume is added")
+                .next("Add one: the class makes none.", self.describe()),
+        })
+    }
+
+    fn bypasses_scheduler(&self) -> Option<Found> {
+        let (pod, _) =
+            self.cluster.pods_naming(self.key).find(|(_, pod)| pod.active_on().is_some())?;
+        let why = format!(
+            "it waits for a scheduler to choose a node, and pod {pod} was put on one directly."
+        );
+        let draft = self
+            .draft(SHORT_GRACE_PERIOD, &why)
+            .waiting_will_not_help("no scheduler sees a pod that has nodeName set");
+        Some(
+            draft.next(
+                "Make the pod again with a node selector in place of nodeName.",
+                self.describe(),
+            ),
+        )
+    }
+
+    fn dynamic(&self, class: &Class) -> Option<Found> {
+        let Self { cluster, key, claim, error, .. } = *self;
+        let source = data_source::check(cluster, claim);
+        if class.waits_for_pod && claim.selected_node.is_none() {
+            // A provisioner that fails for one node takes the choice back.
+            let has_failed = error.is_some() || source.as_ref().is_some_and(|it| !it.under_way);
+            if let found @ Some(_) = self.bypasses_scheduler() {
+                return found;
+            } else if !has_failed || !self.is_wanted() {
                 return None;
             }
-            (_, Some(volume)) => finding(
+        }
+        // A source that was not seen is named, and explains nothing if the provisioner has its own cause.
+        if let Some(source) = source.filter(|it| {
+            error.is_none()
+                || cluster.gaps.covers(&[Kind::VolumeSnapshot])
+                || it.kind == SubjectKind::Claim
+        }) {
+            let (noun, resource) = match source.kind {
+                SubjectKind::Claim => ("claim", "pvc"),
+                _ => ("VolumeSnapshot", "volumesnapshot"),
+            };
+            let why =
+                format!("it is to be filled from {noun} {}, which {}", source.key, source.state);
+            let draft =
+                self.draft(if source.under_way { GRACE_PERIOD } else { SHORT_GRACE_PERIOD }, &why);
+            let draft = draft
+                .involving(source.kind, [source.key.as_str()])
+                .waiting_may_help("the source becomes ready");
+            return Some(draft.next(
+                "Fix the source, or make the claim again from another.",
+                kubectl("describe", resource, source.key),
+            ));
+        }
+        if let Some(node) =
+            claim.selected_node.as_ref().filter(|it| cluster.node_state(it) == NodeState::Gone)
+        {
+            let step = "If no volume comes, remove the annotation, so that a node is chosen again.";
+            let draft = self.draft(
                 GRACE_PERIOD,
-                format!("it asks for PersistentVolume {volume}, and has not got it"),
+                &format!("its volume was to be made for node {node}, which is gone."),
+            );
+            let command = format!("{} {SELECTED_NODE}-", kubectl("annotate", "pvc", key));
+            return Some(
+                draft
+                    .waiting_may_help("the provisioner notices, and gives that node up")
+                    .next(step, command),
+            );
+        }
+        Some(self.provisioner(class))
+    }
+
+    fn provisioner(&self, class: &Class) -> Found {
+        let Self { cluster, key, claim, error, .. } = *self;
+        let migrated = Plugin::named(&class.provisioner).map(Plugin::driver);
+        let driver = migrated.unwrap_or(&class.provisioner);
+        let draft = |why: String| {
+            let earlier = spare_volumes::released_for(cluster, key).map(|(_, words)| words);
+            let why = format!(
+                "{why}{}{}",
+                drivers::controller(cluster, driver),
+                earlier.unwrap_or_default()
+            );
+            self.draft(GRACE_PERIOD, &why).caused_by(Cause::Provisioner(Name::new(driver)))
+        };
+        if error.is_some() {
+            return draft(format!("{driver} fails to make its volume, of class {}.", claim.class))
+                .waiting_may_help("the cause passes: the provisioner keeps trying")
+                .next(
+                    "Fix what the provisioner names, in the storage, the class or the claim.",
+                    self.describe(),
+                );
+        }
+
+        let mut why = format!("{driver} has not made its volume yet, and no error was seen.");
+        if migrated.is_some() {
+            why += &format!(
+                " Class {} names {}, which Kubernetes hands to that CSI driver.",
+                claim.class, class.provisioner
+            );
+        }
+        if let Some((kind, source)) =
+            claim.status.as_ref().and_then(|status| status.source.as_ref())
+        {
+            why += &format!(" It is to be filled from {kind} {source}.");
+        }
+        if let Some(node) = &claim.selected_node {
+            let state =
+                if cluster.node_state(node) == NodeState::Up { "" } else { ", which is not Ready" };
+            why += &format!(
+                " It is to be made for node {node}{state}.{}",
+                drivers::node_plugin(cluster, driver, node)
+            );
+        }
+        let answered = cluster.claim_event(key, claim, Topic::Provisioning).is_some();
+        // A name with a slash is not a CSI driver's, and so is on no node.
+        let nodes = drivers::node_count(cluster, driver).filter(|_| !driver.contains('/'));
+        match nodes {
+            _ if answered => draft(why + " It has taken the claim up.")
+                .waiting_may_help("the storage finishes making the volume")
+                .next("Read the provisioner's log.", self.describe()),
+            Some(0) => draft(why + " No node has that driver.")
+                .waiting_may_help("the driver is installed, or starts")
+                .next(
+                    "Install the driver, or correct the class's provisioner.",
+                    "kubectl get csidrivers".into(),
+                ),
+            nodes => draft(
+                why + &nodes
+                    .map(|it| format!(" The driver is on {}.", counted(it, "node")))
+                    .unwrap_or_default(),
             )
-            .waiting_may_help("that volume exists, is free and fits the claim")
-            .next("Compare the two.", kubectl("describe", "pv", volume)),
-            (None, None) if claim.class.is_empty() => finding(
-                GRACE_PERIOD,
-                "it has no storage class, and no free PersistentVolume has been bound to it".into(),
-            )
-            .waiting_may_help("a fitting volume, or a default class, is added")
-            .next("Add one, or make the claim again with a class.", self.describe()),
-            (None, None) if classes_known => finding(
-                SHORT_GRACE_PERIOD,
-                format!("its StorageClass {} does not exist", claim.class),
-            )
-            .waiting_will_not_help("nothing will make its volume")
-            .next(
-                "Create that class, or make the claim again with one that exists.",
-                "kubectl get storageclass".into(),
-            ),
-            // Without the class, a claim that rightly waits for a pod looks like one that is stuck.
-            (None, None) => return None,
-            (Some(class), None) if class.waits_for_pod && claim.selected_node.is_none() => {
-                let (pod, _) =
-                    self.pods().into_iter().find(|(_, pod)| pod.active_on().is_some())?;
-                finding(SHORT_GRACE_PERIOD, format!("it waits for a scheduler to choose a node, and pod {pod} was put on one directly"))
-                    .waiting_will_not_help("no scheduler sees a pod that has nodeName set")
-                    .next("Make the pod again with a node selector in place of nodeName.", self.describe())
-            }
-            (Some(_), None)
-                if let Some(node) = &claim.selected_node
-                    && cluster.node_state(node) == NodeState::Gone =>
-            {
-                let step =
-                    "If no volume comes, remove the annotation, so that a node is chosen again.";
-                let command = format!("{} {SELECTED_NODE}-", kubectl("annotate", "pvc", self.key));
-                finding(
-                    GRACE_PERIOD,
-                    format!("its volume was to be made for node {node}, which is gone"),
-                )
-                .waiting_may_help("the provisioner notices, and gives that node up")
-                .next(step, command)
-            }
-            (Some(class), None) if class.provisions() => {
-                finding(GRACE_PERIOD, format!("{} has not made its volume yet", class.provisioner))
-                    .waiting_may_help("the provisioner is running, and has room")
-                    .next("Read its Events.", self.describe())
-            }
-            (Some(_), None) => finding(
-                GRACE_PERIOD,
-                format!("no free PersistentVolume of class {} has been bound to it", claim.class),
-            )
-            .waiting_may_help("a fitting volume is added")
-            .next("Add one: the class makes none.", self.describe()),
-        })
+            .waiting_may_help("the provisioner is running, and has room")
+            .next("Check that the provisioner's pod runs, and read its log.", self.describe()),
+        }
     }
 }

@@ -1,147 +1,272 @@
-//! Pods that cannot start because of their volumes.
+//! Pods that get no node because of their volumes.
 
 use std::cmp::Reverse;
 
-use foldhash::HashSet;
 use moorage_model::Key;
 use moorage_model::name::split_key;
-use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subject, SubjectKind};
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind, VolumeStage};
 
-use super::finding::{FindingBuilder, kubectl, listed, quoted, subject};
-use super::placed;
-use super::state::{ClusterState, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
-use crate::objects::{Kind, Phase, Pod};
-use crate::placement::{self, Candidate, Cause, Rules, Victims};
+use super::subjects::{about_pod, storage_of};
+use super::{pinned, spare_volumes};
+use crate::findings::finding::{FindingBuilder, Found, info_while};
+use crate::findings::reader::{ClusterReader, GRACE_PERIOD, SHORT_GRACE_PERIOD};
+use crate::findings::wording::{kubectl, listed, says, shell_word};
+use crate::graph::Touched;
+use crate::objects::{Kind, Pod, Topic};
+use crate::placement::{Candidate, Cause as Refused, Refusal, Rules, SchedulingState, Victims};
 
-impl ClusterState<'_> {
-    /// The pods for [`Self::misfit`] to look at, less those whose wait one of `found` explains.
-    pub fn unplaced(self, found: &[Finding]) -> Vec<Key> {
-        use FindingReason::{ClaimHeld, ClaimLost, ClaimUnbound, PinnedToLostNodes};
-        let causes = found.iter().filter(|finding| {
-            matches!(finding.reason(), PinnedToLostNodes | ClaimUnbound | ClaimLost | ClaimHeld)
-        });
-        let explained: HashSet<&Subject> = causes.flat_map(|finding| &finding.related).collect();
-        let waiting = self.cache.graph.pods().filter(|(key, pod)| {
-            (pod.is_starting()
-                || !pod.finished && !self.gaps.covers(&[Kind::Claim, Kind::PersistentVolume]))
-                && !explained.contains(&subject(SubjectKind::Pod, key))
-        });
-        waiting.map(|(key, _)| key.clone()).collect()
+/// What kube-scheduler's volume plugins say of a node that they refuse.
+const VOLUME_WORDS: [&str; 9] = [
+    "volume node affinity conflict",
+    "PersistentVolume's node affinity",
+    "no available volume zone",
+    "available persistent volumes",
+    "enough free storage",
+    MAX_VOLUME_COUNT,
+    "no available disk",
+    "ReadWriteOncePod",
+    "VolumeBinding",
+];
+const MAX_VOLUME_COUNT: &str = "max volume count";
+
+/// Whether the scheduler's `words` blame a volume for any node.
+pub fn blames_volumes(words: &str) -> bool {
+    VOLUME_WORDS.iter().any(|it| words.contains(it))
+}
+
+/// Why the scheduler last refused the pod, without its account of preemption.
+pub fn scheduler_words<'a>(cluster: ClusterReader<'a>, key: &str, pod: &'a Pod) -> Option<&'a str> {
+    let recorded = pod.status.as_ref()?.unschedulable.as_ref().map(|(_, words)| words);
+    let event = || Some(&cluster.pod_event(key, pod, Topic::Schedule)?.message);
+    let words = recorded.filter(|words| !words.is_empty()).or_else(event)?;
+    words.split(" preemption:").next().map(str::trim)
+}
+
+struct Unscheduled<'a> {
+    cluster: ClusterReader<'a>,
+    key: &'a Key,
+    pod: &'a Pod,
+    words: Option<&'a str>,
+}
+
+pub fn check(cluster: ClusterReader, key: &Key, pod: &Pod) -> Option<Found> {
+    let gated = pod
+        .status
+        .as_ref()?
+        .unschedulable
+        .as_ref()
+        .is_some_and(|(reason, _)| **reason == *"SchedulingGated");
+    if !pod.is_starting() || pod.volumes.is_empty() || gated {
+        return None;
     }
-
-    /// Why the pod `key` cannot get its volumes, if it cannot. This is apart from
-    /// a [`Audit`](super::Audit) so that a caller need not hold the cache for all pods at once.
-    pub fn misfit(self, key: &Key) -> Option<Finding> {
-        let pod = self.cache.graph.pod(key)?;
-        let missing = || self.missing_claim(key, pod).filter(|_| pod.is_starting());
-        missing().or_else(|| match &pod.node {
-            Some(node) => placed::check(self, key, pod, node),
-            None => self.no_node(key, pod).filter(|_| pod.is_starting()),
-        })
+    // The filter reads the cache itself, so what it rests on is noted here.
+    let cache = cluster.cache(Touched::LAYOUT);
+    for key in pod.claims() {
+        cluster.volume_of(key);
+        cluster
+            .claim(key)
+            .filter(|it| it.bound_to().is_none())
+            .map(|claim| cluster.class(&claim.class));
     }
+    pod.disks.iter().for_each(|disk| _ = cluster.cache(&disk.name));
+    let candidate = Candidate { key: key.clone(), pod: pod.clone() };
+    let mut fit =
+        SchedulingState::new(cache, Rules::Strict).filter(&candidate, None, &Victims::default());
+    let is_up = |node: &&str| cache.graph.node(node).is_some_and(|node| !node.unready);
+    fit.feasible.retain(is_up);
+    // While one node has a slot, it does not matter which others have.
+    cluster.cache(fit.feasible.first().copied().unwrap_or(Touched::SLOTS));
+    fit.refusals.iter_mut().for_each(|refusal| refusal.nodes.retain(is_up));
+    fit.refusals.retain(|refusal| !refusal.nodes.is_empty());
 
-    fn no_node(self, key: &Key, pod: &Pod) -> Option<Finding> {
-        let candidate = Candidate::cached(self.cache, key)?;
-        let mut fit = placement::SchedulingState::new(self.cache, Rules::Strict).filter(
-            &candidate,
-            None,
-            &Victims::default(),
-        );
-        let is_up = |node: &&str| self.node_state(node) == NodeState::Up;
-        if fit.feasible.iter().any(is_up)
-            || !fit.refusals.iter().all(|refusal| self.can_trust(&refusal.cause))
+    let case = Unscheduled { cluster, key, pod, words: scheduler_words(cluster, key, pod) };
+    if !fit.refusals.iter().all(|refusal| can_trust(cluster, &refusal.cause, case.words)) {
+        return case.by_scheduler();
+    }
+    if fit.feasible.is_empty() {
+        return case.fits_nowhere(fit.refusals).or_else(|| case.by_scheduler());
+    }
+    let (full, others): (Vec<_>, Vec<_>) =
+        fit.refusals.into_iter().partition(|it| matches!(it.cause, Refused::AttachLimit { .. }));
+    fit.feasible.extend(full.into_iter().flat_map(|refusal| refusal.nodes));
+    case.confined(fit.feasible, &others).or_else(|| case.by_scheduler())
+}
+
+/// Whether `cause` would stand if the kinds that were not looked at had been. The scheduler sees
+/// them all, so its `words` may vouch for it.
+fn can_trust(cluster: ClusterReader, cause: &Refused, words: Option<&str>) -> bool {
+    match cause {
+        // If the claim is really missing, that is a finding of its own.
+        Refused::ClaimMissing { .. } | Refused::EphemeralClaimMissing { .. } => false,
+        Refused::ClassMissing { .. } => cluster.gaps.covers(&[Kind::Class]),
+        Refused::Capacity { .. } | Refused::NoVolume { .. } | Refused::ClassTopology { .. }
+            if words.is_some_and(blames_volumes) =>
         {
-            return None;
+            true
         }
-        // If nothing is refused, the pod waits for a node, but not because of its volumes.
-        fit.refusals.iter_mut().for_each(|refusal| refusal.nodes.retain(is_up));
-        fit.refusals.retain(|refusal| !refusal.nodes.is_empty());
-        fit.refusals.sort_by_key(|refusal| {
-            (!refusal.cause.eviction_may_help(), Reverse(refusal.nodes.len()))
-        });
-        let nearest = &fit.refusals.first()?.cause;
+        Refused::Capacity { .. } => cluster.gaps.covers(&[Kind::PersistentVolume, Kind::Capacity]),
+        _ => cluster.gaps.covers(&[Kind::PersistentVolume]),
+    }
+}
 
-        let causes = fit
-            .refusals
-            .iter()
-            .take(3)
-            .map(|refusal| format!("on {}, {}", listed(&refusal.nodes), refusal.cause));
-        let message = format!(
+impl Unscheduled<'_> {
+    fn draft(&self, reason: FindingReason, ordinary: bool, what: String) -> FindingBuilder {
+        let message = what + &says("The scheduler", self.words);
+        about_pod(self.key, self.pod, reason, info_while(ordinary, Severity::Critical), message)
+            .involving(SubjectKind::Claim, self.pod.claims().map(Key::as_str))
+            .stage(VolumeStage::Schedule)
+            .since(self.pod.since)
+    }
+
+    fn fit(&self) -> String {
+        let (namespace, name) = split_key(self.key);
+        format!("moorage fit {} -n {}", shell_word(name), shell_word(namespace))
+    }
+
+    /// An autoscaler has lately said that it adds a node for the pod.
+    fn node_is_coming(&self) -> bool {
+        let event = self.cluster.pod_event(self.key, self.pod, Topic::ScaleUp);
+        self.cluster.within(event.and_then(|it| it.first), pinned::SCALE_UP)
+    }
+
+    fn fits_nowhere(&self, mut refusals: Vec<Refusal>) -> Option<Found> {
+        let Self { cluster, key, pod, .. } = *self;
+        refusals.iter_mut().for_each(|refusal| refusal.nodes.sort_unstable());
+        refusals.sort_by_key(|it| {
+            (!it.cause.eviction_may_help(), Reverse(it.nodes.len()), it.nodes[0])
+        });
+        // If nothing is refused, the pod waits for a node, but not because of its volumes.
+        let nearest = &refusals.first()?.cause;
+        let causes =
+            refusals.iter().take(3).map(|it| format!("on {}, {}", listed(&it.nodes), it.cause));
+        let mut what = format!(
             "The volumes of pod {key} fit on no Ready node: {}.",
             causes.collect::<Vec<_>>().join("; ")
         );
-        let reason = if matches!(nearest, Cause::AttachLimit { .. }) {
+        if let Refused::NoVolume { claim, .. } = nearest {
+            what += &cluster
+                .claim(claim)
+                .map(|it| spare_volumes::near_miss(cluster, claim, it))
+                .unwrap_or_default();
+        }
+        let (reason, step) = match nearest {
+            Refused::AttachLimit { .. } => {
+                (FindingReason::OutOfSlots, "Add a node, or move pods with volumes off one.")
+            }
+            Refused::Capacity { .. } => (
+                FindingReason::NoNodeFits,
+                "Add storage, ask for less, or correct the capacity that the driver publishes.",
+            ),
+            _ => (FindingReason::NoNodeFits, "See each node's verdict."),
+        };
+        // What another pod holds is often on its way to being free.
+        let passing = nearest.eviction_may_help();
+        let holder = match nearest {
+            Refused::ReadWriteOncePod { pod, .. } => {
+                cluster.pod(pod).and_then(|pod| pod.deletion.as_ref())
+            }
+            _ => None,
+        };
+        let ordinary = cluster
+            .within(pod.since, if passing { GRACE_PERIOD } else { SHORT_GRACE_PERIOD })
+            || cluster.within(holder.map(|deletion| deletion.due), GRACE_PERIOD)
+            || self.node_is_coming();
+        let hope = if passing {
+            "other pods leave, or a node is added"
+        } else {
+            "a node or a volume that suits it is added"
+        };
+        Some(self.draft(reason, ordinary, what).waiting_may_help(hope).next(step, self.fit()))
+    }
+
+    /// The volumes allow only `nodes`, and the pod has not been put on one of them.
+    fn confined(&self, mut nodes: Vec<&str>, refusals: &[Refusal]) -> Option<Found> {
+        let Self { cluster, key, pod, words } = *self;
+        let blamed = words.is_some_and(blames_volumes);
+        let ties = refusals.iter().filter(|it| {
+            blamed
+                || matches!(
+                    it.cause,
+                    Refused::NodeAffinity { .. }
+                        | Refused::Zone { .. }
+                        | Refused::ReadWriteOnce { .. }
+                )
+        });
+        let claim = ties.filter_map(|refusal| refusal.cause.claim()).min()?;
+        nodes.sort_unstable();
+        let graph = cluster.graph(Touched::LAYOUT);
+        let records = || nodes.iter().filter_map(|node| graph.node(node));
+        let cordoned = records().all(|node| node.cordoned);
+        if words.is_none() && !cordoned {
+            return None;
+        }
+
+        let volume = cluster.claim(claim).and_then(|it| cluster.persistent_volume(it.bound_to()?));
+        let zones = volume.map(pinned::zones).filter(|zones| !zones.is_empty());
+        let place = format!(
+            "node {}{}",
+            listed(&nodes),
+            zones.map(|it| format!(", in zone {}", listed(it))).unwrap_or_default()
+        );
+        let mut taints = records().next().into_iter().flat_map(|node| &node.taints);
+        let state = match taints.find(|taint| records().all(|node| node.taints.contains(taint))) {
+            _ if cordoned => "Every such node is cordoned.".into(),
+            Some(taint) => {
+                format!("Something else keeps it off; every such node has the taint {taint}.")
+            }
+            None => "Something else keeps it off.".into(),
+        };
+        // If one thing refuses every node of the cluster, the pod would wait without the volume too.
+        let anyway = !blamed
+            && !cordoned
+            && words.and_then(|it| it.split_once("available: ")).is_some_and(|(tried, why)| {
+                tried.split(['/', ' ']).nth(1) == why.split(' ').next() && !why.contains(", ")
+            });
+        let ordinary = anyway
+            || cluster.within(pod.since, if cordoned { SHORT_GRACE_PERIOD } else { GRACE_PERIOD })
+            || self.node_is_coming();
+        let draft = self
+            .draft(
+                FindingReason::ConfinedByVolume,
+                ordinary,
+                format!("Claim {claim} confines pod {key} to {place}. {state}"),
+            )
+            .involving(SubjectKind::Node, nodes.iter().take(10));
+        let (hope, step) = match cordoned {
+            true => (
+                "one of them is uncordoned, or a node is added there",
+                "Uncordon one of those nodes, or add a node there.",
+            ),
+            false => (
+                "one of those nodes comes to suit the pod, or a node is added there",
+                "Make room on one of those nodes, let the pod run there, or add a node there. A node elsewhere does not help.",
+            ),
+        };
+        Some(draft.waiting_may_help(hope).next(step, kubectl("describe", "node", nodes.first()?)))
+    }
+
+    /// The scheduler blames a volume for what the objects that were seen do not show.
+    fn by_scheduler(&self) -> Option<Found> {
+        let words = self.words.filter(|words| blames_volumes(words))?;
+        let reason = if words.contains(MAX_VOLUME_COUNT) {
             FindingReason::OutOfSlots
         } else {
             FindingReason::NoNodeFits
         };
-        // What another pod holds is often on its way to being free.
-        let passing = nearest.eviction_may_help();
-        let ordinary = self
-            .within(pod.since, if passing { GRACE_PERIOD } else { SHORT_GRACE_PERIOD })
-            || self.holder_is_leaving(nearest);
-        let severity = if ordinary { Severity::Info } else { Severity::Critical };
-        let draft = FindingBuilder::new(reason, severity, subject(SubjectKind::Pod, key), message)
-            .involving(SubjectKind::Claim, pod.claims().map(Key::as_str))
-            .since(pod.since)
-            .waiting_may_help(if passing {
-                "other pods leave, or a node is added"
-            } else {
-                "a node or a volume that suits it is added"
-            });
-        let (namespace, name) = split_key(key);
-        Some(draft.next(
-            "See each node's verdict.",
-            format!("moorage fit {} -n {}", quoted(name), quoted(namespace)),
-        ))
-    }
-
-    fn holder_is_leaving(self, cause: &Cause) -> bool {
-        let Cause::ReadWriteOncePod { pod, .. } = cause else { return false };
-        let deletion = self.cache.graph.pod(pod).and_then(|pod| pod.deletion.as_ref());
-        self.within(deletion.map(|deletion| deletion.due), GRACE_PERIOD)
-    }
-
-    /// Whether `cause` would stand if the kinds that were not looked at had been.
-    fn can_trust(self, cause: &Cause) -> bool {
-        match cause {
-            // If the claim is really missing, that is a finding of its own.
-            Cause::ClaimMissing { .. } | Cause::EphemeralClaimMissing { .. } => false,
-            Cause::ClassMissing { .. } => self.gaps.covers(&[Kind::Class]),
-            Cause::Capacity { .. } => self.gaps.covers(&[Kind::PersistentVolume, Kind::Capacity]),
-            _ => self.gaps.covers(&[Kind::PersistentVolume]),
-        }
-    }
-
-    fn missing_claim(self, key: &Key, pod: &Pod) -> Option<Finding> {
-        let graph = &self.cache.graph;
-        // A volume that is still bound to the claim shows that a dump left the claim out.
-        let left_out = |claim: &Key| {
-            self.gaps.dump
-                && graph.volumes_naming(claim).any(|(_, volume)| volume.phase == Phase::Bound)
-        };
-        let claim = pod.claims().find(|claim| graph.claim(claim).is_none() && !left_out(claim));
-        let claim = claim.filter(|_| self.gaps.covers(&[Kind::Claim]))?;
-        let severity = if self.within(pod.since, SHORT_GRACE_PERIOD) {
-            Severity::Info
-        } else {
-            Severity::Critical
-        };
-        let doubt = self.gaps.doubt(Kind::Claim, claim);
-        let message = format!("Pod {key} needs claim {claim}, which does not exist.{doubt}");
-        let draft = FindingBuilder::new(
-            FindingReason::ClaimMissing,
-            severity,
-            subject(SubjectKind::Pod, key),
-            message,
-        )
-        .involving(SubjectKind::Claim, [claim.as_str()])
-        .since(pod.since);
-        Some(
-            draft.waiting_may_help("something creates the claim").next(
-                "Create it, or correct its name in the pod.",
-                kubectl("describe", "pod", key),
-            ),
-        )
+        let ordinary = self.cluster.within(self.pod.since, GRACE_PERIOD) || self.node_is_coming();
+        let what = format!(
+            "Pod {} gets no node, and some are refused because of {}.",
+            self.key,
+            storage_of(self.pod)
+        );
+        let unbound = self.pod.claims().filter_map(|key| Some((key, self.cluster.claim(key)?)));
+        let unbound = unbound.filter(|(_, claim)| claim.bound_to().is_none());
+        let classes = unbound.map(|(key, claim)| {
+            format!(" Claim {key} waits for a volume of class {}.", claim.class)
+        });
+        let draft = self
+            .draft(reason, ordinary, what + &classes.take(3).collect::<String>())
+            .waiting_may_help("a node comes to suit both the pod and its volumes");
+        Some(draft.next("See each node's verdict.", self.fit()))
     }
 }

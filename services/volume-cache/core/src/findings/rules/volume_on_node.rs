@@ -4,13 +4,15 @@ use jiff::Timestamp;
 use moorage_model::Key;
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
-use super::finding::{FindingBuilder, kubectl, listed, quoted, subject};
-use super::state::{ClusterState, NodeState};
+use super::subjects::{awaits_kubelet, keys};
+use crate::findings::finding::{FindingBuilder, critical_if, subject};
+use crate::findings::reader::{ClusterReader, NodeState};
+use crate::findings::wording::{kubectl, listed, shell_word};
 use crate::graph::{AttachState, OnNode, Volume};
 use crate::objects::{Kind, Phase, Pod};
 
 pub struct VolumeOnNode<'a> {
-    pub cluster: ClusterState<'a>,
+    pub cluster: ClusterReader<'a>,
     pub volume: &'a Volume,
     pub on: &'a OnNode,
     pub node_state: NodeState,
@@ -36,11 +38,8 @@ pub fn draft(
     volume: &Volume,
     reason: FindingReason,
     severity: Severity,
-    mut message: String,
+    message: String,
 ) -> FindingBuilder {
-    if let Some(first) = message.get_mut(..1) {
-        first.make_ascii_uppercase();
-    }
     let (kind, _, name) = handle(volume);
     FindingBuilder::new(reason, severity, subject(kind, name), message)
         .involving(SubjectKind::Claim, volume.claims().map(|claim| claim.key.as_str()))
@@ -52,18 +51,14 @@ pub fn draft(
 
 /// The pods that name one of `volume`'s claims, in any state.
 pub fn claimants<'a>(
-    cluster: ClusterState<'a>,
+    cluster: ClusterReader<'a>,
     volume: &'a Volume,
 ) -> impl Iterator<Item = (&'a Key, &'a Pod)> {
-    volume.claims().flat_map(move |claim| cluster.cache.graph.pods_naming(&claim.key))
-}
-
-pub fn keys<'a>(pods: &[(&'a Key, &Pod)]) -> Vec<&'a str> {
-    pods.iter().map(|(key, _)| key.as_str()).collect()
+    volume.claims().flat_map(move |claim| cluster.pods_naming(&claim.key))
 }
 
 impl<'a> VolumeOnNode<'a> {
-    pub fn new(cluster: ClusterState<'a>, volume: &'a Volume, on: &'a OnNode) -> Self {
+    pub fn new(cluster: ClusterReader<'a>, volume: &'a Volume, on: &'a OnNode) -> Self {
         Self { cluster, volume, on, node_state: cluster.node_state(&on.node) }
     }
 
@@ -75,9 +70,15 @@ impl<'a> VolumeOnNode<'a> {
 
     /// The observed pods that want the volume here.
     pub fn pods(&self) -> Vec<(&'a Key, &'a Pod)> {
-        let (graph, users) =
-            (&self.cluster.cache.graph, self.on.pods.iter().filter(|user| user.uid.is_some()));
-        users.filter_map(|user| Some((&user.pod, graph.pod(&user.pod)?))).collect()
+        let users = self.on.pods.iter().filter(|user| user.uid.is_some());
+        users.filter_map(|user| Some((&user.pod, self.cluster.pod(&user.pod)?))).collect()
+    }
+
+    /// A pod that has ended here, and that the kubelet has not finished removing.
+    pub fn unmounting_pod(&self) -> Option<(&'a Key, &'a Pod)> {
+        claimants(self.cluster, self.volume).find(|(_, pod)| {
+            pod.finished && pod.node.as_ref() == Some(&self.on.node) && awaits_kubelet(pod)
+        })
     }
 
     /// The volume is attached here, or may be.
@@ -89,10 +90,10 @@ impl<'a> VolumeOnNode<'a> {
     /// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
     /// that is not shows that the claim's namespace was left out of a dump.
     pub fn pods_are_in_view(&self) -> bool {
-        let (graph, gaps) = (&self.cluster.cache.graph, self.cluster.gaps);
+        let (cluster, gaps) = (self.cluster, self.cluster.gaps);
         let claim_unseen = self.volume.backings.iter().any(|backing| {
             backing.claims.is_empty()
-                && graph
+                && cluster
                     .persistent_volume(&backing.name)
                     .is_some_and(|record| record.phase == Phase::Bound)
         });
@@ -104,19 +105,22 @@ impl<'a> VolumeOnNode<'a> {
 
     /// While one node has the volume, no other can.
     pub fn is_exclusive(&self) -> bool {
-        let graph = &self.cluster.cache.graph;
+        if self.on.state == AttachState::NoAttachNeeded {
+            return false;
+        }
+        let cluster = self.cluster;
         let mut known = self
             .volume
             .backings
             .iter()
-            .filter_map(|backing| graph.persistent_volume(&backing.name))
+            .filter_map(|backing| cluster.persistent_volume(&backing.name))
             .peekable();
         match known.peek() {
             Some(_) => known.any(|record| record.shape.modes.is_single_node()),
             None => {
                 self.volume
                     .claims()
-                    .filter_map(|claim| graph.claim(&claim.key))
+                    .filter_map(|claim| cluster.claim(&claim.key))
                     .all(|claim| claim.shape.modes.is_single_node())
                     && self.volume.takes_slot
             }
@@ -149,12 +153,12 @@ impl<'a> VolumeOnNode<'a> {
     /// Critical if a pod is held up, here or elsewhere.
     pub fn severity(&self) -> Severity {
         let held_up = self.pods().iter().any(|(_, pod)| !pod.running) || !self.waiters().is_empty();
-        if held_up { Severity::Critical } else { Severity::Warning }
+        critical_if(held_up)
     }
 
     /// When the last pod here let the volume go, if that was seen.
     pub fn released(&self) -> Option<Timestamp> {
-        self.cluster.releases.at(&self.volume.name, &self.on.node)
+        self.cluster.released(&self.volume.name, Some(&self.on.node))
     }
 
     /// A finding that involves everything here, and the pods that wait.
@@ -166,6 +170,7 @@ impl<'a> VolumeOnNode<'a> {
     ) -> FindingBuilder {
         let waiters = self.waiters();
         draft(self.volume, reason, severity, message + &self.who_waits())
+            .instance(&self.on.node)
             .involving(SubjectKind::Node, [self.on.node.as_str()])
             .involving(SubjectKind::VolumeAttachment, self.on.attachment.as_deref())
             .involving(SubjectKind::Pod, keys(&self.pods()))
@@ -182,6 +187,6 @@ impl<'a> VolumeOnNode<'a> {
 
     /// The command that follows the volume's progress.
     pub fn follow(&self) -> String {
-        format!("moorage volumes {} --watch", quoted(&self.volume.name))
+        format!("moorage volumes {} --watch", shell_word(&self.volume.name))
     }
 }

@@ -1,120 +1,14 @@
-//! Small clusters, and what must and must not be found in them.
+//! Attaching, detaching and placing.
 
 use FindingReason::*;
 use Severity::{Critical, Info, Warning};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::audit::VOLUMES_PER_STEP;
-use super::*;
+use super::fixtures::*;
 use crate::cache::Cache;
-use crate::objects::Kind;
+use crate::findings::*;
 use crate::samples::*;
-
-const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
-
-fn ago(seconds: i64) -> String {
-    (NOW - SignedDuration::from_secs(seconds)).to_string()
-}
-
-fn aged(object: Value, seconds: i64) -> Value {
-    with(object, json!({"metadata": {"creationTimestamp": ago(seconds)}}))
-}
-
-/// Its deletion was due `seconds` ago.
-fn deleted(object: Value, seconds: i64) -> Value {
-    with(object, json!({"metadata": {"deletionTimestamp": ago(seconds)}}))
-}
-
-fn listing(object: Value) -> Value {
-    with(
-        object,
-        json!({"status": {"volumesAttached": [{"name": csi("h")}], "volumesInUse": [csi("h")]}}),
-    )
-}
-
-fn down(name: &str) -> Value {
-    let ready = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": ago(900)});
-    with(node(name), json!({"status": {"conditions": [ready]}}))
-}
-
-fn pv() -> Value {
-    with(
-        persistent_volume("pv", "h", "data"),
-        json!({"spec": {"accessModes": ["ReadWriteOnce"]}, "status": {"phase": "Bound"}}),
-    )
-}
-
-fn pinned_to(key: &str, value: &str) -> Value {
-    let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
-    with(pv(), json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}}))
-}
-
-fn data() -> Value {
-    let bound = json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"accessModes": ["ReadWriteOnce"]}, "status": {"phase": "Bound"}});
-    aged(with(claim("data", "pv"), bound), 9000)
-}
-
-fn db() -> Value {
-    aged(with(pod("db", "a", "data"), json!({"status": {"phase": "Running"}})), 9000)
-}
-
-fn va() -> Value {
-    aged(attachment("pv", "h", "a"), 9000)
-}
-
-/// A pod that has wanted the volume on `node` for `seconds`.
-fn next(node: &str, seconds: i64) -> Value {
-    aged(pod("next", node, "data"), seconds)
-}
-
-/// Pod `db` runs on `a` with its volume, and `b` is idle. Then `changed` are applied, and `gone` deleted.
-fn cluster(changed: &[Value], gone: &[Value]) -> Cache {
-    let healthy = [
-        listing(node("a")),
-        node("b"),
-        csi_node("a", 25),
-        csi_node("b", 25),
-        csi_driver(true),
-        pv(),
-        data(),
-        db(),
-        va(),
-    ];
-    let never = |object: &Value| gone.iter().any(|gone| identify(gone) == identify(object));
-    Cache::of(healthy.into_iter().chain(changed.iter().cloned()).filter(|object| !never(object)))
-}
-
-fn found_with(cache: &Cache, gaps: &Gaps, releases: &Releases) -> Vec<Finding> {
-    let state = ClusterState { cache, gaps, releases, now: NOW };
-    let found = collect(|rule| rule(state), None);
-    let found: Vec<_> = found.into_iter().map(|(_, finding)| finding).collect();
-    for finding in &found {
-        assert!(!finding.command.is_empty() && finding.outlook != 0, "{finding:?}");
-    }
-    found
-}
-
-/// Checks the reasons and severities found, and that the first finding says each of `words`.
-#[track_caller]
-fn expect(
-    changed: &[Value],
-    gone: &[Value],
-    expected: &[(FindingReason, Severity)],
-    words: &[&str],
-) {
-    let found = found_with(&cluster(changed, gone), &Gaps::default(), &Releases::default());
-    let kinds: Vec<_> =
-        found.iter().map(|finding| (finding.reason(), finding.severity())).collect();
-    assert_eq!(kinds, expected, "{found:#?}");
-    for word in words {
-        let Finding { message, outlook_message, command, .. } = &found[0];
-        assert!(
-            [message, outlook_message, command].iter().any(|text| text.contains(word)),
-            "no {word:?} in {found:#?}"
-        );
-    }
-}
 
 #[test]
 fn a_healthy_cluster_has_no_findings() {
@@ -156,7 +50,8 @@ fn a_move_that_does_not_happen_is_stuck() {
             "kubectl describe pod db -n ns",
         ],
     );
-    expect(&[next("b", 600), deleted(db(), 500)], &[], &stuck, &["is stuck on node a"]);
+    let both = [stuck[0], (UnmountStuck, Critical)];
+    expect(&[next("b", 600), deleted(db(), 500)], &[], &both, &["is stuck on node a"]);
     expect(&[next("b", 600), deleted(va(), 500)], &[db()], &stuck, &["it is detaching"]);
     let shared = with(pv(), json!({"spec": {"accessModes": ["ReadWriteMany"]}}));
     expect(
@@ -280,47 +175,6 @@ fn data_on_a_lost_node_or_in_a_lost_zone_is_beyond_failover() {
 }
 
 #[test]
-fn claims_are_unbound_lost_held_or_missing() {
-    let class = |mode: &str| json!({"kind": "StorageClass", "metadata": {"name": "fast"}, "provisioner": DRIVER, "volumeBindingMode": mode});
-    let fresh = |seconds| {
-        aged(with(claim("new", ""), json!({"spec": {"storageClassName": "fast"}})), seconds)
-    };
-    expect(&[fresh(9000), class("WaitForFirstConsumer")], &[], &[], &[]);
-    expect(&[fresh(5), class("Immediate")], &[], &[(ClaimUnbound, Info)], &[]);
-    expect(
-        &[fresh(600), class("Immediate"), aged(pod("web", "", "new"), 600)],
-        &[],
-        &[(ClaimUnbound, Critical)],
-        &["has not made its volume"],
-    );
-    let selected = json!({"metadata": {"annotations": {crate::objects::SELECTED_NODE: "c"}}});
-    expect(
-        &[with(fresh(600), selected), class("WaitForFirstConsumer")],
-        &[],
-        &[(ClaimUnbound, Warning)],
-        &["for node c, which is gone"],
-    );
-    expect(&[fresh(600)], &[], &[(ClaimUnbound, Warning)], &["StorageClass fast does not exist"]);
-    expect(
-        &[with(claim("old", "gone"), json!({"status": {"phase": "Lost"}}))],
-        &[],
-        &[(ClaimLost, Warning)],
-        &["PersistentVolume gone"],
-    );
-    let held = with(
-        deleted(data(), 600),
-        json!({"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}}),
-    );
-    expect(
-        &[held],
-        &[],
-        &[(ClaimHeld, Warning)],
-        &["pvc-protection holds it while pod ns/db uses it"],
-    );
-    expect(&[aged(pod("web", "", "typo"), 600)], &[], &[(ClaimMissing, Critical)], &["ns/typo"]);
-}
-
-#[test]
 fn a_pod_that_fits_nowhere_says_why() {
     let second = |volume: Value| {
         let rename = json!({"metadata": {"name": "pv2"}, "spec": {"csi": {"volumeHandle": "h2"}, "claimRef": {"name": "more"}}});
@@ -403,32 +257,6 @@ fn waiting_is_promised_to_help_only_for_a_time() {
 }
 
 #[test]
-fn a_persistent_volume_that_failed_or_stays_deleted_is_stuck() {
-    let stuck = [(PersistentVolumeStuck, Warning)];
-    let held = |seconds| with(deleted(pv(), seconds), json!({"metadata": {"finalizers": ["f"]}}));
-    expect(&[held(600)], &[], &stuck, &["finalizer f holds it", "claim ns/data"]);
-    expect(&[held(5)], &[], &[(PersistentVolumeStuck, Info)], &[]);
-    let failed = with(pv(), json!({"status": {"phase": "Failed"}}));
-    expect(&[failed, node("a")], &[db(), data(), va()], &stuck, &["could not be reclaimed"]);
-}
-
-#[test]
-fn what_a_partial_dump_cannot_know_is_not_asserted() {
-    let found = |changed: &[Value], gone: &[Value], kinds: &[Kind]| {
-        let gaps = Gaps { kinds: kinds.iter().copied().collect(), dump: true, ..Gaps::default() };
-        found_with(&cluster(changed, gone), &gaps, &Releases::default())
-    };
-    let storage = [Kind::Claim, Kind::PersistentVolume, Kind::Attachment];
-    let held = found(&[listing(down("a")), deleted(db(), 500)], &[data(), pv(), va()], &storage);
-    assert!(held[0].message.starts_with("Pod ns/db, which has claim ns/data, is terminating"));
-    assert!(held.iter().all(|it| !it.outlook_message.contains("will help")), "{held:#?}");
-
-    assert!(found(&[], &[db()], &[])[0].message.contains("no Pod in namespace ns"));
-    let missing = found(&[pod("web", "", "other")], &[], &[]);
-    assert!(missing[0].message.contains("no PersistentVolumeClaim in namespace ns"));
-}
-
-#[test]
 fn a_node_over_its_limit_and_a_declaration_on_no_node_are_found() {
     expect(&[csi_node("a", 0)], &[], &[(OverLimit, Warning)], &["1 volumes", "it has 0"]);
     let stamp = json!({"user": "backup", "time": ago(5)});
@@ -444,83 +272,4 @@ fn a_node_over_its_limit_and_a_declaration_on_no_node_are_found() {
         &[(OrphanedDeclaration, Warning)],
         &[r#"-d '{"node":"x; reboot","volume":"abc"}'"#, "/DeleteNode"],
     );
-}
-
-#[test]
-fn a_healthy_dump_that_lacks_any_set_of_kinds_or_a_namespace_invents_nothing() {
-    let kinds = [
-        (Kind::Pod, vec![db(), pod("web", "", "")]),
-        (Kind::Claim, vec![data()]),
-        (Kind::PersistentVolume, vec![pv()]),
-        (Kind::Attachment, vec![va()]),
-        (Kind::Node, vec![node("a"), node("b")]),
-        (Kind::CsiNode, vec![csi_node("a", 0), csi_node("b", 0)]),
-        (Kind::CsiDriver, vec![csi_driver(true)]),
-    ];
-    for mask in 0..1 << kinds.len() {
-        let lacking = || {
-            kinds
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| mask >> index & 1 == 1)
-                .map(|(_, kind)| kind)
-        };
-        let gaps = Gaps {
-            kinds: lacking().map(|(kind, _)| *kind).collect(),
-            dump: true,
-            ..Gaps::default()
-        };
-        let gone: Vec<_> = lacking().flat_map(|(_, objects)| objects.clone()).collect();
-        let cache = cluster(&[aged(pod("web", "", "data"), 600)], &gone);
-        assert_eq!(found_with(&cache, &gaps, &Releases::default()), [], "{gaps:?}");
-    }
-    let elsewhere = cluster(&[], &[db(), data()]);
-    assert_eq!(
-        found_with(&elsewhere, &Gaps { dump: true, ..Gaps::default() }, &Releases::default()),
-        []
-    );
-}
-
-#[test]
-fn chains_run_from_pod_to_node_and_show_a_waiting_pod_who_has_its_volume() {
-    use SubjectKind::{Claim, Node, PersistentVolume, Pod};
-    let others =
-        [next("b", 9), pod("unplaced", "", "data"), pod("early", "b", "absent"), claim("idle", "")];
-    let (cache, gaps, releases) = (cluster(&others, &[]), Gaps::default(), Releases::default());
-    let state = ClusterState { cache: &cache, gaps: &gaps, releases: &releases, now: NOW };
-    let line = |chain: Chain| {
-        let [pod, claim, pv, node] = [chain.pod, chain.claim, chain.persistent_volume, chain.node]
-            .map(|name| name.map_or("-", |name| name.as_str()));
-        format!("{pod} {claim} {pv} {node} {:?}", chain.on.map(|on| on.state))
-    };
-    let (db, next) = ("ns/db ns/data pv a Some(Attached)", "ns/next ns/data pv b Some(Pending)");
-    let unplaced = "ns/unplaced ns/data pv - None";
-    let cases: [(_, _, &[&str]); 10] = [
-        (Pod, "ns/db", &[db]),
-        (Pod, "ns/next", &[next, db]),
-        (Pod, "ns/unplaced", &[unplaced, db, next]),
-        (Pod, "ns/early", &["ns/early ns/absent - b None"]),
-        (Pod, "ns/nobody", &[]),
-        (Claim, "ns/data", &[db, next, unplaced]),
-        (Claim, "ns/idle", &["- ns/idle - - None"]),
-        (Claim, "ns/nothing", &[]),
-        (PersistentVolume, "pv", &[db, next, unplaced]),
-        (Node, "b", &[next]),
-    ];
-    for (kind, key, expected) in cases {
-        let lines: Vec<_> = state.chains(kind, key).into_iter().map(line).collect();
-        assert_eq!(lines, expected, "{key}");
-    }
-}
-
-#[test]
-fn a_survey_of_many_steps_finds_each_thing_once() {
-    for count in [VOLUMES_PER_STEP, 2 * VOLUMES_PER_STEP + 1] {
-        let orphan = |n| aged(attachment(&format!("pv-{n}"), &format!("h-{n}"), "a"), 9000);
-        let lost = with(data(), json!({"status": {"phase": "Lost"}}));
-        let cache = Cache::of((0..count).map(orphan).chain([node("a"), lost]));
-        let found = found_with(&cache, &Gaps::default(), &Releases::default());
-        let lost = found.iter().filter(|finding| finding.reason() == ClaimLost).count();
-        assert_eq!((lost, found.len()), (1, count + 1), "{:?}", found[0]);
-    }
 }

@@ -4,10 +4,9 @@
 
 use moorage_model::{Key, Name};
 
-use crate::graph::AttachState;
+use crate::graph::{AttachState, Graph};
 use crate::index::NodeSet;
-use crate::objects::source::Attacher;
-use crate::objects::{AccessModes, Disk, PersistentVolume, Pod, PodVolume};
+use crate::objects::{AccessModes, Claim, Disk, PersistentVolume, Pod, PodVolume};
 use crate::placement::candidate::Candidate;
 use crate::placement::cause::Cause;
 use crate::placement::claims::Claims;
@@ -48,7 +47,7 @@ pub fn all<'a>(
     pod: &'a Candidate,
     claims: &Claims<'a>,
 ) -> Vec<Conflict<'a>> {
-    let rivals = Rivals { state, pod };
+    let (rivals, graph) = (Rivals { state, pod }, &state.cache.graph);
     let mut conflicts: Vec<_> =
         pod.pod.disks.iter().filter_map(|disk| rivals.for_disk(disk)).collect();
     let bound = claims.bound.iter().map(|it| (it.key, it.claim, Some(it.volume)));
@@ -59,14 +58,21 @@ pub fn all<'a>(
             conflicts.extend(rivals.for_single_pod(key));
         }
         // It is the volume's modes, not the claim's, that decide whether a second attach is made.
-        let single_node = volume.map_or(claim.shape.modes.is_single_node(), |volume| {
-            volume.shape.modes.is_single_node() && volume.source.attacher != Attacher::Nobody
-        });
+        let single_node = volume
+            .map_or(claim.shape.modes.is_single_node() && will_attach(graph, claim), |volume| {
+                volume.shape.modes.is_single_node() && graph.attaches(&volume.source)
+            });
         if single_node && state.rules == Rules::Strict {
             conflicts.extend(rivals.for_single_node(key, volume));
         }
     }
     conflicts
+}
+
+/// Whether the volume that a claim's class makes will be attached.
+fn will_attach(graph: &Graph, claim: &Claim) -> bool {
+    let driver = graph.class(&claim.class).and_then(|class| graph.csi_driver(&class.provisioner));
+    driver.is_none_or(|driver| driver.attach_required)
 }
 
 #[derive(Clone, Copy)]

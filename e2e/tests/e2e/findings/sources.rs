@@ -5,19 +5,10 @@ use moorage_e2e::objects::{self, With, text};
 use moorage_e2e::{Output, Sandbox, Simulation, eventually};
 use serde_json::{Value, json};
 
+use super::says::says;
 use crate::volume_cache::{DRIVER, attached};
 
-const KINDS: &str = "pods,pvc,pv,volumeattachments,nodes,csinodes,csidrivers,storageclasses";
-
-/// Runs `moorage ARGS` until its output has every one of `words`.
-async fn says(sandbox: &Sandbox, args: &[&str], words: &[&str]) -> Result<Output> {
-    eventually(&format!("moorage {args:?} says {words:?}"), || async {
-        let output = sandbox.moorage(args).run().await?;
-        ensure!(words.iter().all(|word| output.stdout.contains(word)), "{output:?}");
-        Ok(output)
-    })
-    .await
-}
+const KINDS: &str = "pods,pvc,pv,volumeattachments,nodes,csinodes,csidrivers,storageclasses,events";
 
 #[tokio::test]
 async fn a_rollout_raises_nothing_and_a_stopped_kubelet_is_named_as_what_holds_the_volume()
@@ -130,7 +121,7 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
         appended += &get(&[kind, "-o", if index == 2 { "json" } else { "yaml" }]).await?;
     }
     appended += &sandbox.kubectl(&["get", "storageclass/fast", "-o", "yaml"]).stdout().await?;
-    for plural in ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes"] {
+    for plural in ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"] {
         raw += &sandbox.get_path(&format!("/api/v1/{plural}")).await?;
     }
     for plural in ["volumeattachments", "csinodes", "csidrivers", "storageclasses"] {

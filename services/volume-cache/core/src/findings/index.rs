@@ -1,0 +1,289 @@
+//! The findings as state.
+//!
+//! A round takes what has been touched, and checks again the targets that it bears on: those that
+//! changed themselves, those whose last check read a touched name, and those whose grace has run
+//! out. It goes in steps, so that the cache can change in between; such changes wait for the next
+//! round. After a round on a cache that stood still, the index equals a fresh one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+use moorage_model::Name;
+use moorage_model::name::split_key;
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
+
+use super::audit::Target;
+use super::finding::{Cause, Found, rank};
+use super::gaps::Gaps;
+use super::parents;
+use super::reader::{ClusterReader, Reads};
+use super::state::ClusterState;
+use crate::cache::{Facet, Span};
+use crate::graph::Touched;
+use crate::links::{Edit, Links};
+use crate::objects::Kind;
+
+/// The work of one step, where a sound target is 1. A change waits for the step under way, and
+/// every call waits behind the change.
+const STEP: usize = 512;
+const CHECK: usize = 8;
+/// A pod may be tried on every node.
+const POD_CHECK: usize = 64;
+
+/// A finding that opened, changed or cleared.
+#[derive(Debug)]
+pub struct FindingChange {
+    /// Absent if it has opened.
+    pub old: Option<Arc<Found>>,
+    /// Absent if it has cleared.
+    pub new: Option<Arc<Found>>,
+}
+
+/// The last check of a target that is not plainly sound.
+#[derive(Debug, Default)]
+struct Checked {
+    found: Vec<Arc<Found>>,
+    read: Box<[Name]>,
+    deadline: Option<Timestamp>,
+}
+
+/// Every finding of one cluster.
+#[derive(Debug, Default)]
+pub struct FindingIndex {
+    /// The gaps and the time of the last round.
+    last: Option<(Gaps, Timestamp)>,
+    to_check: Vec<Target>,
+    checked: HashMap<Target, Checked>,
+    readers: HashMap<Name, HashSet<Target>>,
+    deadlines: BTreeMap<Timestamp, HashSet<Target>>,
+
+    by_rank: HashMap<Name, Arc<Found>>,
+    /// To ranks. The others have only the findings that an audit lists.
+    by_object: Links,
+    /// The empty namespace has them all.
+    by_namespace: Links,
+    by_parent: Links,
+    critical_by_namespace: Links,
+    counts: BTreeMap<(FindingReason, Severity), usize>,
+    parents: HashMap<String, Arc<Found>>,
+    outdated_parents: HashSet<Cause>,
+    changes: Vec<FindingChange>,
+}
+
+fn object_key(kind: SubjectKind, (namespace, name): (&str, &str)) -> String {
+    format!("{} {namespace}/{name}", kind as i32)
+}
+
+impl FindingIndex {
+    /// The findings of a cluster that stands still.
+    pub fn of(state: ClusterState) -> Self {
+        let mut index = Self::default();
+        index.update(state, Touched::default());
+        index
+    }
+
+    /// A whole round, for a cluster that stands still meanwhile.
+    pub fn update(&mut self, state: ClusterState, touched: Touched) -> Vec<FindingChange> {
+        self.begin(state, touched);
+        while self.step(state) {}
+        self.finish(state)
+    }
+
+    /// Begins a round. One that was given up is carried on with it.
+    pub fn begin(&mut self, state: ClusterState, touched: Touched) {
+        let Touched { objects, volumes, nodes, names } = touched;
+        let mut due: HashSet<_> = self.to_check.drain(..).collect();
+        let last = self.last.take();
+        let same_gaps = last.as_ref().is_some_and(|(gaps, _)| gaps == state.gaps);
+        if !same_gaps {
+            due.extend(Target::all(state));
+        }
+        if !same_gaps || last.as_ref().is_some_and(|(_, then)| state.now < *then) {
+            due.extend(self.checked.keys().cloned());
+        }
+        let gaps = last.filter(|_| same_gaps).map_or_else(|| state.gaps.clone(), |(gaps, _)| gaps);
+        self.last = Some((gaps, state.now));
+
+        let slots = (!nodes.is_empty()).then_some(Touched::SLOTS);
+        let read = names.iter().chain(&volumes).chain(&nodes).map(Name::as_str).chain(slots);
+        due.extend(read.filter_map(|name| self.readers.get(name)).flatten().cloned());
+        due.extend(self.deadlines.range(..=state.now).flat_map(|(_, due)| due).cloned());
+        if names.contains(Touched::LAYOUT) || names.contains(Touched::DRIVER_PODS) {
+            self.outdated_parents.extend(self.parents.values().filter_map(|it| it.cause.clone()));
+        }
+        for (kind, key) in objects {
+            if kind == Kind::Node {
+                let volumes = state.cache.volumes().under(Facet::Node, &key);
+                due.extend(volumes.map(|volume| Target::Volume(volume.name.clone())));
+            }
+            due.extend(Target::of(kind, key));
+        }
+        due.extend(volumes.into_iter().map(Target::Volume));
+        due.extend(nodes.into_iter().map(|name| Target::Object(Kind::Node, name)));
+        self.to_check.extend(due);
+    }
+
+    /// Takes a step of the round, and says whether another is left.
+    pub fn step(&mut self, state: ClusterState) -> bool {
+        let (reads, mut work) = (Reads::default(), 0);
+        while work < STEP
+            && let Some(target) = self.to_check.pop()
+        {
+            if target.is_sound(state) {
+                work += 1;
+                self.store(target, None);
+                continue;
+            }
+            work += if matches!(target, Target::Object(Kind::Pod, _)) { POD_CHECK } else { CHECK };
+            let found = target.check(ClusterReader::new(state, &reads));
+            let (read, deadline) = reads.take();
+            self.store(
+                target,
+                Some(Checked { found: found.into_iter().map(Arc::new).collect(), read, deadline }),
+            );
+        }
+        !self.to_check.is_empty()
+    }
+
+    /// Ends the round, and returns what it has changed.
+    pub fn finish(&mut self, state: ClusterState) -> Vec<FindingChange> {
+        let reads = Reads::default();
+        for cause in std::mem::take(&mut self.outdated_parents) {
+            let id = cause.id();
+            let children: Vec<_> =
+                self.by_parent.of(&id).map(|rank| &*self.by_rank[rank]).collect();
+            match parents::build(ClusterReader::new(state, &reads), cause, &children) {
+                Some(parent) => self.parents.insert(id, Arc::new(parent)),
+                None => self.parents.remove(&id),
+            };
+        }
+        std::mem::take(&mut self.changes)
+    }
+
+    fn store(&mut self, target: Target, mut new: Option<Checked>) {
+        let old = self.checked.remove(&target).unwrap_or_default();
+        for name in &old.read {
+            if self.readers.get_mut(name).is_some_and(|it| it.remove(&target) && it.is_empty()) {
+                self.readers.remove(name);
+            }
+        }
+        if let Some(at) = old.deadline
+            && self.deadlines.get_mut(&at).is_some_and(|it| it.remove(&target) && it.is_empty())
+        {
+            self.deadlines.remove(&at);
+        }
+
+        let mut gone: HashMap<_, _> = old.found.iter().map(|it| (&it.finding.id, it)).collect();
+        for found in new.iter_mut().flat_map(|new| &mut new.found) {
+            match gone.remove(&found.finding.id) {
+                Some(old) if old == found => *found = old.clone(),
+                old => self.change(old.cloned(), Some(found.clone())),
+            }
+        }
+        gone.into_values().for_each(|old| self.change(Some(old.clone()), None));
+
+        if let Some(new) = new {
+            for name in &new.read {
+                self.readers.entry(name.clone()).or_default().insert(target.clone());
+            }
+            if let Some(at) = new.deadline {
+                self.deadlines.entry(at).or_default().insert(target.clone());
+            }
+            self.checked.insert(target, new);
+        }
+    }
+
+    fn change(&mut self, old: Option<Arc<Found>>, new: Option<Arc<Found>>) {
+        old.iter().for_each(|old| self.link(Edit::Unlink, old));
+        new.iter().for_each(|new| self.link(Edit::Link, new));
+        self.changes.push(FindingChange { old, new });
+    }
+
+    fn link(&mut self, edit: Edit, found: &Arc<Found>) {
+        let (finding, rank) = (&found.finding, Name::new(&rank(&found.finding)));
+        match edit {
+            Edit::Link => self.by_rank.insert(rank.clone(), found.clone()),
+            Edit::Unlink => self.by_rank.remove(&rank),
+        };
+        for object in found.objects() {
+            let key = object_key(object.kind(), (&object.namespace, &object.name));
+            self.by_object.edit(edit, &Name::new(&key), &rank);
+        }
+        if !found.is_listed() {
+            return;
+        }
+        let namespaces: BTreeSet<_> =
+            found.objects().map(|it| &*it.namespace).chain([""]).collect();
+        for namespace in namespaces.into_iter().map(Name::new) {
+            self.by_namespace.edit(edit, &namespace, &rank);
+            if finding.severity() == Severity::Critical {
+                self.critical_by_namespace.edit(edit, &namespace, &rank);
+            }
+        }
+        let count = self.counts.entry((finding.reason(), finding.severity())).or_default();
+        *count = if edit == Edit::Link { *count + 1 } else { *count - 1 };
+        if let Some(cause) = &found.cause {
+            self.by_parent.edit(edit, &Name::new(&finding.parent_id), &rank);
+            self.outdated_parents.insert(cause.clone());
+        }
+    }
+
+    /// The warnings and critical findings of `namespace`, or of all for the empty one, that have
+    /// ranks in `span`. Each comes with its rank, the worst first.
+    pub fn list<'a>(
+        &'a self,
+        namespace: &str,
+        span: Span,
+    ) -> impl Iterator<Item = (&'a str, &'a Arc<Found>)> + use<'a> {
+        self.by_namespace.within(namespace, span).map(|rank| (rank.as_str(), &self.by_rank[rank]))
+    }
+
+    /// How many of those there are, and how many of them are critical.
+    pub fn totals(&self, namespace: &str) -> (usize, usize) {
+        (self.by_namespace.count(namespace), self.critical_by_namespace.count(namespace))
+    }
+
+    /// How many findings have this reason and severity.
+    pub fn count(&self, reason: FindingReason, severity: Severity) -> usize {
+        self.counts.get(&(reason, severity)).copied().unwrap_or(0)
+    }
+
+    /// The findings that involve an object, the worst first, and how many there are.
+    pub(super) fn involving(
+        &self,
+        kind: SubjectKind,
+        key: &str,
+    ) -> (impl Iterator<Item = &Found> + use<'_>, usize) {
+        let key = object_key(kind, split_key(key));
+        (self.by_object.of(&key).map(|rank| &*self.by_rank[rank]), self.by_object.count(&key))
+    }
+
+    /// The parent of `found`, if it has one.
+    pub fn parent(&self, found: &Found) -> Option<&Arc<Found>> {
+        self.parents.get(&found.finding.parent_id)
+    }
+
+    /// When a grace period next runs out.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.keys().next().copied()
+    }
+
+    /// Every finding and then every parent, in no order.
+    pub(super) fn everything(&self) -> impl Iterator<Item = &Found> {
+        self.by_rank.values().chain(self.parents.values()).map(Arc::as_ref)
+    }
+
+    /// Nothing is remembered of any target.
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        let links =
+            [&self.by_object, &self.by_namespace, &self.by_parent, &self.critical_by_namespace];
+        self.checked.is_empty()
+            && self.readers.is_empty()
+            && self.deadlines.is_empty()
+            && self.everything().next().is_none()
+            && links.iter().all(|links| links.is_empty())
+    }
+}

@@ -1,0 +1,124 @@
+//! The parent that stands for the findings of one cause, with their totals and one piece of advice.
+
+use foldhash::HashSet;
+use moorage_proto::time::from_timestamp;
+use moorage_proto::volumecache::v1::{
+    FindingReason, FindingTotals, Severity, SubjectKind, VolumeStage,
+};
+
+use super::finding::{Cause, FindingBuilder, Found, subject};
+use super::reader::{ClusterReader, NodeState};
+use super::rules::{drivers, failed_node, pinned};
+use super::wording::{counted, kubectl, lasting, shell_word};
+use crate::objects::selector::ZONE;
+
+fn totals(children: &[&Found]) -> FindingTotals {
+    let objects: HashSet<_> = children.iter().flat_map(|child| child.objects()).collect();
+    let count = |kind| objects.iter().filter(|object| object.kind() == kind).count() as i32;
+    let namespaces: HashSet<_> =
+        objects.iter().map(|it| &it.namespace).filter(|it| !it.is_empty()).collect();
+    let critical = children.iter().filter(|child| child.finding.severity() == Severity::Critical);
+    FindingTotals {
+        findings: children.len() as i32,
+        critical: critical.count() as i32,
+        claims: count(SubjectKind::Claim),
+        pods: count(SubjectKind::Pod),
+        nodes: count(SubjectKind::Node),
+        namespaces: namespaces.len() as i32,
+    }
+}
+
+/// `children` are in order of rank.
+pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Option<Found> {
+    let (worst, totals) = (&children.first()?.finding, totals(children));
+    let since = children.iter().filter_map(|child| from_timestamp(child.finding.since?)).min();
+    let [claims, pods, namespaces] =
+        [(totals.claims, "claim"), (totals.pods, "pod"), (totals.namespaces, "namespace")]
+            .map(|(count, noun)| counted(count as usize, noun));
+    let draft = |reason, kind, name: &str, what: String| {
+        let message = format!("{what} This affects {claims} and {pods} in {namespaces}.");
+        FindingBuilder::new(reason, worst.severity(), subject(kind, name), message).since(since)
+    };
+    let having = |reason| children.iter().filter(|child| child.finding.reason() == reason).count();
+    let (pinned, movable) = (
+        having(FindingReason::PinnedToLostNodes),
+        children.iter().filter(|it| !it.finding.kubectl_command.is_empty()).count(),
+    );
+    let stuck = match pinned {
+        0 => String::new(),
+        _ => format!(
+            " Failover cannot help {}, whose data is only there.",
+            counted(pinned, "volume")
+        ),
+    };
+
+    let mut parent = match &cause {
+        Cause::Zone(zone) => {
+            let what = match cluster.zone(zone) {
+                (_, 0) => format!("Zone {zone} has no nodes."),
+                (down, all) => format!(
+                    "Zone {zone} is down: {down} of its {} have not been Ready{}.",
+                    counted(all, "node"),
+                    lasting(since)
+                ),
+            };
+            let step = match movable {
+                0 => pinned::REPAIR_ZONE.into(),
+                _ => format!(
+                    "{} {} could move: each one's finding says how, once its machine is off.",
+                    pinned::REPAIR_ZONE,
+                    counted(movable, "volume"),
+                ),
+            };
+            draft(FindingReason::ZoneDown, SubjectKind::Zone, zone, what + &stuck)
+                .waiting_may_help("nodes there become Ready")
+                .next(
+                    &step,
+                    format!("kubectl get nodes -l {}", shell_word(&format!("{ZONE}={zone}"))),
+                )
+        }
+        Cause::Node(node) => {
+            let what = match cluster.node_state(node) {
+                NodeState::Gone => format!("Node {node} no longer exists."),
+                _ => format!("Node {node} has not been Ready{}.", lasting(since)),
+            };
+            let draft = draft(FindingReason::NodeDown, SubjectKind::Node, node, what + &stuck)
+                .waiting_may_help("the node comes back");
+            match (movable, pinned) {
+                (0, 0) => draft.next(&worst.next_step, worst.command.clone()),
+                (0, _) => draft.next(pinned::REPAIR_NODE, kubectl("describe", "node", node)),
+                _ => failed_node::fence(draft, cluster, node),
+            }
+        }
+        Cause::Driver(driver, stage) => {
+            let verb = match stage {
+                VolumeStage::Attach => "attach",
+                VolumeStage::Mount => "mount",
+                VolumeStage::Change => "change",
+                VolumeStage::Unmount => "unmount",
+                VolumeStage::Detach => "detach",
+                VolumeStage::Release => "delete",
+                _ => "serve",
+            };
+            let what = format!(
+                "Driver {driver} does not {verb} volumes as it should.{}",
+                drivers::controller(cluster, driver)
+            );
+            draft(FindingReason::DriverFailing, SubjectKind::Driver, driver, what)
+                .waiting_may_help("the cause passes")
+                .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
+        }
+        Cause::Provisioner(name) => {
+            let what = format!(
+                "Provisioner {name} does not make volumes.{}",
+                drivers::controller(cluster, name)
+            );
+            draft(FindingReason::ProvisionerFailing, SubjectKind::Driver, name, what)
+                .waiting_may_help("the cause passes")
+                .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
+        }
+    };
+    (parent.finding.id, parent.finding.totals) = (cause.id(), Some(totals));
+    parent.cause = Some(cause);
+    Some(parent)
+}
