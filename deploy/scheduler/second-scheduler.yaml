@@ -23,6 +23,10 @@ profiles:
           - name: VolumeRestrictions
           - name: VolumeZone
           - name: NodeVolumeLimits
+          # Kubernetes 1.30 also has these. Later versions ignore their names.
+          - name: EBSLimits
+          - name: GCEPDLimits
+          - name: AzureDiskLimits
 extenders:
   - urlPrefix: http://127.0.0.1:7470/extender
     # Without its plugins the scheduler does not notice that a claim was made or bound. The query

@@ -27,8 +27,12 @@ static SLOTS: Semaphore = Semaphore::const_new(2);
 
 impl Builder {
     /// Starts the control plane, once fewer than two sandboxes are live in this process.
-    pub async fn start(self) -> Result<Sandbox> {
-        let tools = Tools::find().await?;
+    pub async fn start(mut self) -> Result<Sandbox> {
+        let tools = Tools::for_kubernetes(self.kubernetes.as_deref()).await?;
+        self.mutable_attach_limits &= tools.is_at_least(33);
+        if self.mutable_attach_limits {
+            self = self.feature_gate("MutableCSINodeAllocatableCount", true);
+        }
         // Building it may take minutes, which must not count against a wait.
         crate::tools::binary::locate().await?;
         let slot = SLOTS.acquire().await?;
@@ -67,6 +71,8 @@ impl Sandbox {
         Builder {
             controllers: false,
             scheduler: false,
+            kubernetes: None,
+            mutable_attach_limits: false,
             feature_gates: Vec::new(),
             api_server_flags: Vec::new(),
             api_server_addresses: Vec::new(),
@@ -86,6 +92,21 @@ impl Sandbox {
     /// The programs in use.
     pub fn tools(&self) -> &Tools {
         &self.tools
+    }
+
+    /// Whether [`Builder::mutable_attach_limits`] had an effect, which takes Kubernetes 1.33.
+    pub fn has_mutable_attach_limits(&self) -> bool {
+        self.options.mutable_attach_limits
+    }
+
+    /// The patch that has a CSIDriver's plugins polled every `seconds`: its field where the API
+    /// server keeps that, and otherwise Moorage's annotation.
+    pub fn poll_period(&self, seconds: i64) -> Value {
+        if self.has_mutable_attach_limits() {
+            return json!({"spec": {"nodeAllocatableUpdatePeriodSeconds": seconds}});
+        }
+        let annotation = "moorage.io/node-allocatable-update-period-seconds";
+        json!({"metadata": {"annotations": {annotation: seconds.to_string()}}})
     }
 
     /// A loopback address that no other sandbox will take while this one lives.

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub struct Builder {
     pub(super) controllers: bool,
     pub(super) scheduler: bool,
+    pub(super) kubernetes: Option<String>,
+    pub(super) mutable_attach_limits: bool,
     pub(super) feature_gates: Vec<String>,
     pub(super) api_server_flags: Vec<String>,
     /// More addresses for its certificate.
@@ -30,7 +32,18 @@ impl Builder {
         Self { controllers: true, ..self }
     }
 
-    /// Sets a feature gate on every Kubernetes program.
+    /// Runs this `version` of Kubernetes, such as `1.30`, whatever `$MOORAGE_SANDBOX_KUBERNETES` says.
+    pub fn kubernetes(self, version: &str) -> Self {
+        Self { kubernetes: Some(version.to_owned()), ..self }
+    }
+
+    /// Lets a CSINode's count change, on the versions that can: see
+    /// [`Sandbox::has_mutable_attach_limits`](crate::Sandbox::has_mutable_attach_limits).
+    pub fn mutable_attach_limits(self) -> Self {
+        Self { mutable_attach_limits: true, ..self }
+    }
+
+    /// Sets a feature gate on every Kubernetes program. A version that lacks it does not start.
     pub fn feature_gate(mut self, name: &str, enabled: bool) -> Self {
         self.feature_gates.push(format!("{name}={enabled}"));
         self

@@ -3,15 +3,15 @@
 //! conda-forge has no Chromium. Where the machine has none either, Debian's is unpacked into the
 //! cache with the libraries that the machine lacks, which takes no root and changes nothing else.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache::{announce, cache_folder, fill_once, on_path, path_from, prefix_for};
+use super::cache::{cache_folder, fill_once, on_path, path_from, prefix_for};
+use super::debian;
 
 const VARIABLE: &str = "MOORAGE_SANDBOX_BROWSER";
 /// Chrome goes first since Ubuntu's Chromium is a snap, which cannot see the sandbox's folder.
@@ -51,44 +51,8 @@ fn cached(cache: &Path) -> Result<PathBuf> {
         Ok(launcher.clone())
     };
     fill_once(cache, &prefix, inspect, |lock| {
-        announce(&format!("Unpacking {} into {}", PACKAGES.join(", "), prefix.display()));
-        unpack(&prefix, lock)?;
+        debian::unpack_with_dependencies(&PACKAGES, &prefix, lock)?;
         fs::write(&launcher, format!("{LAUNCHER}exec \"$root/{PROGRAM}\" \"$@\"\n"))?;
         Ok(fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755))?)
     })
-}
-
-fn unpack(prefix: &Path, lock: &File) -> Result<()> {
-    let state = prefix.join("apt");
-    for folder in ["lists/partial", "archives/partial"] {
-        fs::create_dir_all(state.join(folder))?;
-    }
-    // Read after the machine's own settings, whose hooks would act on the machine's own folders.
-    let settings = state.join("apt.conf");
-    let text = format!(
-        "Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\nDebug::NoLocking \"true\";\n\
-         #clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n",
-        state.display()
-    );
-    fs::write(&settings, text)?;
-    let apt = |args: &[&str]| {
-        run(Command::new("apt-get").arg("-c").arg(&settings).arg("-qq").args(args), lock)
-    };
-    apt(&["update"])?;
-    apt(&[&["install", "--download-only", "--no-install-recommends"][..], &PACKAGES].concat())?;
-    for entry in fs::read_dir(state.join("archives"))? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "deb") {
-            run(Command::new("dpkg-deb").arg("--extract").arg(path).arg(prefix), lock)?;
-        }
-    }
-    Ok(fs::remove_dir_all(state)?)
-}
-
-fn run(command: &mut Command, lock: &File) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.stdin(lock.try_clone()?).stdout(io::stderr()).status();
-    let status = status.with_context(|| format!("running {program}"))?;
-    ensure!(status.success(), "{program} failed ({status})");
-    Ok(())
 }

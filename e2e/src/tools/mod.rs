@@ -4,6 +4,7 @@ pub mod binary;
 mod cache;
 mod chromium;
 mod coredns;
+mod debian;
 mod linters;
 mod micromamba;
 mod programs;

@@ -24,6 +24,7 @@ async fn the_demo_plays_its_lines_work_when_pasted_and_ctrl_c_leaves_nothing() -
     }
     let mut rest = story.as_str();
     for step in [
+        &format!("Kubernetes v{}", host.tools().kubernetes()),
         "MountFailed",
         "bad superblock",
         "Attached",

@@ -202,11 +202,7 @@ async fn a_stateful_set_runs_and_its_node_dies_and_comes_back() -> Result<()> {
 
 #[tokio::test]
 async fn driver_errors_hold_a_volume_until_they_are_switched_off() -> Result<()> {
-    let sandbox = Sandbox::builder()
-        .controller_manager()
-        .feature_gate("MutableCSINodeAllocatableCount", true)
-        .start()
-        .await?;
+    let sandbox = Sandbox::builder().controller_manager().mutable_attach_limits().start().await?;
     sandbox.start_scheduler(json!({"profiles": [{"schedulerName": "second"}]}))?;
     let simulation = Simulation::start(&sandbox).await?;
     simulation.add_node("n1", "east").await?;
@@ -227,7 +223,7 @@ async fn driver_errors_hold_a_volume_until_they_are_switched_off() -> Result<()>
     };
     let error = &failed("attachError").await?["status"]["attachError"];
     assert_eq!(error["message"], "rpc error: code = ResourceExhausted desc = no slot");
-    assert_eq!(error["errorCode"], 8);
+    assert_eq!(error["errorCode"].as_i64(), sandbox.has_mutable_attach_limits().then_some(8));
     assert_eq!(sandbox.get("Pod", "job").await?["status"]["phase"], "Pending");
 
     simulation.fail_attaches(None);

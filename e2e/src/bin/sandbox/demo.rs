@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use moorage_e2e::{Sandbox, Service};
+use moorage_e2e::objects::text;
+use moorage_e2e::{Builder, Sandbox, Service, http_get};
+use serde_json::Value;
 
 use crate::cluster::{DemoCluster, NODES};
 
@@ -21,12 +23,17 @@ pub fn heading(text: &str) {
 }
 
 impl Demo {
-    pub async fn start(real_nodes: bool) -> Result<Self> {
+    pub async fn start(version: Option<&str>, real_nodes: bool) -> Result<Self> {
         moorage_e2e::binary::locate().await?;
         heading("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
-        let builder = Sandbox::builder().feature_gate("MutableCSINodeAllocatableCount", true);
-        let sandbox = DemoCluster::start(builder.quiet(), real_nodes).await?;
-        println!("The API server is on {}.", sandbox.api_server_address());
+        let builder = version.into_iter().fold(Sandbox::builder(), Builder::kubernetes);
+        let sandbox =
+            DemoCluster::start(builder.mutable_attach_limits().quiet(), real_nodes).await?;
+        let etcd = http_get(sandbox.etcd_address(), "/version").await?.1;
+        let etcd: Value = serde_json::from_str(&etcd)?;
+        let server: Value = serde_json::from_str(&sandbox.get_path("/version").await?)?;
+        let (server, etcd) = (text(&server["gitVersion"]), text(&etcd["etcdserver"]));
+        println!("Kubernetes {server}, with etcd {etcd}, is on {}.", sandbox.api_server_address());
         println!("{}", sandbox.caveat());
 
         heading("Starting Moorage, a process per service");

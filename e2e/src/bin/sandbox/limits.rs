@@ -10,7 +10,7 @@ pub async fn run(demo: &Demo) -> Result<()> {
     let (node, lower) = (NODES[0].0, Simulation::ATTACH_LIMIT - 1);
 
     heading(&format!("A network card takes one of {node}'s attach slots"));
-    let period = r#"{"spec":{"nodeAllocatableUpdatePeriodSeconds":10}}"#;
+    let period = demo.sandbox.poll_period(10);
     demo.show(&format!("kubectl patch csidriver {} -p '{period}'", Simulation::DRIVER)).await?;
     eventually("every plugin has answered", || async {
         let limits = demo.run("moorage limits").await?;

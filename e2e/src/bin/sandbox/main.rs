@@ -25,6 +25,10 @@ struct Args {
     #[arg(long)]
     exit: bool,
 
+    /// The version of Kubernetes, from 1.30 to 1.34 [default: $MOORAGE_SANDBOX_KUBERNETES, or 1.34]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Option<String>,
+
     /// Only install the Kubernetes programs, and print the folder that holds them
     #[arg(long)]
     tools: bool,
@@ -46,7 +50,7 @@ struct Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     if args.tools {
-        println!("{}", Tools::find().await?.folder().display());
+        println!("{}", Tools::for_kubernetes(args.kubernetes.as_deref()).await?.folder().display());
         return Ok(());
     }
     if args.linters {
@@ -71,7 +75,7 @@ async fn main() -> Result<()> {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let demo = Demo::start(args.real_nodes).await?;
+    let demo = Demo::start(args.kubernetes.as_deref(), args.real_nodes).await?;
     volumes::run(&demo).await?;
     limits::run(&demo).await?;
     failure::run(&demo).await?;

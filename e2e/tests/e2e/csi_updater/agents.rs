@@ -9,7 +9,8 @@ use super::*;
 #[tokio::test]
 async fn agents_pass_over_what_is_odd_and_follow_the_leader() -> Result<()> {
     let sandbox = sandbox(true).await?;
-    let drivers = [DRIVER, OTHER].map(|driver| objects::csi_driver(driver).with(period(NEVER)));
+    let drivers =
+        [DRIVER, OTHER].map(|driver| objects::csi_driver(driver).with(sandbox.poll_period(NEVER)));
     sandbox.create_all(drivers.into_iter().chain(node("n1", 27)).chain(node("n2", 27))).await?;
     let absent = sandbox.free_address()?.to_string();
     let flags = ["--plugin-timeout", "3s", "--volume-cache", &absent];

@@ -8,6 +8,9 @@ use super::*;
 #[tokio::test]
 async fn the_count_follows_the_plugin_and_the_scheduler_follows_the_count() -> Result<()> {
     let sandbox = sandbox(true).await?;
+    if !sandbox.has_mutable_attach_limits() {
+        return the_count_stays_and_the_limit_goes_beside_it(&sandbox).await;
+    }
     sandbox.start_scheduler(json!({}))?;
     sandbox.create(&objects::csi_driver(DRIVER).with(period(NEVER))).await?;
     sandbox.create_all(node("n1", 27).into_iter().chain(attached("n1", 19))).await?;
@@ -71,6 +74,18 @@ async fn the_count_follows_the_plugin_and_the_scheduler_follows_the_count() -> R
     Ok(())
 }
 
+/// What csi-updater does instead on a version without the feature.
+async fn the_count_stays_and_the_limit_goes_beside_it(sandbox: &Sandbox) -> Result<()> {
+    sandbox.create(&objects::csi_driver(DRIVER).with(sandbox.poll_period(NEVER))).await?;
+    sandbox.create_all(node("n1", 27)).await?;
+    let all = sandbox.serve("all", &[]).await?;
+    let _plugin = sandbox.plugin("n1", DRIVER, 26)?;
+    sandbox.agent("n1", &all.address()).await?;
+    let seen = limit(&all, "n1", |it| it.publication() == Publication::Annotation).await?;
+    assert_eq!((seen.published, seen.live), (Some(27), Some(26)));
+    gate_off::slots(&all, |it| it.allowed == Some(26)).await.map(drop)
+}
+
 async fn pod_shows(sandbox: &Sandbox, pod: &str, words: &str) -> Result<()> {
     eventually(&format!("{pod} shows {words}"), || async {
         let pod = sandbox.get("Pod", pod).await?.to_string();
@@ -83,6 +98,9 @@ async fn pod_shows(sandbox: &Sandbox, pod: &str, words: &str) -> Result<()> {
 #[tokio::test]
 async fn only_what_is_ours_to_write_is_written() -> Result<()> {
     let sandbox = sandbox(true).await?;
+    if !sandbox.has_mutable_attach_limits() {
+        return the_count_stays_and_the_limit_goes_beside_it(&sandbox).await;
+    }
     sandbox.create(&objects::csi_driver(DRIVER).with(period(NEVER))).await?;
     let [machine, csi_node] = node("n1", 27);
     let left_over =

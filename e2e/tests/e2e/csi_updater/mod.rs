@@ -22,7 +22,8 @@ const LIVE_LIMIT: &str = "attach-limit.moorage.io/ebs.example.com";
 const NEVER: i64 = i64::MAX;
 
 async fn sandbox(gate: bool) -> Result<Sandbox> {
-    let sandbox = Sandbox::builder().feature_gate(GATE, gate).start().await?;
+    let builder = Sandbox::builder();
+    let sandbox = if gate { builder.mutable_attach_limits() } else { builder }.start().await?;
     sandbox.install_crds().await?;
     Ok(sandbox)
 }
@@ -57,8 +58,13 @@ async fn exhaust(sandbox: &Sandbox, node: &str, volume: &str) -> Result<()> {
     sandbox.create_all([objects::pv(volume, DRIVER, volume), attachment]).await
 }
 
+/// The count in force: the CSINode's own, or the annotation's where that cannot change.
 async fn count(sandbox: &Sandbox, node: &str, driver: &str) -> Result<Option<i64>> {
     let csi_node = sandbox.get("CSINode", node).await?;
+    let live = &csi_node["metadata"]["annotations"][format!("attach-limit.moorage.io/{driver}")];
+    if let Some(live) = live.as_str().filter(|_| !sandbox.has_mutable_attach_limits()) {
+        return Ok(serde_json::from_str::<Value>(live)?["live"].as_i64());
+    }
     let entry = items(&csi_node["spec"]["drivers"]).iter().find(|entry| entry["name"] == driver);
     Ok(entry.context("the driver is not listed")?["allocatable"]["count"].as_i64())
 }

@@ -20,7 +20,7 @@ const SCHEDULER: &str = "system:kube-scheduler";
 #[tokio::test(flavor = "multi_thread")]
 async fn the_releases_pods_play_the_whole_story_with_exactly_their_rights() -> Result<()> {
     let audit = Audit::new()?;
-    let builder = Sandbox::builder().feature_gate("MutableCSINodeAllocatableCount", true);
+    let builder = Sandbox::builder().mutable_attach_limits();
     let sandbox = audit.enable(builder).controllers().start().await?;
     let simulation = Simulation::start(&sandbox).await?;
     // This node is cordoned, so that of Moorage only an agent is lost with it.
@@ -254,11 +254,14 @@ impl<'a> Release<'a> {
         let path = |path| on_node(self.sandbox, "db", &format!("/var/lib/kubelet/{path}"));
         let (socket, endpoint) = (path("plugins_registry/disk.sock"), path("plugins/disk.sock"));
         let _plugin = Plugin::with_registrar(&socket, &endpoint, Simulation::DRIVER, 7)?;
-        let period = json!({"spec": {"nodeAllocatableUpdatePeriodSeconds": 10}});
+        let period = self.sandbox.poll_period(10);
         self.sandbox.patch("CSIDriver", Simulation::DRIVER, period).await?;
         self.is_told("AttachLimitChanged").await?;
         let node = self.sandbox.get("CSINode", "db").await?;
-        assert_eq!(node["spec"]["drivers"][0]["allocatable"]["count"], 7);
+        let count = &node["spec"]["drivers"][0]["allocatable"]["count"];
+        let mutable = self.sandbox.has_mutable_attach_limits();
+        assert_eq!(*count, if mutable { 7 } else { Simulation::ATTACH_LIMIT });
+        assert_eq!(node["metadata"]["annotations"].to_string().contains(r#"live\":7"#), !mutable);
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt};
 use moorage_e2e::Sandbox;
 
 use self::generator::Scenario;
-use self::verdict::{Cause, Tally};
+use self::verdict::{Cause, Tally, Verdict};
 
 /// The seeds that share an API server, and the number that run by default. The scheduler tries
 /// each pod on every seed's nodes, so larger batches cost more than they save.
@@ -63,7 +63,9 @@ fn setting(variable: &str, default: u64) -> Result<u64> {
 
 /// Has both judges try every pod, and describes each verdict on which they differ.
 async fn compare(scenarios: &[Scenario], tally: &mut Tally) -> Result<Vec<String>> {
-    let sandbox = Sandbox::builder().api_server_flag("--watch-cache=false").start().await?;
+    // It is on by default from 1.31.
+    let builder = Sandbox::builder().feature_gate("CSIMigrationPortworx", true);
+    let sandbox = builder.api_server_flag("--watch-cache=false").start().await?;
     sandbox.install_crds().await?;
     sandbox.create_all(generator::shared()).await?;
     futures::stream::iter(scenarios)
@@ -81,7 +83,8 @@ async fn compare(scenarios: &[Scenario], tally: &mut Tally) -> Result<Vec<String
         for pod in &scenario.candidates {
             let (ours, theirs) = (judge.judge(&sandbox, scenario, pod).await?, &upstream[pod]);
             tally.add(theirs, &ours, scenario.nodes.len());
-            if !ours.agrees_with(theirs) {
+            let old = !sandbox.tools().is_at_least(32);
+            if !(ours.agrees_with(theirs) || old && overlooks_nodes(scenario, theirs, &ours)) {
                 let file = keep(scenario)?;
                 differences.push(format!(
                     "{pod} in {}\n  kube-scheduler: {theirs}\n  Moorage:        {ours}",
@@ -91,6 +94,15 @@ async fn compare(scenarios: &[Scenario], tally: &mut Tally) -> Result<Vec<String
         }
     }
     Ok(differences)
+}
+
+/// Whether the judges differ only on nodes that kube-scheduler never looked at. Where a volume's
+/// node affinity has hostnames, older ones look only at the nodes of those names.
+fn overlooks_nodes(scenario: &Scenario, theirs: &Verdict, ours: &Verdict) -> bool {
+    let looked_at = theirs.feasible.len() + theirs.causes.values().sum::<usize>();
+    !theirs.words.contains(upstream::OTHER_SEED)
+        && theirs.feasible.is_subset(&ours.feasible)
+        && looked_at + ours.feasible.difference(&theirs.feasible).count() <= scenario.nodes.len()
 }
 
 /// Writes a scenario's objects where they outlast the test.

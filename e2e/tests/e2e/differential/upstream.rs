@@ -22,7 +22,7 @@ use super::verdict::{Cause, Verdict};
 /// A node is reported by the first of these that refuses it.
 const FILTERS: [&str; 5] =
     ["NodeAffinity", "VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"];
-const OTHER_SEED: &str = "node(s) didn't match Pod's node affinity/selector";
+pub const OTHER_SEED: &str = "node(s) didn't match Pod's node affinity/selector";
 
 /// The nodes that reached the extender, by pod.
 type Passed = Arc<Mutex<HashMap<String, BTreeSet<String>>>>;
@@ -98,11 +98,14 @@ fn causes(message: &str) -> Result<BTreeMap<Cause, usize>> {
 }
 
 /// The first phrase that an entry contains gives its cause.
-const PHRASES: [(&str, Cause); 16] = [
+const PHRASES: [(&str, Cause); 18] = [
     ("had no available disk", Cause::DiskConflict),
     ("ReadWriteOncePod access mode already in-use", Cause::ReadWriteOncePod),
     ("exceed max volume count", Cause::AttachLimit),
     ("didn't match PersistentVolume's node affinity", Cause::NodeAffinity),
+    // As kube-scheduler 1.30 words them.
+    ("had volume node affinity conflict", Cause::NodeAffinity),
+    ("same name and ReadWriteOncePod access mode", Cause::ReadWriteOncePod),
     ("didn't find available persistent volumes", Cause::NoVolume),
     ("did not have enough free storage", Cause::Capacity),
     ("had no available volume zone", Cause::Zone),

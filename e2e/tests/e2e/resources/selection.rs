@@ -108,6 +108,17 @@ pub async fn agrees_with_the_api_server(sandbox: &Sandbox) -> Result<()> {
         for term in terms {
             let theirs = theirs(sandbox, &path, "", term).await?;
             let ours = ours(&mut client, kind, "", term).await?;
+            // Kubernetes 1.30 refuses these two, and the gateway answers them all the same.
+            let newer =
+                kind == "Service" && ["spec.clusterIP=None", "spec.type=ClusterIP"].contains(&term);
+            if newer && !sandbox.tools().is_at_least(31) {
+                assert_eq!(theirs, None, "{term}");
+                assert!(
+                    ours.is_some_and(|keys| keys.contains(&"default/headless".into())),
+                    "{term}"
+                );
+                continue;
+            }
             // Some kinds without a namespace take that field, and then silently match nothing.
             let silent = term.starts_with("metadata.namespace") && theirs == Some(Vec::new());
             if ours != theirs.filter(|_| !silent) {

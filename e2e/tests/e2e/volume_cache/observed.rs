@@ -124,7 +124,9 @@ async fn volumes_are_found_by_every_key_and_followed_through_their_life() -> Res
 
 #[tokio::test]
 async fn every_kind_of_volume_has_the_name_that_the_real_controller_gives_it() -> Result<()> {
-    let sandbox = Sandbox::builder().controllers().start().await?;
+    // It is on by default from 1.31.
+    let builder = Sandbox::builder().feature_gate("CSIMigrationPortworx", true);
+    let sandbox = builder.controllers().start().await?;
     let simulation = Simulation::start(&sandbox).await?;
     simulation.add_node("a", "us-east1-b").await?;
     sandbox.install_crds().await?;
