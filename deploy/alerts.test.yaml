@@ -256,3 +256,28 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "disk-action's writes fail, so a disk that a rule matches may be claimed."
+
+  # One replica that cannot reach a BMC is enough, since node-health may call either.
+  - interval: 1m
+    input_series:
+      - series: 'moorage_fence_targets{state="on", instance="a"}'
+        values: 3+0x70
+      - series: 'moorage_fence_targets{state="failing", instance="b"}'
+        values: 1+0x70
+      - series: 'moorage_fence_targets{state="no_target", instance="b"}'
+        values: 1+0x70
+    alert_rule_test:
+      - {alertname: MoorageFenceTargetFailing, eval_time: 14m}
+      - alertname: MoorageFenceTargetFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: failing}
+            exp_annotations:
+              summary: "A node could not be powered off (failing). See moorage fence-targets."
+      - {alertname: MoorageFenceTargetMissing, eval_time: 59m}
+      - alertname: MoorageFenceTargetMissing
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: "The fencer has no target for a node. See moorage fence-targets."

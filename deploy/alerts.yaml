@@ -76,6 +76,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A failover is stuck at {{ $labels.step }}. See kubectl get nodefailures -o wide."
+      - alert: MoorageFenceTargetFailing
+        expr: max by (state) (moorage_fence_targets{state!~"on|off|unchecked|no_target"}) > 0
+        # A check that fails is repeated after five minutes.
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A node could not be powered off ({{ $labels.state }}). See moorage fence-targets."
+      - alert: MoorageFenceTargetMissing
+        expr: max(moorage_fence_targets{state="no_target"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The fencer has no target for a node. See moorage fence-targets.
       - alert: MoorageAttachLimitsNotRefreshed
         expr: max by (state) (moorage_attach_limits{state=~"failing|no_agent|no_plugin|invalid_period"}) > 0
         for: 30m

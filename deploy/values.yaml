@@ -61,6 +61,27 @@ csiUpdater:
 diskAction:
   enabled: true
 
+# Powers failed machines off for node-health: see docs/fencer.md. While nodeHealth.failover is off,
+# it only checks its targets.
+fencer:
+  enabled: false
+  # Build it from deploy/Dockerfile.fencer. It is pulled as `image` is.
+  image: {repository: moorage-fencer, tag: "", digest: ""}
+  # Which fence agent reaches each node's machine. Quote numbers.
+  targets: []
+  # Secrets whose keys the targets name. Only the fencer mounts them.
+  secrets: []
+  # How long one run of an agent may take, and how often each target is asked for its status.
+  timeoutSeconds: 50
+  checkPeriod: 1h
+  # For a cloud's workload identity.
+  serviceAccountAnnotations: {}
+  # With networkPolicy.egress: more rules for the fencer alone, to reach BMCs or a cloud's API.
+  egress: []
+  # Each agent is a Python process, and four checks run at once.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+
 gateway:
   enabled: true
   # ResourceService, with the right to list and watch its kinds.

@@ -54,6 +54,8 @@ enum Command {
     Fence(client::fence::FenceArgs),
     /// Call off a node's failover, and remove Moorage's out-of-service taint
     Unfence(client::fence::UnfenceArgs),
+    /// List the machines that the fencer can power off, and check that they answer
+    FenceTargets(client::fence_targets::Args),
     /// Run a service
     #[command(subcommand)]
     #[command(after_help = "Examples:\n  moorage serve all\n  moorage serve volume-cache")]
@@ -83,6 +85,7 @@ impl Command {
             Self::Disks(args) => client::disks::run(args).await,
             Self::Fence(args) => client::fence::fence(args).await,
             Self::Unfence(args) => client::fence::unfence(args).await,
+            Self::FenceTargets(args) => return client::fence_targets::run(args).await,
             Self::Serve(service) => service.run().await,
             Self::Agent(args) => agent::run(args).await,
             Self::Crds => crds::print(),

@@ -42,6 +42,13 @@
 - --require-audience
 {{- end -}}
 
+{{- define "moorage.flags.fencer" -}}
+- --require-audience
+- --fence-config=/etc/moorage/fencer/fence-config.yaml
+- --fence-timeout={{ int .timeoutSeconds }}s
+- --fence-check-period={{ .checkPeriod }}
+{{- end -}}
+
 {{- define "moorage.flags.gateway" -}}
 {{- if .clusterClientCA }}
 - --cluster-client-ca

@@ -5,10 +5,10 @@ are, so a cluster has one release.
 
 {{/* Each part that is switched on: its values, with its name, namespace and peers. */}}
 {{- define "moorage.parts" -}}
-{{- $keys := dict "volume-cache" "volumeCache" "node-health" "nodeHealth" "csi-updater" "csiUpdater" "disk-action" "diskAction" "gateway" "gateway" -}}
+{{- $keys := dict "volume-cache" "volumeCache" "node-health" "nodeHealth" "csi-updater" "csiUpdater" "disk-action" "diskAction" "fencer" "fencer" "gateway" "gateway" -}}
 {{- $parts := dict -}}
 {{- range $name, $key := $keys -}}
-  {{- $own := get $.Values $key -}}
+  {{- $own := get $.Values $key | default dict -}}
   {{- if $own.enabled -}}
     {{- $part := dict "name" $name "namespace" $.Release.Namespace "peers" (list "volume-cache") -}}
     {{- range $setting, $value := $.Values.defaults }}{{ $_ := set $part $setting $value }}{{ end -}}
@@ -17,6 +17,14 @@ are, so a cluster has one release.
   {{- end -}}
 {{- end -}}
 {{- with get $parts "volume-cache" }}{{ $_ := set . "peers" list }}{{ end -}}
+{{- with get $parts "fencer" -}}
+  {{- $_ := set . "peers" list -}}
+  {{- $health := get $parts "node-health" | default dict -}}
+  {{- if dig "failover" "enabled" false $health -}}
+    {{- if $health.failover.webhook.url }}{{ fail "set only one of fencer.enabled and nodeHealth.failover.webhook.url" }}{{ end -}}
+    {{- $_ := set $health "peers" (append $health.peers "fencer") -}}
+  {{- end -}}
+{{- end -}}
 {{- with get $parts "gateway" }}{{ $_ := set . "peers" (without (keys $parts | sortAlpha) "gateway") }}{{ end -}}
 {{- if and .Values.agent.enabled .Values.csiUpdater.enabled -}}
   {{- $own := dict "name" "agent" "namespace" (.Values.agent.namespace | default .Release.Namespace) "peers" (list "csi-updater") -}}

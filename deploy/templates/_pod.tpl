@@ -4,7 +4,10 @@
 {{- $root := index . 0 }}{{ $part := index . 1 -}}
 labels:
   {{- merge (include "moorage.selector" $part | fromYaml) (include "moorage.labels" $root | fromYaml) $part.podLabels | toYaml | nindent 2 }}
-{{- with $part.podAnnotations }}
+{{- $annotations := deepCopy ($part.podAnnotations | default dict) }}
+{{- /* The fencer reads its targets when it starts. */}}
+{{- with $part.targets }}{{ $_ := set $annotations "moorage.io/targets" (toJson . | sha256sum) }}{{ end }}
+{{- with $annotations }}
 annotations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end -}}
@@ -25,14 +28,14 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end -}}
 
 {{- define "moorage.pod.container" -}}
-{{- $root := index . 0 }}{{ $part := index . 1 }}{{ $image := $root.Values.image -}}
+{{- $root := index . 0 }}{{ $part := index . 1 }}{{ $image := $part.image | default $root.Values.image -}}
 name: {{ $part.name }}
 {{- if $image.digest }}
 image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
 {{- else }}
 image: {{ printf "%s:%s" $image.repository ($image.tag | default $root.Chart.AppVersion) | quote }}
 {{- end }}
-imagePullPolicy: {{ $image.pullPolicy }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 resources: {{- toYaml $part.resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -65,7 +68,15 @@ livenessProbe:
 - --peer-token=/etc/moorage/peers
 {{- end }}
 {{- range $part.peers }}
+{{- if and (eq . "fencer") (eq $part.name "node-health") }}
+- --failover-webhook=https://moorage-fencer.{{ $root.Release.Namespace }}.svc:7470/fencer/power-off
+- --failover-webhook-ca=/etc/moorage/peers/ca.crt
+- --failover-webhook-token-file=/etc/moorage/peers/fencer
+{{- /* Longer than the fencer's two runs of an agent. */}}
+- --failover-webhook-timeout={{ add 20 (mul 2 $root.Values.fencer.timeoutSeconds) }}s
+{{- else }}
 - --{{ . }}=moorage-{{ . }}.{{ $root.Release.Namespace }}.svc
+{{- end }}
 {{- end }}
 {{- range $part.extraArgs }}
 - {{ quote . }}

@@ -39,6 +39,9 @@ cluster:
   {{- if not .failover.dryRun }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- if has "fencer" .peers }}
+  - {apiGroups: [moorage.io], resources: [poweroffs], verbs: [create]}
+  {{- end }}
   {{- end }}
   {{- end }}
 namespaces:
@@ -71,6 +74,12 @@ cluster:
 namespaces:
   - {{ include "moorage.rights.lease" . }}
   - {{ include "moorage.rights.events" . }}
+{{- end -}}
+
+{{- define "moorage.rights.fencer" -}}
+roles: [system:auth-delegator]
+cluster:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- end -}}
 
 {{- define "moorage.rights.gateway" -}}

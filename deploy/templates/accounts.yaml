@@ -10,7 +10,11 @@ subjects:
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "moorage.metadata" (list $ $part) | nindent 2 }}
+metadata:
+  {{- include "moorage.metadata" (list $ $part) | nindent 2 }}
+  {{- with $part.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 
 {{- $roles := $rights.roles }}
 {{- with $rights.cluster }}

@@ -61,6 +61,10 @@ spec:
           {{- end }}
           volumeMounts:
             - {name: files, mountPath: /etc/moorage/files, readOnly: true}
+            {{- if eq $name "fencer" }}
+            - {name: fencer, mountPath: /etc/moorage/fencer, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- end }}
             {{- if $part.peers }}
             - {name: peers, mountPath: /etc/moorage/peers, readOnly: true}
             {{- end }}
@@ -68,6 +72,16 @@ spec:
         - name: files
           projected:
             sources: {{- include "moorage.files" $part | nindent 14 }}
+        {{- if eq $name "fencer" }}
+        - name: fencer
+          projected:
+            sources:
+              - configMap: {name: moorage-fencer}
+              {{- range $part.secrets }}
+              - secret: {name: {{ quote . }}}
+              {{- end }}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}
+        {{- end }}
         {{- if $part.peers }}{{ include "moorage.pod.peers" $both | nindent 8 }}{{ end }}
 ---
 apiVersion: policy/v1

@@ -43,7 +43,7 @@ spec:
       to: {{- include "moorage.pods" . | nindent 8 }}
     {{- end }}
     {{- end }}
-    {{- toYaml . | nindent 4 }}
+    {{- concat . ($part.egress | default list) | toYaml | nindent 4 }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -75,6 +75,9 @@ mod tests {
         for path in &paths {
             assert!(table::rule(path).is_some(), "{path} needs a row in access/table.rs");
         }
+        // Only the fencer itself serves this.
+        assert!(!paths.iter().any(|path| path.starts_with("/fencer/")));
+        paths.push("/fencer/power-off".into());
         for (path, _) in table::rules().filter(|(path, _)| !path.starts_with("/grpc.")) {
             assert!(paths.contains(&path), "{path} has a rule, and is not served");
         }

@@ -2,6 +2,7 @@
 
 pub mod disks;
 pub mod fence;
+pub mod fence_targets;
 pub mod findings;
 pub mod fit;
 pub mod limits;

@@ -27,9 +27,18 @@ async fn the_manual_lists_every_metric_and_no_other() -> anyhow::Result<()> {
         unreachable!()
     };
     let Service::All { process, parts } = *service else { unreachable!() };
-    let host = Host::default();
+    let (host, cluster) = (Host::default(), process.cluster().await?);
     let _running =
         (parts.start(&host, &process).await?, process.access_control("localhost", &host).await?);
+    std::fs::write(&file, "targets: [{agent: fence_absent, nodes: {a: {}}}]")?;
+    let config = format!("--fence-config={}", file.path().display());
+    let Command::Serve(service) =
+        Cli::try_parse_from(["moorage", "serve", "fencer", &config])?.command
+    else {
+        unreachable!()
+    };
+    let Service::Fencer { args, .. } = *service else { unreachable!() };
+    let _fencer = moorage_fencer::start(&host.part("fencer"), &cluster, args.load()?);
 
     let names = host.metrics().names();
     let registered = names.iter().map(|(name, kind)| match kind.as_str() {

@@ -6,6 +6,7 @@ mod process;
 
 use moorage_csi_updater as csi_updater;
 use moorage_disk_action as disk_action;
+use moorage_fencer as fencer;
 use moorage_gateway as gateway;
 use moorage_node_health as node_health;
 use moorage_runtime::peer::{Addresses, Dialer};
@@ -61,6 +62,14 @@ pub enum Service {
         #[command(flatten)]
         args: disk_action::Args,
     },
+    /// Powers machines off for node-health, through fence agents
+    #[command(after_help = "Example:\n  moorage serve fencer --fence-config targets.yaml")]
+    Fencer {
+        #[command(flatten)]
+        process: ProcessArgs,
+        #[command(flatten)]
+        args: fencer::Args,
+    },
     /// One address for all the services
     #[command(
         after_help = "Example:\n  moorage serve gateway --volume-cache 127.0.0.1:7471 \\\n    --node-health 127.0.0.1:7472"
@@ -73,7 +82,7 @@ pub enum Service {
         #[command(flatten)]
         args: gateway::ResourceArgs,
     },
-    /// Every service in one process, behind the gateway
+    /// Every service but the fencer in one process, behind the gateway
     #[command(
         after_help = "Examples:\n  moorage serve all --context staging\n  moorage serve all --listen 0.0.0.0:7470 --tls-cert tls.crt --tls-key tls.key"
     )]
@@ -117,6 +126,10 @@ pub struct Peers {
     /// The replicas of disk-action
     #[arg(long, env = "MOORAGE_DISK_ACTION", value_name = "ADDRESSES")]
     disk_action: Option<Addresses>,
+
+    /// The replicas of the fencer
+    #[arg(long, env = "MOORAGE_FENCER", value_name = "ADDRESSES")]
+    fencer: Option<Addresses>,
 
     #[command(flatten)]
     dialer: Dialer,
@@ -168,6 +181,13 @@ impl Service {
                 };
                 process.run(disk_action::PART, 4, start).await
             }
+            Self::Fencer { process, args } => {
+                let settings = args.load()?;
+                let start = async |host: &Host| {
+                    Ok(fencer::start(&host.part(fencer::PART), &process.cluster().await?, settings))
+                };
+                process.run(fencer::PART, 5, start).await
+            }
             Self::Gateway { process, peers, args } => {
                 let start = async |host: &Host| {
                     let (part, cluster) = (host.part(gateway::PART), process.cluster().await);
@@ -195,6 +215,7 @@ impl Peers {
             self.dialer.dial(node_health::PART, self.node_health.as_ref())?,
             self.dialer.dial(csi_updater::PART, self.csi_updater.as_ref())?,
             self.dialer.dial(disk_action::PART, self.disk_action.as_ref())?,
+            self.dialer.dial(fencer::PART, self.fencer.as_ref())?,
         ])
     }
 }

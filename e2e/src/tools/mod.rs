@@ -5,6 +5,7 @@ mod cache;
 mod chromium;
 mod coredns;
 mod debian;
+mod fence_agents;
 mod linters;
 mod micromamba;
 mod programs;
@@ -12,6 +13,7 @@ mod python;
 
 pub use self::chromium::chromium;
 pub use self::coredns::coredns;
+pub use self::fence_agents::fence_agents;
 pub use self::linters::linters;
 pub use self::programs::Tools;
 pub use self::python::python;

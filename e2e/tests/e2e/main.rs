@@ -9,6 +9,7 @@ mod differential;
 mod disk_action;
 mod extender;
 mod faults;
+mod fencer;
 mod findings;
 mod gateway;
 mod node_health;

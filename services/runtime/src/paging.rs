@@ -8,7 +8,7 @@ use std::ops::Bound;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use moorage_proto::meta::v1::Staleness;
-use moorage_proto::{csiupdater, diskaction, gateway, nodehealth, volumecache};
+use moorage_proto::{csiupdater, diskaction, fencer, gateway, nodehealth, volumecache};
 use tonic::{Response, Status};
 
 use crate::status::invalid;
@@ -105,6 +105,7 @@ paged! {
     diskaction::ListDisksResponse { disks: Disk }
     diskaction::ListRulesResponse { rules: RuleReport }
     diskaction::PreviewRulesResponse { matches: Match, unchecked }
+    fencer::ListFenceTargetsResponse { targets: FenceTarget }
     gateway::ListResponse { resources: Resource }
     nodehealth::ListNodeFailuresResponse { failures: NodeFailure }
     volumecache::ListFindingsResponse { findings: Finding }

@@ -9,7 +9,7 @@ mod loopback;
 mod page;
 mod permissions;
 mod resources;
-mod rig;
+pub mod rig;
 mod rotation;
 
 const VOLUMES: &str = "moorage.volumecache.v1.VolumeService";

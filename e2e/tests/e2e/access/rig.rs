@@ -152,11 +152,22 @@ impl Rig {
         path: &str,
         body: &Value,
     ) -> Result<String> {
+        self.send(service, token, http::Request::post(path), body).await
+    }
+
+    /// Like [`post`](Self::post), with any method and headers.
+    pub async fn send(
+        &self,
+        service: &Service,
+        token: Option<&str>,
+        request: http::request::Builder,
+        body: &Value,
+    ) -> Result<String> {
         let mut config = kube::Config::new(format!("https://{}", service.address()).parse()?);
         config.root_cert = Some(vec![self.authority.der()]);
         config.auth_info.token = token.map(Into::into);
         config.default_retry = false;
-        let request = http::Request::post(path).body(body.to_string().into_bytes().into())?;
+        let request = request.body(body.to_string().into_bytes().into())?;
         let response = kube::Client::try_from(config)?.send(request).await?;
         let status = response.status();
         let text = String::from_utf8(response.into_body().collect_bytes().await?.into())?;

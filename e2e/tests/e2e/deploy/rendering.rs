@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use moorage_e2e::objects::{items, key, text};
-use moorage_e2e::{Tools, binary};
+use moorage_e2e::{Tools, With, binary};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -187,6 +187,47 @@ async fn an_options_rights_are_granted_only_with_it() -> Result<()> {
     let lost = &plain.permissions("csi-updater") - &least.permissions("csi-updater");
     assert_eq!(Vec::from_iter(lost), ["create events", "patch csinodes"]);
     assert!(least.permissions("gateway").is_empty() && plain.permissions("agent").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_fencer_alone_holds_its_secrets_and_node_health_alone_may_power_off() -> Result<()> {
+    let off = offline(&["template"], &json!({})).await?;
+    assert!(!off.contains("moorage-fencer") && !off.contains("poweroffs"));
+
+    let target =
+        json!({"agent": "fence_redfish", "secrets": {"password": "key"}, "nodes": {"a": {}}});
+    let fencer =
+        json!({"fencer": {"enabled": true, "secrets": ["bmc-login"], "targets": [target]}});
+    let with = |patch| fencer.clone().with(patch);
+    let failover = |failover| with(json!({"nodeHealth": {"failover": failover}}));
+    let chart = Rendered::with(failover(json!({"enabled": true}))).await?;
+    for name in SERVICES.into_iter().chain(["agent", "fencer"]) {
+        assert_eq!(chart.pod(name)?.to_string().contains("bmc-login"), name == "fencer");
+        assert_eq!(chart.permissions(name).contains("create poweroffs"), name == "node-health");
+    }
+    assert!(text(&chart.pod("fencer")?["containers"][0]["image"]).starts_with("moorage-fencer:"));
+    let ingress = items(&chart.get("NetworkPolicy", "moorage-fencer")?["spec"]["ingress"]).iter();
+    let callers = ingress.filter(|rule| rule["ports"][0]["port"] == 7470);
+    let callers = callers.map(|rule| &rule["from"][0]["podSelector"]["matchLabels"]);
+    let callers: Vec<_> =
+        callers.map(|labels| text(&labels["app.kubernetes.io/component"])).collect();
+    assert_eq!(callers, ["gateway", "node-health"]);
+
+    for values in [fencer.clone(), failover(json!({"enabled": true, "dryRun": true}))] {
+        assert!(!offline(&["template"], &values).await?.contains("poweroffs"));
+    }
+    let options =
+        |options| with(json!({"fencer": {"targets": [{"agent": "a", "options": options}]}}));
+    for (values, named) in [
+        (with(json!({"fencer": {"targets": []}})), "targets"),
+        (options(json!({"password": "inline"})), "password"),
+        (options(json!({"plug": 10})), "plug"),
+        (failover(json!({"enabled": true, "webhook": {"url": "https://a.example"}})), "only one"),
+    ] {
+        let error = offline(&["template"], &values).await.err().context("it was accepted")?;
+        assert!(error.to_string().contains(named), "{error}");
+    }
     Ok(())
 }
 

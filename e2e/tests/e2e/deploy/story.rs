@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::ByteString;
 use moorage_e2e::objects::{self, With, items, text};
 use moorage_e2e::{
-    Command, Machine, Plugin, Process, Sandbox, Simulation, Workload, eventually, hwameistor,
+    Command, Machine, Plugin, Process, Sandbox, Service, Simulation, Workload, eventually,
+    hwameistor,
 };
 use serde_json::{Value, json};
 
@@ -93,7 +94,9 @@ impl<'a> Release<'a> {
             processes.push(pod.start(sandbox, &pods).await?);
         }
         let services = pods.iter().filter(|pod| pod.part() != "agent");
-        let targets: Vec<_> = services.map(|pod| pod.address("admin")).collect::<Result<_>>()?;
+        let mut targets: Vec<_> =
+            services.map(|pod| pod.address("admin")).collect::<Result<_>>()?;
+        targets.push(fencer_without_agents(sandbox).await?.admin_address());
         let prometheus = Prometheus::start(sandbox, &targets).await?;
         for (pod, process) in pods.iter().zip(&processes) {
             process.until("its probes pass", || pod.probe()).await?;
@@ -319,6 +322,13 @@ impl<'a> Release<'a> {
         })
         .await
     }
+}
+
+/// The fencer's pods are tested on real nodes. This one only gives its alerts their series.
+async fn fencer_without_agents(sandbox: &Sandbox) -> Result<Service> {
+    let config = sandbox.folder().join("fence.yaml");
+    std::fs::write(&config, "targets: [{agent: fence_absent, nodes: {db: {}}}]")?;
+    sandbox.serve("fencer", &[&format!("--fence-config={}", config.display())]).await
 }
 
 /// Two pods of each service and an agent on each of three nodes, once all have a node.

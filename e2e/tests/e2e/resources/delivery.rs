@@ -1,6 +1,5 @@
 //! What a subscriber is sent.
 
-use super::samples::{collection, samples};
 use EventType::{Added, Deleted, Modified};
 use anyhow::{Context, Result, bail};
 use http::header::CONTENT_TYPE;
@@ -11,6 +10,7 @@ use moorage_proto::meta::v1::EventType;
 use serde_json::{Value, json};
 use tonic::Code;
 
+use super::samples::{collection, samples};
 use super::{Client, Subscriber, all, gateway, selection};
 
 #[tokio::test]

@@ -103,6 +103,15 @@ impl AuthContext {
         Ok(self.obtain(permission).await?)
     }
 
+    /// Like [`require`](Self::require), and refuses a caller for whom a relay speaks.
+    #[doc(hidden)]
+    pub async fn require_in_person(&self, permission: Permission) -> Result<(), Status> {
+        match self.relay() {
+            Some(relay) => Err(Refusal::Forbidden(format!("{relay:?} may not relay this")).into()),
+            None => self.require(permission).await,
+        }
+    }
+
     pub(super) async fn obtain(&self, permission: Permission) -> Result<(), Refusal> {
         match self.checks() {
             Some(checks) => {

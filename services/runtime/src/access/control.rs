@@ -154,7 +154,7 @@ impl AccessControl {
             }
             request.extensions_mut().insert(auth.clone());
             let response = handle(request).await;
-            if response.headers().contains_key("grpc-status") {
+            if response.headers().contains_key("grpc-status") || !response.status().is_success() {
                 return Ok(response);
             }
             if need == Need::Objects && !auth.has_obtained_any() {

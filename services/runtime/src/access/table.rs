@@ -25,7 +25,7 @@ pub enum Right {
     Bind,
     /// Vouch that a node is powered off, and take that back.
     Fence,
-    /// Have attach limits read now.
+    /// Have attach limits, or the status of fence targets, read now.
     Refresh,
     /// Report as a node's agent.
     Report,
@@ -217,6 +217,12 @@ const TABLE: &[(&str, &[Row])] = &[
         "moorage.diskaction.v1.DiskActionService",
         &[(&["ListDisks", "ListRules", "PreviewRules"], READ)],
     ),
+    (
+        "moorage.fencer.v1.FenceTargetService",
+        &[(&["ListFenceTargets"], READ), (&["CheckFenceTargets"], writes(Right::Refresh))],
+    ),
+    // No ready-made role gives this: the permission is node-health's alone.
+    ("fencer", &[(&["power-off"], Rule { writes: true, ..PER_OBJECT })]),
     ("moorage.gateway.v1.ResourceService", &[(&["Watch", "List", "WaitForSync"], PER_OBJECT)]),
     (
         "extender",
