@@ -86,7 +86,10 @@ fn print(
         return format.print(out, &reply);
     }
     if !gaps.is_empty() {
-        writeln!(out, "This takes what was not seen to be absent.")?;
+        writeln!(
+            out,
+            "Some kinds were not seen. This answer supposes that there are none of them."
+        )?;
     }
     reply.fits.iter().try_for_each(|fit| explain(out, fit, &reply.unavailable_nodes))?;
     Ok(report::gaps(out, gaps)?)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{Result, Write};
 
 use jiff::{SignedDuration, Timestamp};
-use moorage_model::text::{clip, printable, span};
+use moorage_model::text::{abridge, printable, span};
 use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1::{
     ExplainResponse, Finding, Gap, ListFindingsResponse, Severity, Verdict,
@@ -14,7 +14,7 @@ use super::table::{age, word};
 
 /// Up to this many findings of one cause are shown whole, and of more, this many lines.
 const EXAMPLES: usize = 3;
-const EXAMPLE_BYTES: usize = 240;
+const EXAMPLE_BYTES: usize = 360;
 
 fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
     time.and_then(from_timestamp).unwrap_or_else(Timestamp::now)
@@ -46,7 +46,7 @@ pub fn why(out: &mut impl Write, object: &str, answer: &ExplainResponse) -> Resu
         // The findings are about what it waits for, and this says how.
         answer.facts.iter().take(1).try_for_each(|line| writeln!(out, "{}\n", printable(line)))?;
     }
-    findings(out, &answer.findings, &answer.parents, now, 20)?;
+    findings(out, &answer.findings, &answer.parents, now, 2 * EXAMPLES)?;
     let more =
         answer.finding_count as usize - answer.findings.len().min(answer.finding_count as usize);
     if more > 0 {
@@ -122,7 +122,7 @@ fn findings(
                         out,
                         "    {}: {}",
                         word(child.reason()),
-                        printable(&clip(&child.message, EXAMPLE_BYTES))
+                        printable(&abridge(&child.message, EXAMPLE_BYTES))
                     )?;
                 }
             }

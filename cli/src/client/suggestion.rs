@@ -33,6 +33,9 @@ impl SourceFlags {
                 *next_step +=
                     &format!(" With Moorage's gateway, that is `{command} --server HOST:PORT`.");
                 return command.clone_from(kubectl_command);
+            } else if server.is_none() {
+                *next_step +=
+                    &format!(" A dump names no gateway: add --server, or use `{kubectl_command}`.");
             }
         }
         match (command.split(' ').next(), server) {

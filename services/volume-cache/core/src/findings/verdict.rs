@@ -9,7 +9,7 @@ use super::rules::mount::{self, Mounts};
 use super::rules::schedule;
 use super::rules::subjects::awaits_kubelet;
 use super::wording::{listed, quote, says};
-use crate::objects::{Kind, Named, Phase, Pod, PodStatus, PodVolume};
+use crate::objects::{Kind, Phase, Pod, PodStatus, PodVolume};
 
 /// A verdict, and the sentence behind it. The greater of two stands.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,11 +127,10 @@ fn not_running(
             ));
         }
         Some(_) => {
-            let config = status.volumes.iter().filter_map(|(_, named)| match named {
-                Named::Secret(name) => Some(format!(" It needs Secret {name}.")),
-                Named::ConfigMap(name) => Some(format!(" It needs ConfigMap {name}.")),
-                _ => None,
-            });
+            let config = status
+                .volumes
+                .iter()
+                .filter_map(|(_, it)| Some(format!(" It needs {}.", it.config()?)));
             let config: String = config.take(10).collect();
             return Some(CannotTell(format!(
                 "The pod has not started, and nothing shows that its volumes are mounted.{config}"

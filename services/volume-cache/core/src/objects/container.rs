@@ -48,13 +48,14 @@ const NOT_STARTED: [&str; 5] = [
     "StartError",
     "ContainerCannotRun",
 ];
-const MOUNT_WORDS: [&str; 8] = [
+const MOUNT_WORDS: [&str; 9] = [
     "subpath",
     "volumemount",
     "error mounting",
     "mountpoint",
     "/volumes/kubernetes.io~",
     "relabel",
+    "shared mount",
     "volume configuration",
     "file handle",
 ];
@@ -118,8 +119,7 @@ impl ContainerProblem {
             volume: None,
         };
         if NOT_STARTED.contains(&&**reason) {
-            let lower = words.to_lowercase();
-            problem.fault = MOUNT_WORDS.iter().any(|it| lower.contains(it)).then_some(Fault::Mount);
+            problem.fault = names_a_mount(words).then_some(Fault::Mount);
             let named = mounts.iter().find(|it| words.contains(&format!("\"{}\"", it.name)));
             problem.volume = named.map(|mount| Name::new(&mount.name));
         } else if matches!(&**reason, "Error" | "") {
@@ -142,15 +142,30 @@ pub(super) fn is_creating(waiting: &wire::ContainerWaiting) -> bool {
     matches!(&*waiting.reason, "" | "ContainerCreating" | "PodInitializing")
 }
 
+/// Whether the kubelet's or the runtime's `words` are about a mount.
+pub(super) fn names_a_mount(words: &str) -> bool {
+    let lower = words.to_lowercase();
+    MOUNT_WORDS.iter().any(|it| lower.contains(it))
+}
+
+/// The error of a file system that `words` report.
+pub(super) fn error_in(words: &str) -> Option<Fault> {
+    let lower = words.to_lowercase();
+    ERRORS
+        .iter()
+        .find(|(_, errors)| errors.iter().any(|it| lower.contains(it)))
+        .map(|(fault, _)| *fault)
+}
+
 /// The fault that `line` reports, unless it is of a file that is on no storage volume.
-fn blame(
+pub(super) fn blame(
     line: &str,
     mounts: &[wire::VolumeMount],
     sealed_root: bool,
     is_storage: impl Fn(&str) -> bool,
 ) -> Option<(Fault, Option<Name>)> {
     let lower = line.to_lowercase();
-    let (fault, _) = ERRORS.iter().find(|(_, words)| words.iter().any(|it| lower.contains(it)))?;
+    let fault = error_in(line)?;
     let words = line.split(|c: char| c.is_whitespace() || "\"'`:,;=()[]<>‘’".contains(c));
     let paths: Vec<_> = words.filter(|word| word.len() > 1 && word.starts_with('/')).collect();
     let holder = |path: &&str| {
@@ -161,9 +176,9 @@ fn blame(
         mounts.iter().filter(holds).max_by_key(|mount| mount.mount_path.len())
     };
     if let Some(mount) = paths.iter().filter_map(holder).find(|mount| is_storage(&mount.name)) {
-        let asked = *fault == Fault::ReadOnly && mount.read_only;
+        let asked = fault == Fault::ReadOnly && mount.read_only;
         return Some((
-            if asked { Fault::MountedReadOnly } else { *fault },
+            if asked { Fault::MountedReadOnly } else { fault },
             Some(Name::new(&mount.name)),
         ));
     }
@@ -178,5 +193,5 @@ fn blame(
         }
     };
     let has_storage = mounts.iter().any(|mount| is_storage(&mount.name));
-    (paths.is_empty() && has_storage && !has_other_cause).then_some((*fault, None))
+    (paths.is_empty() && has_storage && !has_other_cause).then_some((fault, None))
 }

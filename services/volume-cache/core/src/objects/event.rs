@@ -6,6 +6,7 @@
 use jiff::Timestamp;
 use moorage_model::{Key, Name, name, wire};
 
+use super::container;
 use super::record::{Message, message, record};
 
 /// What an Event is about. A later one of the same topic takes its place.
@@ -23,6 +24,12 @@ pub enum Topic {
     Attach,
     /// A mount failed.
     Mount,
+    /// The mount of a token, a Secret or a ConfigMap waits for the API server, as is common at a start.
+    MountDelay,
+    /// A container cannot be created because of a mount.
+    ContainerMount,
+    /// A probe fails with an error of a file system.
+    Probe,
     /// The kubelet gave up waiting for mounts, which says less than the failure behind it.
     MountTimeout,
     /// The kubelet is changing the ownership of a volume's files.
@@ -55,6 +62,13 @@ impl Topic {
             ("Pod", "TriggeredScaleUp" | "Nominated") => Self::ScaleUp,
             ("Pod", "FailedAttachVolume" | "SuccessfulAttachVolume") => Self::Attach,
             ("Pod", "FailedMount") if is_timeout(message) => Self::MountTimeout,
+            ("Pod", "FailedMount")
+                if message.contains("failed to sync") || message.contains("\"kube-api-access") =>
+            {
+                Self::MountDelay
+            }
+            ("Pod", "Failed") if container::names_a_mount(message) => Self::ContainerMount,
+            ("Pod", "Unhealthy") if container::error_in(message).is_some() => Self::Probe,
             ("Pod", "FailedMount" | "FailedMapVolume" | "FailedMountOnFilesystemMismatch") => {
                 Self::Mount
             }
@@ -77,8 +91,8 @@ impl Topic {
 }
 
 fn is_timeout(message: &str) -> bool {
-    message.starts_with("Unable to attach or mount volumes")
-        || message.starts_with("Unable to mount volumes")
+    message.starts_with("Unable to ")
+        && ["timed out", "timeout expired", "context "].iter().any(|it| message.contains(it))
 }
 
 /// An Event.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use moorage_model::{Key, Name, wire};
 
-use super::container::{ContainerProblem, is_creating};
+use super::container::{ContainerProblem, Fault, blame, is_creating};
 use super::driver_pod::DriverPod;
 use super::health::Health;
 use super::record::{Message, message};
@@ -33,6 +33,8 @@ pub struct PodStatus {
     pub ended_by: Option<Message>,
     /// Its claims, Secrets and ConfigMaps, by the names that it gives them.
     pub volumes: Box<[(Name, Named)]>,
+    /// Where its containers mount them, while it runs and is not Ready.
+    mounts: Box<[wire::VolumeMount]>,
     /// It has an fsGroup that every file is given at every start.
     pub changes_ownership: bool,
     /// Its unhealthy volumes, by the names that it gives them.
@@ -52,6 +54,17 @@ pub enum Named {
     Secret(Name),
     /// A ConfigMap.
     ConfigMap(Name),
+}
+
+impl Named {
+    /// Such as `Secret tls`, unless it is storage.
+    pub fn config(&self) -> Option<String> {
+        match self {
+            Self::Secret(name) => Some(format!("Secret {name}")),
+            Self::ConfigMap(name) => Some(format!("ConfigMap {name}")),
+            Self::Claim(_) | Self::Inline(_) => None,
+        }
+    }
 }
 
 impl PodStatus {
@@ -115,11 +128,24 @@ impl PodStatus {
             ended_by: (!status.reason.is_empty())
                 .then(|| message(&format!("{}: {}", status.reason, status.message))),
             volumes: storage().into_iter().chain(config).collect(),
+            mounts: spec
+                .containers
+                .iter()
+                .filter(|_| any_runs && !ready)
+                .flat_map(|it| it.volume_mounts.clone())
+                .collect(),
             changes_ownership: security.fs_group.is_some()
                 && security.fs_group_change_policy != "OnRootMismatch",
             health: health.collect(),
             driver: unhealthy.then(|| DriverPod::of(&pod.metadata, &spec.containers)).flatten(),
         }))
+    }
+
+    /// The fault that a failing probe's `words` report of one of the pod's storage volumes.
+    pub fn probe_fault(&self, words: &str) -> Option<(Fault, Option<Name>)> {
+        let is_storage =
+            |name: &str| matches!(self.volume(name), Some(Named::Claim(_) | Named::Inline(_)));
+        blame(words, &self.mounts, true, is_storage)
     }
 
     /// What the pod's volume `name` stands for.

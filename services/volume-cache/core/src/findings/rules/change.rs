@@ -142,6 +142,7 @@ pub fn modify(cluster: ClusterReader, key: &Key, claim: &Claim) -> Option<Found>
         cluster.claim_event(key, claim, Topic::ModifyError),
         cluster.change_asked(key).filter(|_| modify.since.is_none()),
     );
+    let since = since.into_iter().chain(error.and_then(|(_, failing)| failing)).min();
     let words = says("Its last error", error.map(|(words, _)| words));
     let draft = |reason, ordinary, what: &str| {
         let what = format!("is to change to VolumeAttributesClass {target}, and {what}{words}");

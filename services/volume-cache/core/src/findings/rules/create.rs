@@ -16,6 +16,9 @@ use crate::objects::{ClaimTemplate, Kind, Phase, Pod, Shortfall, StatefulSet, To
 /// A controller that keeps failing tries again at least this often.
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(20);
 
+/// What a refusal by a quota or a LimitRange, or of a claim or a volume, says.
+const LIMIT_WORDS: [&str; 6] = ["quota", "limit", "usage per", "claim", "pvc", "volume"];
+
 /// The record of a workload, which only one that uses storage and is short of pods has.
 pub fn shortfall<'a>(graph: &'a Graph, kind: Kind, key: &str) -> Option<&'a Shortfall> {
     let records = &graph.records;
@@ -82,7 +85,12 @@ pub fn check(cluster: ClusterReader, kind: Kind, workload: &Key) -> Option<Found
             kubectl("describe", &noun.to_lowercase(), workload),
         )
     };
-    let severity = info_while(cluster.within(since, SHORT_GRACE_PERIOD), Severity::Critical);
+    // An admission policy may refuse a pod for something that has nothing to do with storage.
+    let lower = failure.map(|(words, _)| words.to_lowercase());
+    let unrelated = quota.is_none()
+        && lower.is_some_and(|it| !LIMIT_WORDS.iter().any(|word| it.contains(word)));
+    let severity =
+        info_while(unrelated || cluster.within(since, SHORT_GRACE_PERIOD), Severity::Critical);
     let shared =
         record.iter().flat_map(|it| &it.claims).map(|claim| format!("{namespace}/{claim}"));
     let quoted = event.iter().flat_map(|it| words(&it.message)).filter(|word| {

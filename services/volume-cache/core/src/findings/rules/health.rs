@@ -91,6 +91,24 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
     if let Some(problem) = problems.min_by_key(|it| it.recovered).filter(|_| pod.deletion.is_none())
     {
         found.extend(died(cluster, key, pod, problem, storage(problem.volume.as_deref())));
+    } else if let Some(status) = status.filter(|it| !it.ready && pod.deletion.is_none())
+        && let Some(event) = cluster
+            .pod_event(key, pod, Topic::Probe)
+            .filter(|it| cluster.within(it.last, mount::REPEAT))
+        && let Some((fault, name)) = status.probe_fault(&event.message)
+    {
+        let ((volume, claims), (state, step)) = (storage(name.as_deref()), remedy(fault));
+        let message = format!(
+            "Pod {key} is not Ready because {volume} {state}.{}",
+            says("The kubelet", Some(&event.message))
+        );
+        let draft =
+            about_pod(key, pod, FindingReason::FileSystemError, Severity::Critical, message)
+                .involving(SubjectKind::Claim, claims);
+        let draft = draft
+            .since(status.unready_since)
+            .waiting_will_not_help("the pod keeps the mount that it has");
+        found.push(draft.next(step, kubectl("describe", "pod", key)));
     }
     found.extend(ended(cluster, key, pod));
     found
@@ -119,14 +137,9 @@ fn ended(cluster: ClusterReader, key: &Key, pod: &Pod) -> Option<Found> {
     )
 }
 
-fn died(
-    cluster: ClusterReader,
-    key: &Key,
-    pod: &Pod,
-    problem: &ContainerProblem,
-    (volume, claims): (String, Vec<&str>),
-) -> Option<Found> {
-    let (state, step) = match problem.fault? {
+/// What is wrong with the volume, and what to do.
+fn remedy(fault: Fault) -> (&'static str, &'static str) {
+    match fault {
         Fault::Full => ("is full", "Make the claim larger, or free space on it."),
         Fault::ReadOnly => (
             "is read-only",
@@ -142,9 +155,19 @@ fn died(
         ),
         Fault::Io | Fault::Mount => (
             "gives I/O errors",
-            "Check the storage and the path to it. Then delete the pod, so that the volume is mounted afresh.",
+            "Check the storage and the path to it. Then delete the pod, so that the volume is mounted afresh. If the file system is damaged, take a snapshot and repair it.",
         ),
-    };
+    }
+}
+
+fn died(
+    cluster: ClusterReader,
+    key: &Key,
+    pod: &Pod,
+    problem: &ContainerProblem,
+    (volume, claims): (String, Vec<&str>),
+) -> Option<Found> {
+    let (state, step) = remedy(problem.fault?);
     let severity = match (problem.recovered, pod.finished) {
         // In a crash loop it is ready for a moment at each start.
         (true, _) if cluster.within(problem.restarted, GRACE_PERIOD) => Severity::Critical,

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
+use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
@@ -10,7 +11,7 @@ use super::volume_on_node::VolumeOnNode;
 use super::{attaching, drivers};
 use crate::findings::finding::{FindingBuilder, Found, info_while};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
-use crate::findings::wording::{kubectl, lasting, says};
+use crate::findings::wording::{kubectl, lasting, listed, says, shell_word};
 use crate::graph::AttachState;
 use crate::objects::{Event, Fault, Kind, Named, Pod, PodStatus, PodVolume, Topic, source};
 
@@ -32,7 +33,15 @@ pub fn progress<'a>(cluster: ClusterReader<'a>, key: &str, pod: &Pod) -> Option<
     let next_step = event(Topic::Startup);
     let done = next_step.map(|it| it.last).max(status.sandbox_ready.map(Some));
     let is_later = |event: &&Event| done.is_none_or(|done| event.last > done);
-    Some(match event(Topic::Mount).filter(is_later) {
+    // A wait for the API server must not hide a failure that still repeats.
+    let weight = |it: &&Event| {
+        it.last.and_then(|at| {
+            at.checked_add(if it.topic == Topic::Mount { REPEAT } else { SignedDuration::ZERO })
+                .ok()
+        })
+    };
+    let failures = [Topic::MountDelay, Topic::Mount].into_iter().filter_map(event);
+    Some(match failures.filter(is_later).max_by_key(weight) {
         Some(failure) => Mounts::Failing(failure),
         None if done.is_none() || event(Topic::MountTimeout).filter(is_later).is_some() => {
             Mounts::Unknown
@@ -103,7 +112,16 @@ pub fn check(cluster: ClusterReader, key: &Key, pod: &Pod, explained: bool) -> O
             is_early(cluster, since, failure),
             since,
         )),
-        None if explained || !attaching.is_empty() || pod.volumes.is_empty() => None,
+        None if explained || !attaching.is_empty() => None,
+        None if pod.volumes.is_empty() => case.config_pending(status, since),
+        None if let Some(conflict) = cluster.pod_event(key, pod, Topic::Selinux) => {
+            Some(case.failed(
+                case.culprit("", None),
+                &conflict.message,
+                is_early(cluster, since, None),
+                since,
+            ))
+        }
         None => case.pending(status, since),
     }
 }
@@ -136,8 +154,10 @@ impl<'a> Starting<'a> {
         };
         let other = |words, driver, config| Culprit { words, claims: Vec::new(), driver, config };
         let has_it = |key: &&Key| {
-            name.is_some()
-                && self.cluster.claim(key).and_then(|it| it.persistent_volume.as_deref()) == name
+            let volume = self.cluster.claim(key).and_then(|it| it.persistent_volume.as_deref());
+            volume.is_some_and(|volume| {
+                name == Some(volume) || words.contains(&format!("/{volume}/"))
+            })
         };
         if let Some(key) = self.pod.claims().find(has_it) {
             return claim(key);
@@ -192,29 +212,43 @@ impl<'a> Starting<'a> {
         )
         .involving(SubjectKind::Claim, culprit.claims)
         .since(since);
-        if let Some((resource, name)) = culprit.config {
-            let object = format!("{}/{name}", moorage_model::name::split_key(key).0);
-            let draft =
-                draft.waiting_may_help("it is created, with the keys that the pod asks for");
-            return draft.next(
-                "Create it in the pod's namespace, or correct the pod.",
-                kubectl("describe", resource, &object),
-            );
+        let lower = words.to_lowercase();
+        if let Some((resource, name)) = culprit.config.filter(|_| !lower.contains("subpath")) {
+            let namespace = split_key(key).0;
+            return if words.ends_with("not found") {
+                let list = format!("kubectl get {resource}s -n {}", shell_word(namespace));
+                draft
+                    .waiting_may_help("it is created")
+                    .next("Create it in the pod's namespace, or correct its name in the pod.", list)
+            } else {
+                let look = kubectl("describe", resource, &format!("{namespace}/{name}"));
+                draft
+                    .waiting_may_help("it gets what the pod asks of it")
+                    .next("Compare its keys with those that the pod names.", look)
+            };
         }
         let (hope, step) = if words.contains("SELinux") {
             (
                 "the other pod leaves the node",
                 "Give the pods that share the volume one SELinux label, or set seLinuxChangePolicy to Recursive.",
             )
-        } else if words.to_lowercase().contains("subpath") {
+        } else if lower.contains("subpath") {
             (
                 "the path changes",
                 "Check that the subPath is within the volume, and is a file or a folder as the container expects.",
             )
+        } else if ["fsck", "superblock", "corrupt", "needs cleaning"]
+            .iter()
+            .any(|it| lower.contains(it))
+        {
+            (
+                "the cause passes: the kubelet keeps trying",
+                "Check the mount options and the file system. Take a snapshot before any repair.",
+            )
         } else {
             (
                 "the cause passes: the kubelet keeps trying",
-                "Fix what those words name; the driver's plugin on that node logs more. Take a snapshot before any repair of a file system.",
+                "Fix what those words name. The kubelet, and any driver's plugin on that node, log more.",
             )
         };
         draft.blaming(culprit.driver).waiting_may_help(hope).next(step, self.describe())
@@ -222,17 +256,40 @@ impl<'a> Starting<'a> {
 
     /// The volume is mounted on the node, and does not get into the container.
     fn in_container(&self) -> Option<Found> {
-        let mut problems = self.pod.status.as_ref()?.problems.iter();
-        let problem = problems.find(|it| it.fault == Some(Fault::Mount) && !it.recovered)?;
-        let culprit =
-            Culprit { driver: None, ..self.culprit(&problem.message, problem.volume.as_deref()) };
-        let since = self.pod.since.filter(|_| !self.pod.running);
-        Some(self.failed(
-            culprit,
-            &problem.message,
-            self.cluster.within(since, SHORT_GRACE_PERIOD),
-            since,
-        ))
+        let status = self.pod.status.as_ref()?;
+        // The status may say only that a deadline passed, where an Event says at what.
+        let event = self.cluster.pod_event(self.key, self.pod, Topic::ContainerMount);
+        let (problem, words) =
+            status.problems.iter().filter(|it| !it.recovered).find_map(|it| match it.fault {
+                Some(Fault::Mount) => Some((it, &it.message)),
+                None if *it.reason == *"CreateContainerError" => Some((it, &event?.message)),
+                _ => None,
+            })?;
+        let culprit = Culprit { driver: None, ..self.culprit(words, problem.volume.as_deref()) };
+        let since = if self.pod.running { status.unready_since } else { self.pod.since };
+        Some(self.failed(culprit, words, self.cluster.within(since, SHORT_GRACE_PERIOD), since))
+    }
+
+    /// Secrets and ConfigMaps are all that the pod mounts, and nothing says why it has not started.
+    fn config_pending(&self, status: &PodStatus, since: Option<Timestamp>) -> Option<Found> {
+        let needs = listed(status.volumes.iter().filter_map(|(_, named)| named.config()));
+        if needs.is_empty() || !status.reported || self.cluster.within(since, REPEAT) {
+            return None;
+        }
+        let message = format!(
+            "Pod {} has been waiting on node {}{}, and nothing shows that {needs} is mounted. No error was seen.",
+            self.key,
+            self.node,
+            lasting(since)
+        );
+        let draft =
+            about_pod(self.key, self.pod, FindingReason::MountPending, Severity::Warning, message)
+                .since(since);
+        Some(
+            draft
+                .waiting_may_help("they exist")
+                .next("Check that they exist, then read the kubelet's log.", self.describe()),
+        )
     }
 
     /// The pod runs on the mounts that it has, and the kubelet keeps failing to renew one.
@@ -328,7 +385,7 @@ impl<'a> Starting<'a> {
             .max(attach.filter(|it| !it.warning).and_then(|it| it.last));
         let mut what = format!(", and nothing shows that {} is mounted.", storage_of(pod));
         what += &says("The kubelet", timeout.map(|it| &it.message));
-        what += &says("Kubernetes", event(Topic::Selinux).map(|it| &it.message));
+
         if !status.reported {
             what += " The kubelet has not reported on the pod at all.";
         } else if !cluster.gaps.covers(&[Kind::Event]) {

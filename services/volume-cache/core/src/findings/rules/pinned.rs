@@ -85,6 +85,9 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
         zones => format!("in a lost zone, {}", listed(zones)),
     };
     let state = match gone {
+        true if scaling.is_some() => {
+            "which has no nodes, though an autoscaler has said that it adds one".into()
+        }
         true => "which has no nodes".into(),
         false => format!("where no node has been Ready{}", lasting(since)),
     };
@@ -99,7 +102,11 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
     } else {
         "a node there becomes Ready"
     };
-    Some(draft.waiting_may_help(hope).next(REPAIR_ZONE, look))
+    Some(
+        draft
+            .waiting_may_help(hope)
+            .next(if coming { "Check that one comes, or add one." } else { REPAIR_ZONE }, look),
+    )
 }
 
 /// The values that the volume's affinity asks of the labels and fields that pass `wanted`.

@@ -1,6 +1,7 @@
 //! Claims that have no volume, or have lost it.
 
 use jiff::{SignedDuration, Timestamp};
+use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{FindingReason, SubjectKind};
 
@@ -8,9 +9,12 @@ use super::subjects::{about_claim, claim_severity};
 use super::{data_source, drivers, spare_volumes};
 use crate::findings::finding::{Cause, FindingBuilder, Found, info_while};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
-use crate::findings::wording::{counted, kubectl, says};
+use crate::findings::wording::{counted, kubectl, says, shell_word};
 use crate::objects::migration::Plugin;
 use crate::objects::{Claim, Class, Event, Kind, Phase, SELECTED_NODE, Topic};
+
+/// How long a snapshot, a clone or a large volume may take, with errors that only say "not yet".
+const COPY: SignedDuration = SignedDuration::from_mins(5);
 
 struct Unbound<'a> {
     cluster: ClusterReader<'a>,
@@ -59,7 +63,8 @@ impl Unbound<'_> {
     /// INFO for `grace`, unless an error has lasted. `why` is one or more sentences.
     fn draft(&self, grace: SignedDuration, why: &str) -> FindingBuilder {
         let Self { cluster, key, since, error, .. } = *self;
-        let lasts = error.is_some_and(|it| !cluster.within(it.first, SHORT_GRACE_PERIOD));
+        let lasts =
+            grace < COPY && error.is_some_and(|it| !cluster.within(it.first, SHORT_GRACE_PERIOD));
         let severity =
             info_while(!lasts && cluster.within(since, grace), claim_severity(cluster, key));
         let words = says("Its last warning", error.map(|it| &it.message));
@@ -209,14 +214,22 @@ impl Unbound<'_> {
             };
             let why =
                 format!("it is to be filled from {noun} {}, which {}", source.key, source.state);
-            let draft =
-                self.draft(if source.under_way { GRACE_PERIOD } else { SHORT_GRACE_PERIOD }, &why);
+            let draft = self.draft(if source.under_way { COPY } else { SHORT_GRACE_PERIOD }, &why);
             let draft = draft
                 .involving(source.kind, [source.key.as_str()])
                 .waiting_may_help("the source becomes ready");
             return Some(draft.next(
-                "Fix the source, or make the claim again from another.",
-                kubectl("describe", resource, source.key),
+                if source.under_way {
+                    "If it lasts, look at the source."
+                } else {
+                    "Fix the source, or make the claim again from another."
+                },
+                match source.state.contains("exist") {
+                    true => {
+                        format!("kubectl get {resource} -n {}", shell_word(split_key(source.key).0))
+                    }
+                    false => kubectl("describe", resource, source.key),
+                },
             ));
         }
         if let Some(node) =
@@ -248,7 +261,14 @@ impl Unbound<'_> {
                 drivers::controller(cluster, driver),
                 earlier.unwrap_or_default()
             );
-            self.draft(GRACE_PERIOD, &why).caused_by(Cause::Provisioner(Name::new(driver)))
+            // By these codes a CSI driver says that it is still at work.
+            let at_work = error.is_some_and(|it| {
+                ["code = Aborted", "code = DeadlineExceeded"]
+                    .iter()
+                    .any(|code| it.message.contains(code))
+            });
+            self.draft(if at_work { COPY } else { GRACE_PERIOD }, &why)
+                .caused_by(Cause::Provisioner(Name::new(driver)))
         };
         if error.is_some() {
             return draft(format!("{driver} fails to make its volume, of class {}.", claim.class))

@@ -114,6 +114,9 @@ pub fn check(cluster: ClusterReader, backing: &Backing) -> Option<Found> {
 
     let draft = draft(ordinary, what).since(since);
     let (draft, step) = match (lost, error) {
+        _ if ordinary => {
+            (draft.waiting_helps("a delete follows the detach"), "Check again shortly.")
+        }
         (Some(reach), _) => (
             draft
                 .caused_by(reach.nodes.first().map(|node| cluster.outage(node)))

@@ -34,6 +34,15 @@ pub fn blames_volumes(words: &str) -> bool {
     VOLUME_WORDS.iter().any(|it| words.contains(it))
 }
 
+/// Whether words such as `0/3 nodes are available: 1 Insufficient cpu, 2 node(s) ...` give a reason
+/// for every node. Some versions leave out the nodes that a local volume rules out.
+fn refuses_every_node(words: &str) -> bool {
+    let number = |text: &str| text.split(' ').next()?.parse::<usize>().ok();
+    words.strip_prefix("0/").and_then(|rest| rest.split_once("available: ")).is_some_and(
+        |(all, reasons)| Some(reasons.split(", ").filter_map(number).sum()) >= number(all),
+    )
+}
+
 /// Why the scheduler last refused the pod, without its account of preemption.
 pub fn scheduler_words<'a>(cluster: ClusterReader<'a>, key: &str, pod: &'a Pod) -> Option<&'a str> {
     let recorded = pod.status.as_ref()?.unschedulable.as_ref().map(|(_, words)| words);
@@ -149,6 +158,33 @@ impl Unscheduled<'_> {
                 .map(|it| spare_volumes::near_miss(cluster, claim, it))
                 .unwrap_or_default();
         }
+        let volumes = pod.claims().filter_map(|key| {
+            Some((key, cluster.persistent_volume(cluster.claim(key)?.bound_to()?)?))
+        });
+        let tied: Vec<_> = volumes
+            .filter(|(_, it)| it.affinity.is_some())
+            .map(|(key, it)| (key, pinned::places(it), cluster.reach(it)))
+            .collect();
+        let apart = tied.iter().find(|(.., reach)| {
+            !reach.nodes.iter().any(|node| tied[0].2.nodes.binary_search(node).is_ok())
+        });
+        if let Some((claim, places, _)) = apart.filter(|(claim, ..)| *claim != tied[0].0) {
+            what += &format!(
+                " Claim {} is in {}, and claim {claim} in {}.",
+                tied[0].0,
+                listed(&tied[0].1),
+                listed(places)
+            );
+            let draft = self.draft(
+                FindingReason::NoNodeFits,
+                cluster.within(pod.since, SHORT_GRACE_PERIOD),
+                what,
+            );
+            let step = "Copy one of the volumes to where the other is. A class with WaitForFirstConsumer makes them in one place.";
+            return Some(
+                draft.waiting_will_not_help("no node can reach both").next(step, self.fit()),
+            );
+        }
         let (reason, step) = match nearest {
             Refused::AttachLimit { .. } => {
                 (FindingReason::OutOfSlots, "Add a node, or move pods with volumes off one.")
@@ -171,7 +207,9 @@ impl Unscheduled<'_> {
             .within(pod.since, if passing { GRACE_PERIOD } else { SHORT_GRACE_PERIOD })
             || cluster.within(holder.map(|deletion| deletion.due), GRACE_PERIOD)
             || self.node_is_coming();
-        let hope = if passing {
+        let hope = if matches!(nearest, Refused::ReadWriteOncePod { .. }) {
+            "that pod ends"
+        } else if passing {
             "other pods leave, or a node is added"
         } else {
             "a node or a volume that suits it is added"
@@ -203,6 +241,7 @@ impl Unscheduled<'_> {
 
         let volume = cluster.claim(claim).and_then(|it| cluster.persistent_volume(it.bound_to()?));
         let zones = volume.map(pinned::zones).filter(|zones| !zones.is_empty());
+        let zonal = zones.is_some() || nodes.len() > 1;
         let place = format!(
             "node {}{}",
             listed(&nodes),
@@ -216,12 +255,12 @@ impl Unscheduled<'_> {
             }
             None => "Something else keeps it off.".into(),
         };
-        // If one thing refuses every node of the cluster, the pod would wait without the volume too.
-        let anyway = !blamed
-            && !cordoned
-            && words.and_then(|it| it.split_once("available: ")).is_some_and(|(tried, why)| {
-                tried.split(['/', ' ']).nth(1) == why.split(' ').next() && !why.contains(", ")
-            });
+        let anyway = !blamed && !cordoned && words.is_some_and(refuses_every_node);
+        let also = if anyway {
+            " The other nodes refuse it too, so it would wait without the volume."
+        } else {
+            ""
+        };
         let ordinary = anyway
             || cluster.within(pod.since, if cordoned { SHORT_GRACE_PERIOD } else { GRACE_PERIOD })
             || self.node_is_coming();
@@ -229,17 +268,22 @@ impl Unscheduled<'_> {
             .draft(
                 FindingReason::ConfinedByVolume,
                 ordinary,
-                format!("Claim {claim} confines pod {key} to {place}. {state}"),
+                format!("Claim {claim} confines pod {key} to {place}. {state}{also}"),
             )
             .involving(SubjectKind::Node, nodes.iter().take(10));
         let (hope, step) = match cordoned {
-            true => (
+            true if zonal => (
                 "one of them is uncordoned, or a node is added there",
                 "Uncordon one of those nodes, or add a node there.",
             ),
-            false => (
+            false if zonal => (
                 "one of those nodes comes to suit the pod, or a node is added there",
                 "Make room on one of those nodes, let the pod run there, or add a node there. A node elsewhere does not help.",
+            ),
+            true => ("it is uncordoned", "Uncordon it. No other node has the volume."),
+            false => (
+                "it comes to suit the pod",
+                "Make room there, or let the pod run there. No other node has the volume.",
             ),
         };
         Some(draft.waiting_may_help(hope).next(step, kubectl("describe", "node", nodes.first()?)))

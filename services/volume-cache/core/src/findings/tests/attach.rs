@@ -203,7 +203,12 @@ fn a_pod_that_fits_nowhere_says_why() {
         second(pinned_to("zone", "west")),
         vec![pinned_to("zone", "east"), zoned("a", "east"), zoned("b", "west"), both],
     ];
-    expect(&torn.concat(), &[db(), va()], &[(NoNodeFits, Critical)], &["node affinity"]);
+    expect(
+        &torn.concat(),
+        &[db(), va()],
+        &[(NoNodeFits, Critical)],
+        &["node affinity", "ns/data is in east, and claim ns/more in west", "will not help"],
+    );
 }
 
 #[test]

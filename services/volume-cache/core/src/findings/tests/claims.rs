@@ -74,6 +74,9 @@ fn a_workload_that_cannot_create_is_found_while_it_is_short_and_has_storage() {
     expect(&[stateful_set(0), event.clone()], &[], &failed, &["pod ns/kv-0", "is 1Gi"]);
     expect(&[stateful_set(1), event.clone()], &[], &[], &[]);
     expect(&[stateful_set(0)], &[], &[], &[]);
+    let policy =
+        warning(&stateful_set(0), "FailedCreate", "violates PodSecurity: runAsNonRoot", (600, 5));
+    expect(&[stateful_set(0), policy], &[], &[(CreateFailed, Info)], &["PodSecurity"]);
     for (kind, key) in [(SubjectKind::Pod, "ns/kv-0"), (SubjectKind::Claim, "ns/data-kv-0")] {
         let answer =
             explain(&cluster(&[stateful_set(0), event.clone()], &[]), &Gaps::default(), kind, key)
@@ -122,6 +125,15 @@ fn a_provisioner_that_fails_is_quoted_and_one_that_is_silent_is_looked_for() {
         aged(pod("web", "", "new"), 600),
     ];
     expect(&taken_back, &[], &[(ClaimUnbound, Critical)], &["no room"]);
+
+    let at_work = warning(
+        &fresh(100),
+        "ProvisioningFailed",
+        "rpc error: code = Aborted desc = cloning",
+        (100, 5),
+    );
+    expect(&[fresh(100), immediate.clone(), at_work.clone()], &[], &[(ClaimUnbound, Info)], &[]);
+    expect(&[fresh(600), immediate.clone(), at_work], &[], &unbound, &["cloning"]);
 
     let in_tree = class("kubernetes.io/aws-ebs", "Immediate");
     expect(&[fresh(600), in_tree], &[], &unbound, &["ebs.csi.aws.com", "No node has that driver"]);

@@ -33,7 +33,10 @@ fn a_volume_that_confines_a_pod_to_nodes_that_refuse_it_is_named() {
     let cordoned = with(east.clone(), json!({"spec": {"unschedulable": true}}));
     expect(&with_pod(next("", 600), &cordoned), &gone, &confined, &["cordoned"]);
 
-    let nowhere = refused(next("", 600), "0/2 nodes are available: 2 Insufficient cpu.");
+    let nowhere = refused(
+        next("", 600),
+        "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint.",
+    );
     expect(&with_pod(nowhere.clone(), &east), &gone, &[(ConfinedByVolume, Info)], &[]);
     expect(&[nowhere, node("a")], &gone, &[], &[]);
     let full =
@@ -110,8 +113,9 @@ fn a_pod_whose_only_volume_is_a_missing_secret_is_found() {
         &[web.clone(), failure],
         &[],
         &[(MountFailed, Critical)],
-        &["Secret web-tls", words, "describe secret web-tls -n ns"],
+        &["Secret web-tls", words, "get secrets -n ns"],
     );
+    expect(&[aged(web.clone(), 9000)], &[], &[(MountPending, Warning)], &["Secret web-tls"]);
     let answer =
         explain(&cluster(&[web], &[]), &Gaps::default(), SubjectKind::Pod, "ns/web").unwrap();
     assert!(
@@ -148,7 +152,7 @@ fn a_pod_that_has_not_started_is_a_finding_without_any_event_unless_something_el
     expect(
         &[creating(600), conflict],
         &[],
-        &[(MountPending, Critical)],
+        &[(MountFailed, Critical)],
         &["conflicts with pod other"],
     );
 
@@ -290,4 +294,57 @@ fn traps_that_leave_no_error_are_named() {
         &[(FileSystemError, Info)],
         &["sizeLimit"],
     );
+}
+
+#[test]
+fn the_event_that_says_most_is_the_one_quoted() {
+    let failed = [(MountFailed, Critical)];
+    let token = r#"MountVolume.SetUp failed for volume "kube-api-access-x" : failed to sync configmap cache"#;
+    let (token, real) = (warning(&db(), "FailedMount", token, (5, 5)), |last| {
+        warning(&db(), "FailedMount", NO_FSCK, (3000, last))
+    });
+    expect(
+        &[creating(3000), token.clone(), real(100)],
+        &[],
+        &failed,
+        &["bad superblock", "snapshot"],
+    );
+    expect(&[creating(3000), token, real(2900)], &[], &failed, &["failed to sync"]);
+    let refusal = "Unable to attach or mount volumes: unmounted volumes=[data]: volume data has volumeMode Block";
+    expect(
+        &[creating(600), warning(&db(), "FailedMount", refusal, (590, 5))],
+        &[],
+        &failed,
+        &["volumeMode Block"],
+    );
+
+    let state = json!({"state": {"waiting": {"reason": "CreateContainerError", "message": "context deadline exceeded"}}});
+    let timing_out = with_container(creating(600), state);
+    expect_verdict(std::slice::from_ref(&timing_out), Verdict::CannotTell, "deadline");
+    let relabelling = warning(
+        &db(),
+        "Failed",
+        "Error: Currently at stage container volume configuration",
+        (590, 5),
+    );
+    expect(&[timing_out, relabelling], &[], &failed, &["volume configuration"]);
+
+    let conditions = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    let unready = with(with_container(db(), json!({"state": {"running": {}}})), conditions);
+    let probe = |path| {
+        warning(
+            &db(),
+            "Unhealthy",
+            &format!("probe failed: touch: {path}: Read-only file system"),
+            (590, 5),
+        )
+    };
+    expect(
+        &[unready.clone(), probe("/data/a")],
+        &[],
+        &[(FileSystemError, Critical)],
+        &["ns/data is read-only"],
+    );
+    expect_verdict(&[unready, probe("/etc/a")], Verdict::CannotTell, "not Ready");
+    expect_verdict(&[probe("/data/a")], Verdict::Clear, "");
 }
