@@ -197,6 +197,19 @@ tests:
             exp_annotations:
               summary: "A fenced node has shown life, and may write to volumes that have moved."
 
+  - interval: 1m
+    input_series:
+      - series: moorage_other_installations
+        values: 0 1 1 1
+    alert_rule_test:
+      - {alertname: MoorageSecondInstallation, eval_time: 1m}
+      - alertname: MoorageSecondInstallation
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Another installation writes NodeFailures. The /readyz of node-health names it."
+
   # A node may stay fenced.
   - interval: 1m
     input_series:

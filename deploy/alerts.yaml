@@ -76,6 +76,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A failover is stuck at {{ $labels.step }}. See kubectl get nodefailures -o wide."
+      - alert: MoorageSecondInstallation
+        expr: max(moorage_other_installations) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Another installation writes NodeFailures. The /readyz of node-health names it.
       - alert: MoorageFenceTargetFailing
         expr: max by (state) (moorage_fence_targets{state!~"on|off|unchecked|no_target"}) > 0
         # A check that fails is repeated after five minutes.

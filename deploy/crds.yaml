@@ -221,6 +221,26 @@ spec:
                     items:
                       type: string
                     type: array
+                  claims:
+                    default: []
+                    description: Their claims, as namespace/name.
+                    items:
+                      type: string
+                    type: array
+                  claimsPinned:
+                    default: []
+                    description: >-
+                      Those of the claims that no other Ready node could take when they came off this
+                      one.
+                    items:
+                      type: string
+                    type: array
+                  falseProof:
+                    description: >-
+                      How the machine showed life after the taint without a reboot. Its volumes may
+                      have had two writers.
+                    nullable: true
+                    type: string
                   history:
                     default: []
                     description: The latest steps, oldest first.
@@ -238,6 +258,12 @@ spec:
                           type: string
                       type: object
                     type: array
+                  installation:
+                    description: >-
+                      The Lease namespace of the installation that runs the failover. Any other
+                      leaves it alone.
+                    nullable: true
+                    type: string
                   message:
                     default: ""
                     description: What the failover waits for, why the taint stays, or how it ended.
@@ -267,10 +293,26 @@ spec:
                     x-kubernetes-map-type: atomic
                   podsLeft:
                     default: []
-                    description: "The pods that keep their volumes, as namespace/name: they tolerate the taint, or are static."
+                    description: "The pods that keep their volumes, as namespace/name: they tolerate the taint for ever, or are static."
                     items:
                       type: string
                     type: array
+                  powerOff:
+                    description: >-
+                      An operator's request to power the machine off, until the webhook has answered
+                      it.
+                    nullable: true
+                    properties:
+                      time:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When it was made.
+                        format: date-time
+                        type: string
+                      user:
+                        default: ""
+                        description: The operator's user name.
+                        type: string
+                    type: object
                   proof:
                     description: The latest proof that the node is off.
                     nullable: true
@@ -293,6 +335,10 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      nodeDeleted:
+                        default: false
+                        description: It was given after the Node was deleted.
+                        type: boolean
                       reading:
                         default:
                           health: Unreported
@@ -327,6 +373,22 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  steadyReading:
+                    description: >-
+                      What the Node said when its hold-down ended, so that a new leader does not wait
+                      again.
+                    nullable: true
+                    properties:
+                      health:
+                        default: Unreported
+                        description: Ready, NotReady, Unreachable, Terminated or Unreported.
+                        type: string
+                      transitionTime:
+                        description: The Ready condition's lastTransitionTime.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                   step:
                     default: Waiting
                     description: |-
@@ -337,11 +399,46 @@ spec:
                     description: The user who called the failover off.
                     nullable: true
                     type: string
+                  volumes:
+                    default: []
+                    description: The volumes that were on the node when it was tainted, by their unique names.
+                    items:
+                      type: string
+                    type: array
+                  volumesFree:
+                    default: false
+                    description: Every volume was seen to be off the node, and able to attach on another.
+                    type: boolean
                   webhookFailures:
                     default: 0
                     description: How many calls of the webhook gave no proof.
                     format: int32
                     type: integer
+                type: object
+              installation:
+                description: The Lease namespace of the installation that opened the record.
+                nullable: true
+                type: string
+              lastSeen:
+                description: What a failover needs to know of the Node, should it be deleted.
+                nullable: true
+                properties:
+                  bootID:
+                    default: ""
+                    description: Its boot ID.
+                    type: string
+                  optedOut:
+                    default: false
+                    description: It had opted out of failover.
+                    type: boolean
+                  providerID:
+                    default: ""
+                    description: Its spec.providerID.
+                    type: string
+                  zone:
+                    default: ""
+                    description: Its zone.
+                    type: string
                 type: object
               phase:
                 default: Other
@@ -389,6 +486,10 @@ spec:
                     toldFailed:
                       default: false
                       description: Its NodeFailed Event is recorded.
+                      type: boolean
+                    toldHalted:
+                      default: false
+                      description: Its FailoverHalted Event is recorded.
                       type: boolean
                     toldRecovered:
                       default: false

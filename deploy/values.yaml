@@ -44,6 +44,8 @@ nodeHealth:
     # Say what would be done. The rights to do it are not granted.
     dryRun: false
     shutdownTaint: false
+    # Fence deleted Nodes too. Only with this may node-health create and delete Nodes.
+    deletedNodes: false
     webhook:
       url: ""
       # A ConfigMap with the key ca.crt, and a Secret with the key token.

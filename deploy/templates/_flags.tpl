@@ -16,6 +16,9 @@
 {{- if .failover.dryRun }}
 - --failover-dry-run
 {{- end }}
+{{- if .failover.deletedNodes }}
+- --failover-deleted-nodes
+{{- end }}
 {{- if .failover.shutdownTaint }}
 - --failover-shutdown-taint
 {{- end }}

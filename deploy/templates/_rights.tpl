@@ -29,7 +29,7 @@ namespaces:
 {{- end -}}
 
 {{- define "moorage.rights.node-health" -}}
-roles: [system:auth-delegator, moorage-read]
+roles: [system:auth-delegator, moorage-read{{ if .failover.enabled }}, moorage-place{{ end }}]
 cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -41,6 +41,9 @@ cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- if has "fencer" .peers }}
   - {apiGroups: [moorage.io], resources: [poweroffs], verbs: [create]}
+  {{- end }}
+  {{- if .failover.deletedNodes }}
+  - {apiGroups: [""], resources: [nodes], verbs: [create, delete]}
   {{- end }}
   {{- end }}
   {{- end }}

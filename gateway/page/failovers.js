@@ -7,6 +7,14 @@ import { caveat } from "./status.js";
 import { address, between, count, moment, number, word } from "./words.js";
 
 /**
+ * The node may be Ready again, and still be writing to volumes that have moved.
+ * @param {Failure["failover"]} failover
+ */
+function isHalted(failover) {
+  return failover?.step === "FAILOVER_STEP_HALTED";
+}
+
+/**
  * What happened, in order of time.
  * @param {Failure} failure
  */
@@ -20,7 +28,8 @@ function events({ since, cause, failTime, endTime, phase, failover }) {
   for (const { step, time } of failover?.history ?? []) {
     all.push({ time, label: word(step, "FAILOVER_STEP"), tone: "step" });
   }
-  if (endTime) all.push({ time: endTime, label: word(phase, "PHASE"), tone: "good" });
+  const tone = isHalted(failover) ? "bad" : "good";
+  if (endTime) all.push({ time: endTime, label: word(phase, "PHASE"), tone });
   return all.sort((one, other) => Date.parse(one.time) - Date.parse(other.time));
 }
 
@@ -42,11 +51,11 @@ function timeline(failure) {
   );
   return make(
     "article",
-    { class: "failure", "data-tone": endTime ? "good" : "bad" },
+    { class: "failure", "data-tone": endTime && !isHalted(failover) ? "good" : "bad" },
     make(
       "div",
       { class: "heading" },
-      make("span", { class: "badge" }, word(failure.phase, "PHASE")),
+      make("span", { class: "badge" }, isHalted(failover) ? "Halted" : word(failure.phase, "PHASE")),
       make("h3", {}, make("a", { href: address("node", node) }, node)),
       failure.claims.length > 0 &&
         make("span", { class: "quiet" }, count(failure.claims.length, "claim")),

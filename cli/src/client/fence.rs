@@ -7,14 +7,21 @@ use anyhow::{Context, bail, ensure};
 use moorage_model::text::printable;
 use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
 use moorage_proto::nodehealth::v1::{self as api, FailoverStep as Step};
+use moorage_proto::volumecache::v1::Volume;
+use tonic::{Code, Status};
 
 use super::output::OutputArgs;
+use super::reach::reach;
 use super::server::{Connection, ServerArgs, failed};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 type Client = NodeHealthServiceClient<Connection>;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  moorage fence worker-2 --powered-off")]
+#[command(
+    after_help = "Examples:\n  moorage fence worker-2 --powered-off\n  moorage fence worker-2 --power-off --until-free"
+)]
 pub struct FenceArgs {
     /// The node, which must not be Ready
     node: String,
@@ -23,12 +30,21 @@ pub struct FenceArgs {
     #[arg(long, env = "MOORAGE_POWERED_OFF")]
     powered_off: bool,
 
+    /// Have node-health's webhook, such as the fencer, power the machine off first
+    #[arg(long, env = "MOORAGE_POWER_OFF", conflicts_with = "powered_off")]
+    power_off: bool,
+
+    /// Exit 0 only if every volume is seen to be off the node, and able to attach on another
+    #[arg(long, env = "MOORAGE_UNTIL_FREE")]
+    until_free: bool,
+
     /// Do not ask first on a terminal
     #[arg(short, long, env = "MOORAGE_YES")]
     yes: bool,
 
-    /// How long to follow the failover, which goes on without this command
+    /// How long to follow the failover, which goes on without this command; 5m with --power-off or --until-free
     #[arg(long, env = "MOORAGE_WAIT", default_value = "5s", value_name = "TIME")]
+    #[arg(default_value_ifs = [("power_off", "true", "5m"), ("until_free", "true", "5m")])]
     #[arg(value_parser = humantime::parse_duration)]
     wait: Duration,
 
@@ -59,24 +75,40 @@ pub struct UnfenceArgs {
 pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
     let (node, format) = (printable(&args.node), args.output.output);
     ensure!(
-        args.powered_off,
+        args.powered_off || args.power_off,
         "fencing a node that still writes corrupts its volumes; make sure that {node} is powered \
-         off, then pass --powered-off"
+         off, then pass --powered-off; or pass --power-off to have it powered off"
     );
-    let mut client = Client::new(args.server.connect().await?);
-    let warning = format!(
-        "The volumes of {node} will be attached elsewhere. If it is still running, even cut off \
-         from the network, they will be corrupted."
-    );
+    let mut client = Client::new(reach(&args.server).await?);
+    let warning = if args.power_off {
+        format!("The power of {node} will be cut, and its volumes attached elsewhere.")
+    } else {
+        format!(
+            "The volumes of {node} will be attached elsewhere. If it is still running, even cut \
+             off from the network, they will be corrupted."
+        )
+    };
     confirm(args.yes, &warning, &args.node)?;
 
-    let request = api::FenceNodeRequest { node: args.node.clone(), powered_off: true };
-    let reply = client.fence_node(request).await.map_err(failed)?.into_inner();
-    let mut failure = reply.failure.context("the reply has no NodeFailure")?;
+    let (what, failure) = if args.power_off {
+        let request = api::PowerOffNodeRequest { node: args.node.clone() };
+        ("request", client.power_off_node(request).await.map_err(failed)?.into_inner().failure)
+    } else {
+        let request = api::FenceNodeRequest { node: args.node.clone(), powered_off: true };
+        ("proof", client.fence_node(request).await.map_err(failed)?.into_inner().failure)
+    };
+    let mut failure = failure.context("the reply has no NodeFailure")?;
     let mut progress = Progress { quiet: format.is_data(), last_line: String::new() };
-    progress.say(format!("{node}: the proof is in NodeFailure {}", failure.name))?;
+    progress.say(format!("{node}: the {what} is in NodeFailure {}", failure.name))?;
     // The proof is stored, so losing sight of the failover is no failure of the command.
-    let following = follow(&mut client, &mut failure, &mut progress);
+    let following = async {
+        while follow(&mut client, &mut failure, &mut progress)
+            .await
+            .is_err_and(|it| is_passing(&it))
+        {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    };
     tokio::time::timeout(args.wait, following).await.ok();
 
     let failover = failure.failover.clone().unwrap_or_default();
@@ -84,8 +116,12 @@ pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
         format.print(&mut std::io::stdout(), &failure)?;
     }
     match outcome(&failover) {
+        Some(Err(reason)) => bail!("the failover of {node} stopped: {}", printable(reason)),
+        _ if args.until_free && !failover.volumes_free => {
+            let state = describe(&failover).unwrap_or_else(|| "the failover goes on".into());
+            bail!("the volumes of {node} were not seen to be free: {}", printable(&state))
+        }
         Some(Ok(())) => Ok(()),
-        Some(Err(reason)) => bail!("the failover of {node} stopped: {reason}"),
         None => progress.say(format!(
             "{node}: the failover goes on; follow it with `kubectl get nodefailure {} -o wide -w`",
             failure.name
@@ -111,10 +147,15 @@ async fn follow(
             progress.say(format!("{}: {line}", failure.node))?;
         }
         if outcome(failover).is_some() {
-            break;
+            return Ok(());
         }
     }
-    Ok(())
+    Err(Status::unavailable("the watch ended").into())
+}
+
+/// A gateway or a leader has gone, and another will answer.
+fn is_passing(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|status: &Status| status.code() == Code::Unavailable)
 }
 
 /// Nothing while the failover goes on; then success, or why it stopped.
@@ -122,8 +163,14 @@ fn outcome(failover: &api::Failover) -> Option<Result<(), &str>> {
     let void = failover.proof.as_ref().map(|proof| &*proof.void_reason).filter(|r| !r.is_empty());
     match (failover.step(), void) {
         (Step::DryRun, _) => Some(Ok(())),
+        (Step::Halted, _) => Some(Err(&failover.message)),
         (_, Some(reason)) => Some(Err(reason)),
+        (Step::Done, None) if failover.proof.is_none() => Some(Err(&failover.message)),
         (Step::Fenced | Step::Done, None) => Some(Ok(())),
+        // The webhook gave no proof.
+        (Step::Waiting, None) if failover.proof.is_none() && failover.power_off_by.is_empty() => {
+            Some(Err(&failover.message))
+        }
         (_, None) => None,
     }
 }
@@ -136,8 +183,21 @@ fn describe(failover: &api::Failover) -> Option<String> {
              you force-delete them: {}",
             failover.pods_left.join(", ")
         )),
-        Step::Fenced => Some("fenced; its volumes are free to attach elsewhere".into()),
+        Step::Fenced | Step::Done if !failover.claims_pinned.is_empty() => Some(format!(
+            "fenced, but these claims cannot move, as no other Ready node can take them: {}",
+            failover.claims_pinned.join(", ")
+        )),
+        Step::Fenced | Step::Done if failover.volumes_free => {
+            Some("fenced; its volumes are free to attach elsewhere".into())
+        }
+        Step::Fenced => Some(
+            "fenced; its volumes are off it, but it is not known whether they can attach elsewhere"
+                .into(),
+        ),
         _ if !failover.message.is_empty() => Some(failover.message.clone()),
+        Step::PoweringOff if failover.proof.is_none() => {
+            Some("asking the webhook to power it off".into())
+        }
         Step::Tainting => Some("adding the out-of-service taint".into()),
         Step::Releasing => Some(format!("releasing the volumes of {pods} pod(s)")),
         _ => None,
@@ -162,7 +222,7 @@ impl Progress {
 
 pub async fn unfence(args: UnfenceArgs) -> anyhow::Result<()> {
     let (node, format) = (printable(&args.node), args.output.output);
-    let mut client = Client::new(args.server.connect().await?);
+    let mut client = Client::new(reach(&args.server).await?);
     let warning = format!(
         "Pods will run on {node} again. Unless it has rebooted, it may still have the old volumes \
          mounted."
@@ -179,7 +239,33 @@ pub async fn unfence(args: UnfenceArgs) -> anyhow::Result<()> {
         (false, true) => "the failover is called off; a taint that someone else added stays",
         (false, false) => "the failover is called off",
     };
-    Ok(writeln!(std::io::stdout(), "{node}: {result}")?)
+    let mut lines = vec![result.to_owned()];
+    lines.extend(reply.still_attached.iter().map(describe_attached));
+    if !reply.volumes_error.is_empty() {
+        lines.push(format!("cannot tell what is still attached to it: {}", reply.volumes_error));
+    }
+    let mut out = std::io::stdout();
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{node}: {}", printable(line)))?)
+}
+
+fn describe_attached(volume: &Volume) -> String {
+    let claim = volume.persistent_volumes.iter().flat_map(|pv| &pv.claims).next();
+    let what = claim.map_or_else(
+        || format!("volume {}", volume.name),
+        |it| format!("claim {}/{}", it.namespace, it.name),
+    );
+    let mut line = format!("{what} is still attached to it");
+    for here in volume.nodes.iter().filter(|here| !here.volume_attachment.is_empty()) {
+        line += &format!(" by VolumeAttachment {}", here.volume_attachment);
+        if let Some(error) = &here.error {
+            line += &format!(
+                ", which fails to {}: {}",
+                if error.detach { "detach" } else { "attach" },
+                error.message
+            );
+        }
+    }
+    line
 }
 
 /// On a terminal, has the node's name typed, since the likeliest slip is the wrong node.

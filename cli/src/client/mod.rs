@@ -13,6 +13,7 @@ pub mod volumes;
 
 mod listing;
 mod output;
+mod reach;
 mod report;
 mod secured;
 mod server;

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use moorage_proto::json::to_value;
-use moorage_proto::nodehealth::v1::{ListNodeFailuresResponse, NodeFailure, Phase};
+use moorage_proto::nodehealth::v1::{FailoverStep, ListNodeFailuresResponse, NodeFailure, Phase};
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{
@@ -116,13 +116,19 @@ fn findings(mut page: ListFindingsResponse) -> serde_json::Result<Value> {
     Ok(json)
 }
 
-/// The episodes that go on and then those that have ended, the latest first.
+/// The halted failovers, the episodes that go on and then those that have ended, the latest first.
 fn failures(mut all: ListNodeFailuresResponse) -> serde_json::Result<Value> {
     // Such a record only keeps a clock.
     all.failures
         .retain(|failure| failure.phase() != Phase::Suspected || failure.failover.is_some());
     all.failures.sort_by_key(|it: &NodeFailure| {
-        (it.end_time.is_some(), it.failover.is_none(), Reverse(it.since.map(|at| at.seconds)))
+        let halted = it.failover.as_ref().is_some_and(|it| it.step() == FailoverStep::Halted);
+        (
+            !halted,
+            it.end_time.is_some(),
+            it.failover.is_none(),
+            Reverse(it.since.map(|at| at.seconds)),
+        )
     });
     let failed = all.failures.iter().filter(|failure| failure.phase() == Phase::Failed);
     let failed: BTreeSet<_> = failed.map(|failure| failure.node.clone()).collect();

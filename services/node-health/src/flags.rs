@@ -34,7 +34,12 @@ impl Args {
     pub(crate) fn policy(&self) -> Policy {
         // An empty MOORAGE_DRIVER means "unset", not "the driver without a name".
         let drivers = self.drivers.iter().filter(|driver| !driver.is_empty()).cloned().collect();
-        Policy { threshold: self.failure_threshold, retention: self.failure_retention, drivers }
+        Policy {
+            threshold: self.failure_threshold,
+            retention: self.failure_retention,
+            drivers,
+            adopts_taints: self.failover.mode() == Mode::On,
+        }
     }
 }
 
@@ -75,6 +80,10 @@ pub struct FailoverArgs {
     #[arg(long, env = "MOORAGE_FAILOVER_SHUTDOWN_TAINT")]
     failover_shutdown_taint: bool,
 
+    /// Fence a deleted Node too, on the same proofs, through a stand-in Node of its name
+    #[arg(long, env = "MOORAGE_FAILOVER_DELETED_NODES")]
+    failover_deleted_nodes: bool,
+
     /// How many failovers may be at work at once
     #[arg(long, env = "MOORAGE_FAILOVER_MAX_AT_ONCE", default_value_t = 3, value_name = "COUNT")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
@@ -84,6 +93,11 @@ pub struct FailoverArgs {
     #[arg(long, env = "MOORAGE_FAILOVER_MAX_DOWN", default_value_t = 35, value_name = "PERCENT")]
     #[arg(value_parser = clap::value_parser!(u8).range(0..=100))]
     failover_max_down: u8,
+
+    /// Start no automatic failover in a zone while more than this percentage of it is not Ready
+    #[arg(long, env = "MOORAGE_FAILOVER_MAX_ZONE_DOWN", default_value_t = 50)]
+    #[arg(value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..=100))]
+    failover_max_zone_down: u8,
 
     /// How long a rebooted node must be Ready before its taint is removed
     #[arg(long, env = "MOORAGE_FAILOVER_HOLD_DOWN", default_value = "2m", value_name = "TIME")]
@@ -97,12 +111,16 @@ fn readable(path: &str) -> std::io::Result<PathBuf> {
 }
 
 impl FailoverArgs {
-    pub fn settings(&self) -> Settings {
-        let mode = match (self.failover_dry_run, self.failover) {
+    fn mode(&self) -> Mode {
+        match (self.failover_dry_run, self.failover) {
             (true, _) => Mode::DryRun,
             (false, true) => Mode::On,
             (false, false) => Mode::Off,
-        };
+        }
+    }
+
+    pub fn settings(&self, installation: String) -> Settings {
+        let mode = self.mode();
         if mode == Mode::Off && (self.failover_webhook.is_some() || self.failover_shutdown_taint) {
             tracing::warn!("a source of proof is configured, and unused without --failover");
         }
@@ -110,9 +128,12 @@ impl FailoverArgs {
             mode,
             webhook: self.failover_webhook.is_some(),
             shutdown_taint: self.failover_shutdown_taint,
+            deleted_nodes: self.failover_deleted_nodes,
             max_at_once: self.failover_max_at_once.into(),
             max_down_percent: self.failover_max_down.into(),
+            max_zone_down_percent: self.failover_max_zone_down.into(),
             hold_down: self.failover_hold_down,
+            installation,
         }
     }
 

@@ -35,7 +35,7 @@ pub fn start(
     volume_cache: Peer,
 ) -> Api {
     let (policy, settings, webhook) =
-        (args.policy(), args.failover.settings(), args.failover.webhook());
+        (args.policy(), args.failover.settings(lease.namespace()), args.failover.webhook());
     let context = Arc::new(Context::new(part, cluster, policy, settings, webhook, &volume_cache));
     watches::start(&context, part, &volume_cache);
     let leadership = lease::lead(part, cluster, lease, {

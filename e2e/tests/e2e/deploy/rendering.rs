@@ -70,7 +70,7 @@ fn everything() -> Value {
     json!({
         "nodeHealth": {
             "drivers": ["a.example", "b.example"],
-            "failover": {"enabled": true, "dryRun": true, "shutdownTaint": true, "webhook": webhook},
+            "failover": {"enabled": true, "dryRun": true, "shutdownTaint": true, "deletedNodes": true, "webhook": webhook},
         },
         "csiUpdater": {"observeOnly": true},
         "gateway": {"clientCAConfigMap": "c", "extraIPs": ["10.0.0.9"]},
@@ -171,7 +171,16 @@ async fn an_options_rights_are_granted_only_with_it() -> Result<()> {
     let plain = Rendered::with(json!({})).await?;
     for (values, part, difference) in [
         (failover(json!({"enabled": true})), "node-health", "delete pods, list pods, patch nodes"),
-        (failover(json!({"enabled": true, "dryRun": true})), "node-health", "list pods"),
+        (
+            failover(json!({"enabled": true, "deletedNodes": true})),
+            "node-health",
+            "create nodes, delete nodes, delete pods, list pods, patch nodes",
+        ),
+        (
+            failover(json!({"enabled": true, "dryRun": true, "deletedNodes": true})),
+            "node-health",
+            "list pods",
+        ),
         (json!({"gateway": {"extenderBind": true}}), "gateway", "create pods/binding, get pods"),
     ] {
         let gained = &Rendered::with(values).await?.permissions(part) - &plain.permissions(part);

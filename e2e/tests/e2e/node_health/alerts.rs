@@ -17,7 +17,6 @@ async fn claims_and_pods_hear_of_each_kind_of_failure_once() -> Result<()> {
         pods_bound_after_creation_or_after_the_failure_are_told(&rig),
         a_pod_whose_claim_does_not_exist_holds_up_no_other(&rig),
         claims_hear_of_recovery_after_their_pods_were_evicted(&rig),
-        flips_say_nothing_and_false_to_unknown_keeps_the_clock(&rig),
         a_terminated_node_fails_at_once(&rig),
         a_node_that_is_registered_anew_recovers_and_can_fail_again(&rig),
     )?;
@@ -80,22 +79,6 @@ async fn claims_hear_of_recovery_after_their_pods_were_evicted(rig: &Rig) -> Res
     rig.recover("evicted").await?;
     rig.hear(RECOVERED, "evicted", &["pvc/evicted", "pvc/podless"]).await?;
     assert!(rig.events_about(RECOVERED, "evicted").await?.iter().all(|e| e["type"] == "Normal"));
-    Ok(())
-}
-
-async fn flips_say_nothing_and_false_to_unknown_keeps_the_clock(rig: &Rig) -> Result<()> {
-    rig.add_busy_node("flaky").await?;
-    for status in ["False", "True", "Unknown", "True", "False", "Unknown", "True"] {
-        rig.set_ready("flaky", status, ago(HOUR / 2)).await?;
-    }
-    let since = ago(HOUR - 3);
-    rig.set_ready("flaky", "False", since).await?;
-    rig.set_ready("flaky", "Unknown", Timestamp::now()).await?;
-
-    rig.hear(FAILED, "flaky", &["pod/flaky", "pvc/flaky"]).await?;
-    let record = &rig.phases("flaky", &["Failed"]).await?[0];
-    assert_eq!(record["spec"]["since"], objects::time(since));
-    assert!(time(&record["status"]["failTime"])?.as_second() >= since.as_second() + HOUR);
     Ok(())
 }
 

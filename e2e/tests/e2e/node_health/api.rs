@@ -10,13 +10,13 @@ use moorage_proto::nodehealth::v1::{
 };
 use tonic::Code;
 
-use super::rig::{HOUR, Rig, ago, client};
+use super::rig::{HOUR, LONG_THRESHOLD, Rig, ago, client};
 
 #[tokio::test]
 async fn failures_can_be_got_listed_watched_and_counted() -> Result<()> {
     let rig = Rig::start().await?;
     // The Lease must not lapse on a loaded machine, which would end the watch.
-    let health = rig.leader(&["--lease-duration=1m"]).await?;
+    let health = rig.leader(&["--lease-duration=1m", LONG_THRESHOLD]).await?;
     let cache = rig.cache.address();
     let peers = ["--node-health", &health.address(), "--volume-cache", &cache];
     let gateway = rig.serve("gateway", &peers).await?;
@@ -25,8 +25,7 @@ async fn failures_can_be_got_listed_watched_and_counted() -> Result<()> {
     let of_node = |node: &str| GetNodeHealthRequest { node: node.into() };
 
     for node in ["a", "b"] {
-        rig.add_busy_node(node).await?;
-        rig.fail(node).await?;
+        rig.add_failed_node(node).await?;
         rig.marked(node, 1, 1).await?;
     }
     let since = ago(60);

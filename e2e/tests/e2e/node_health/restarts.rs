@@ -6,23 +6,28 @@ use moorage_e2e::objects;
 use moorage_proto::nodehealth::v1::{GetNodeHealthRequest, NodeState};
 use serde_json::json;
 
-use super::rig::{FAILED, HOUR, RECOVERED, Rig, ago, client, leading, reports};
+use super::rig::{FAILED, HOUR, LONG_THRESHOLD, RECOVERED, Rig, ago, client, leading, reports};
 
 #[tokio::test]
 async fn what_happens_while_node_health_is_down_is_told_once_when_it_starts() -> Result<()> {
     let rig = Rig::start().await?;
-    let health = rig.leader(&[]).await?;
-    for node in ["deleted", "drifting", "steady", "twice", "back", "failed-then-deleted"] {
+    let health = rig.leader(&[LONG_THRESHOLD]).await?;
+    for node in ["deleted", "drifting", "skewed"] {
         rig.add_busy_node(node).await?;
     }
     for node in ["steady", "twice", "back", "failed-then-deleted"] {
-        rig.fail(node).await?;
+        rig.add_failed_node(node).await?;
         rig.marked(node, 1, 1).await?;
+    }
+    // Flips leave no trace, even by a clock that says that each has lasted for hours.
+    for status in ["False", "True", "Unknown", "True"] {
+        rig.set_ready("skewed", status, ago(2 * HOUR)).await?;
     }
     let since = ago(HOUR / 2);
     rig.set_ready("drifting", "False", since).await?;
     rig.set_ready("drifting", "Unknown", Timestamp::now()).await?;
     rig.phases("drifting", &["Suspected"]).await?;
+    assert!(rig.records("skewed").await?.is_empty());
 
     health.kill().await?;
     // Kubernetes drops Events after an hour, so only the record can prevent a repeat.

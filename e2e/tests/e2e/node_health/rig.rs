@@ -15,6 +15,8 @@ pub const DRIVER: &str = "disk.example.com";
 pub const FAILED: &str = "NodeFailed";
 pub const RECOVERED: &str = "NodeRecovered";
 pub const HOUR: i64 = 3600;
+/// A threshold that no node which is seen to go down reaches in a test.
+pub const LONG_THRESHOLD: &str = "--failure-threshold=1h";
 
 pub fn ago(seconds: i64) -> Timestamp {
     Timestamp::now() - SignedDuration::from_secs(seconds)
@@ -84,12 +86,12 @@ impl Rig {
         Ok(Self { cache, sandbox })
     }
 
-    /// Starts a replica of node-health, with a threshold of an hour unless `args` give another.
+    /// Starts a replica of node-health, with a threshold of a second unless `args` give another.
     pub async fn replica(&self, args: &[&str]) -> Result<Service> {
         let cache = self.cache.address();
         let env = [
             ("MOORAGE_VOLUME_CACHE", cache.as_str()),
-            ("MOORAGE_FAILURE_THRESHOLD", "1h"),
+            ("MOORAGE_FAILURE_THRESHOLD", "1s"),
             ("MOORAGE_LEASE_DURATION", "4s"),
         ];
         self.serve_with_env("node-health", args, &env).await
@@ -124,7 +126,13 @@ impl Rig {
         self.patch_status("Node", node, objects::ready(status, since)).await.map(drop)
     }
 
-    /// Makes `node` one that has been silent for longer than the threshold.
+    /// Adds a busy node that is found to have been silent for two hours.
+    pub async fn add_failed_node(&self, name: &str) -> Result<()> {
+        self.create(&objects::node_with_ready(name, "Unknown", ago(2 * HOUR))).await?;
+        self.add_pod(name, name).await
+    }
+
+    /// Makes `node` silent. The threshold counts from now, whatever time its condition gives.
     pub async fn fail(&self, node: &str) -> Result<()> {
         self.set_ready(node, "Unknown", ago(2 * HOUR)).await
     }

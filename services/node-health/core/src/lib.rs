@@ -6,6 +6,10 @@
 //! volume-cache ─► volumes ───────┘   per node   └─► failover: moves volumes, on a proof
 //! ```
 //!
+//! Every `now` is read from the replica's monotonic clock. A time that a kubelet or a controller
+//! wrote is compared with its own earlier value, to see whether it changed. The two exceptions, in
+//! `episode` and `proof::evidence`, can only send an Event or add a wait.
+//!
 //! This crate cannot reach tokio, tonic or kube's client. Only node-health uses it.
 #![doc(hidden)]
 
@@ -19,6 +23,7 @@ pub mod proof;
 pub mod recipients;
 pub mod record;
 pub mod settings;
+pub mod stand_in;
 pub mod state;
 pub mod taint;
 pub mod time;

@@ -13,6 +13,15 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 /// The kubelet's default.
 const LEASE_SECONDS: i32 = 40;
 
+/// A kubelet's last signs of life, by its own clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Heartbeats {
+    /// When it posted the Node's status.
+    pub status: Option<Timestamp>,
+    /// When it renewed its Lease.
+    pub lease: Option<Timestamp>,
+}
+
 /// A Node and the signs of life of its kubelet.
 #[derive(Clone, Debug, Default)]
 pub struct LiveNode {
@@ -20,10 +29,7 @@ pub struct LiveNode {
     pub node: Node,
     /// The Ready condition is True, which `node` does not show of a Terminated one.
     pub ready: bool,
-    /// When the kubelet last posted the Node's status, by its own clock.
-    pub heartbeat: Option<Timestamp>,
-    /// When it last renewed its Lease, by its own clock.
-    pub renewal: Option<Timestamp>,
+    pub heartbeats: Heartbeats,
     pub lease_duration: Duration,
     /// The Node as it came, to patch against.
     pub object: wire::Node,
@@ -36,8 +42,10 @@ impl LiveNode {
         Self {
             node: Node::from(&object),
             ready: ready.is_some_and(|ready| ready.status == "True"),
-            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.get()),
-            renewal: lease.renew_time.map(|time| time.0),
+            heartbeats: Heartbeats {
+                status: ready.and_then(|ready| ready.last_heartbeat_time.get()),
+                lease: lease.renew_time.map(|time| time.0),
+            },
             lease_duration: Duration::from_secs(seconds.unsigned_abs().into()),
             object,
         }
@@ -52,6 +60,8 @@ pub struct Pod {
     pub name: String,
     /// It has not finished, and has a claim or a disk of its own.
     pub holds_volumes: bool,
+    /// The claims that it names, as `namespace/name`.
+    pub claims: Vec<String>,
     /// It stands for a static pod, which only its kubelet can stop.
     pub mirror: bool,
     pub tolerations: Vec<wire::Toleration>,
@@ -73,7 +83,20 @@ impl Pod {
     }
 
     fn is_exempt(&self, taint: &OutOfService) -> bool {
-        self.mirror || self.tolerations.iter().any(|toleration| taint.is_tolerated_by(toleration))
+        self.mirror || self.stay_under(taint).is_none()
+    }
+
+    /// How long it may stay under `taint`, unless that is for ever. As in Kubernetes, the first
+    /// toleration that matches decides.
+    pub fn stay_under(&self, taint: &OutOfService) -> Option<Duration> {
+        let toleration = self.tolerations.iter().find(|it| taint.is_tolerated_by(it));
+        let seconds = toleration.map_or(Some(0), |it| it.toleration_seconds)?;
+        Some(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+    }
+
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
     }
 }
 
@@ -81,7 +104,9 @@ impl From<wire::Pod> for Pod {
     fn from(wire::Pod { metadata, spec, status }: wire::Pod) -> Self {
         let finished = matches!(&*status.phase, "Succeeded" | "Failed");
         let terminating = metadata.deletion_timestamp.get().is_some();
+        let claims = spec.volumes.iter().filter_map(|v| v.inline.persistent_volume_claim.as_ref());
         Self {
+            claims: claims.map(|it| format!("{}/{}", metadata.namespace, it.claim_name)).collect(),
             holds_volumes: !finished && spec.volumes.iter().any(|volume| is_held(&volume.inline)),
             mirror: metadata.annotations.contains_key(MIRROR),
             tolerations: spec.tolerations,

@@ -1,6 +1,7 @@
 //! A Node, cut down to what node-health reads.
 
 use jiff::Timestamp;
+use moorage_model::selector::{BETA_ZONE, ZONE};
 use moorage_model::{Name, wire};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,8 @@ use crate::taint::{self, OutOfService};
 
 /// The label, or annotation, by which a node opts out of failover, and its value.
 pub const OPT_OUT: (&str, &str) = ("moorage.io/failover", "disabled");
+/// The label of a Node that we created in place of a deleted one.
+pub const STAND_IN: &str = "moorage.io/stand-in";
 
 /// What a Node says of its health.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,13 +69,33 @@ pub struct Node {
     pub out_of_service: OutOfService,
     /// It has the cloud provider's shutdown taint.
     pub shut_down: bool,
-    /// When that taint was added, which cloud providers seldom say.
-    pub shutdown_time: Option<Timestamp>,
+    pub zone: Name,
+    pub unschedulable: bool,
+    /// The boot ID that our taint was added for. Empty if unknown.
+    pub fenced_boot_id: Name,
+    /// It has the label of a stand-in, though a kubelet may have taken it since.
+    pub stand_in_label: bool,
 }
 
 impl Node {
     pub fn is_ready(&self) -> bool {
         self.reading.health == Health::Ready
+    }
+
+    /// It only stands in for a deleted Node: no kubelet has posted its status.
+    pub fn is_stand_in(&self) -> bool {
+        let is_silent = matches!(self.reading.health, Health::Unreported | Health::Unreachable);
+        self.stand_in_label && self.boot_id.is_empty() && is_silent
+    }
+
+    /// It is a machine's Node: neither a stand-in, nor the default that stands for no Node.
+    pub fn is_real(&self) -> bool {
+        !self.uid.is_empty() && !self.is_stand_in()
+    }
+
+    /// A pod from another node could be scheduled here.
+    pub fn takes_pods(&self) -> bool {
+        self.is_ready() && !self.unschedulable && self.out_of_service == OutOfService::Absent
     }
 }
 
@@ -93,7 +116,8 @@ impl From<&wire::Node> for Node {
             },
         };
         let (metadata, status) = (&node.metadata, &node.status);
-        let shutdown = node.spec.taints.iter().find(|taint| taint.key == taint::SHUTDOWN);
+        let zone = metadata.labels.get(ZONE).or_else(|| metadata.labels.get(BETA_ZONE));
+        let name = |text: Option<&String>| Name::new(text.map_or("", String::as_str));
         Self {
             uid: Name::new(&metadata.uid),
             boot_id: Name::new(&status.node_info.boot_id),
@@ -104,8 +128,11 @@ impl From<&wire::Node> for Node {
                 .any(|marks| marks.get(OPT_OUT.0).is_some_and(|value| value == OPT_OUT.1)),
             has_volumes: !status.volumes_attached.is_empty() || !status.volumes_in_use.is_empty(),
             out_of_service: OutOfService::of(node),
-            shut_down: shutdown.is_some(),
-            shutdown_time: shutdown.and_then(|taint| taint.time_added.get()),
+            shut_down: node.spec.taints.iter().any(|taint| taint.key == taint::SHUTDOWN),
+            zone: name(zone),
+            unschedulable: node.spec.unschedulable,
+            fenced_boot_id: name(metadata.annotations.get(taint::FENCED_BOOT_ID)),
+            stand_in_label: metadata.labels.contains_key(STAND_IN),
         }
     }
 }

@@ -2,13 +2,15 @@
 //!
 //! A Node only says when its Ready condition last changed, so a move between False and Unknown
 //! hides when it stopped being Ready. The index remembers: a [`Downtime`] runs from one Ready to the
-//! next. It also keeps a deleted node until its deletion is on record.
+//! next. It also keeps a deleted node until its deletion is on record. A stand-in for a deleted
+//! node is kept apart, and counts as no node.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use moorage_model::Name;
 
+use crate::live::Heartbeats;
 use crate::node::{Node, Reading};
 use crate::proof::shutdown_taint;
 use crate::settings::Settings;
@@ -22,7 +24,7 @@ pub struct Downtime {
     /// The readings seen, of which there is at least one. The first is always kept.
     readings: Vec<Reading>,
     /// Nothing from before the first reading can be part of this downtime.
-    start_known: bool,
+    pub start_known: bool,
 }
 
 impl Downtime {
@@ -53,10 +55,14 @@ pub struct TrackedNode {
     pub node: Node,
     /// Since when it has been Ready, or has not. Never later than when that was first seen.
     pub since: Timestamp,
+    /// Since when this replica has itself seen it so. No other machine's clock moves this.
+    pub seen: Timestamp,
     /// Set while it is not Ready.
     pub downtime: Option<Downtime>,
     /// When the cloud provider's shutdown taint came, if that is known to be during this downtime.
     pub shut_down_at: Option<Timestamp>,
+    /// The kubelet's heartbeats, as first read after that taint came, or else after this reading.
+    pub baseline: Option<Heartbeats>,
 }
 
 /// Whether every change of a node since its last version has been seen.
@@ -79,25 +85,29 @@ impl TrackedNode {
         let claimed = reading.transition_time.map_or(now, |time| time.min(now));
         let begin = |start_known| Some(Downtime { readings: vec![reading], start_known });
         let earlier = before.as_ref().map(|before| (&before.node, before.shut_down_at));
-        let arrival = shutdown_taint::arrival(earlier, &node, now);
-        let arrival = arrival.filter(|_| continuity == Continuity::Continuous);
-        let (since, downtime) = match before {
-            None if node.is_ready() => (claimed, None),
-            None => (claimed, begin(false)),
+        let shut_down_at = shutdown_taint::arrival(earlier, &node, now)
+            .filter(|_| continuity == Continuity::Continuous);
+        let same_baseline = |before: &&Self| {
+            before.shut_down_at == shut_down_at
+                && (shut_down_at.is_some() || before.node.reading == reading)
+        };
+        let baseline = before.as_ref().filter(same_baseline).and_then(|before| before.baseline);
+        let (since, seen, downtime) = match before {
+            None if node.is_ready() => (claimed, now, None),
+            None => (claimed, now, begin(false)),
             Some(before) if node.is_ready() => {
                 let steady = before.node.reading == reading && before.node.boot_id == node.boot_id;
-                (if steady { before.since } else { now }, None)
+                if steady { (before.since, before.seen, None) } else { (now, now, None) }
             }
-            Some(Self { node: last, since, downtime: Some(mut downtime), .. })
+            Some(Self { node: last, since, seen, downtime: Some(mut downtime), .. })
                 if continuity == Continuity::Continuous || reading.continues(&last.reading) =>
             {
                 downtime.extend(reading);
-                (since.min(claimed), Some(downtime))
+                (since.min(claimed), seen, Some(downtime))
             }
-            Some(_) => (claimed, begin(true)),
+            Some(_) => (claimed, now, begin(true)),
         };
-        let shut_down_at = shutdown_taint::fresh_since(&node, arrival, since..=now);
-        Self { node, since, downtime, shut_down_at }
+        Self { node, since, seen, downtime, shut_down_at, baseline }
     }
 }
 
@@ -108,13 +118,21 @@ pub struct DeletedNode {
     pub time: Timestamp,
 }
 
+/// How many of some nodes are down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub down: usize,
+    pub all: usize,
+}
+
 /// Every node, by name.
 #[derive(Debug, Default)]
 pub struct NodeIndex {
     present: HashMap<Name, TrackedNode>,
     deleted: HashMap<Name, DeletedNode>,
-    /// How many nodes are not Ready.
-    down: usize,
+    stand_ins: HashMap<Name, Node>,
+    /// The present nodes by zone. Those without one are under the empty name.
+    zones: HashMap<Name, Count>,
 }
 
 impl NodeIndex {
@@ -126,19 +144,28 @@ impl NodeIndex {
         continuity: Continuity,
         now: Timestamp,
     ) -> bool {
+        if node.is_stand_in() {
+            self.remove(name, now);
+            self.stand_ins.insert(name.clone(), node);
+            return true;
+        }
+        self.stand_ins.remove(name);
         match self.present.get(name) {
             Some(known) if known.node == node => return false,
             Some(known) if known.node.uid != node.uid => self.remove(name, now),
             _ => {}
         }
         let before = self.take(name);
-        self.down += usize::from(!node.is_ready());
+        let count = self.zones.entry(node.zone.clone()).or_default();
+        count.down += usize::from(!node.is_ready());
+        count.all += 1;
         self.present.insert(name.clone(), TrackedNode::new(node, before, continuity, now));
         true
     }
 
     /// Takes in a deletion.
     pub fn remove(&mut self, name: &Name, now: Timestamp) {
+        self.stand_ins.remove(name);
         if let Some(tracked) = self.take(name) {
             self.deleted.insert(name.clone(), DeletedNode { tracked, time: now });
         }
@@ -146,7 +173,9 @@ impl NodeIndex {
 
     fn take(&mut self, name: &str) -> Option<TrackedNode> {
         let tracked = self.present.remove(name)?;
-        self.down -= usize::from(!tracked.node.is_ready());
+        let count = self.zones.get_mut(&tracked.node.zone)?;
+        count.down -= usize::from(!tracked.node.is_ready());
+        count.all -= 1;
         Some(tracked)
     }
 
@@ -159,18 +188,45 @@ impl NodeIndex {
         self.present.get(name)
     }
 
+    pub fn stand_in(&self, name: &str) -> Option<&Node> {
+        self.stand_ins.get(name)
+    }
+
+    /// Takes `heartbeats` as the baseline of a node that is still as `asked` for.
+    pub fn set_baseline(&mut self, name: &str, asked: &TrackedNode, heartbeats: Heartbeats) {
+        if let Some(tracked) = self.present.get_mut(name).filter(|tracked| *tracked == asked) {
+            tracked.baseline = Some(heartbeats);
+        }
+    }
+
+    /// Forgets what can only be relied on within one term as leader.
+    pub fn forget_baselines(&mut self) {
+        for tracked in self.present.values_mut() {
+            (tracked.shut_down_at, tracked.baseline) = (None, None);
+        }
+    }
+
+    /// The nodes that could take another node's pods.
+    pub fn destinations(&self) -> impl Iterator<Item = &Name> {
+        self.present.iter().filter(|(_, tracked)| tracked.node.takes_pods()).map(|(name, _)| name)
+    }
+
     pub fn deletion(&self, name: &str) -> Option<&DeletedNode> {
         self.deleted.get(name)
     }
 
     /// The names of the nodes, present or deleted.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.present.keys().chain(self.deleted.keys())
+        self.present.keys().chain(self.deleted.keys()).chain(self.stand_ins.keys())
     }
 
-    /// How many nodes are not Ready, and how many there are.
-    pub fn down_of_all(&self) -> (usize, usize) {
-        (self.down, self.present.len())
+    /// Counts the present nodes of `zone`, or of the cluster.
+    pub fn count(&self, zone: Option<&str>) -> Count {
+        let counts = self.zones.iter().filter(|(name, _)| zone.is_none_or(|zone| zone == &***name));
+        counts.fold(Count::default(), |sum, (_, one)| Count {
+            down: sum.down + one.down,
+            all: sum.all + one.all,
+        })
     }
 }
 
@@ -220,19 +276,16 @@ mod tests {
     #[test]
     fn a_shutdown_taint_is_fresh_only_if_it_came_while_the_node_was_down() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let node = |health, shut_down, added: Option<i64>| Node {
+        let node = |health, shut_down| Node {
             reading: Reading { health, transition_time: Some(at(10)) },
             shut_down,
-            shutdown_time: added.map(at),
             ..Node::default()
         };
-        let (bare, tainted) = (node(Unreachable, false, None), node(Unreachable, true, None));
+        let (bare, tainted) = (node(Unreachable, false), node(Unreachable, true));
         let cases = [
             ("seen to come", vec![bare.clone(), tainted.clone()], Some(20)),
             ("there from the first", vec![tainted.clone()], None),
-            ("dated in the downtime", vec![node(Unreachable, true, Some(15))], Some(15)),
-            ("dated before it", vec![bare.clone(), node(Unreachable, true, Some(5))], None),
-            ("left from Ready", vec![bare.clone(), node(Ready, true, None), tainted.clone()], None),
+            ("left from Ready", vec![bare.clone(), node(Ready, true), tainted.clone()], None),
             ("gone again", vec![bare.clone(), tainted, bare], None),
         ];
         for (case, versions, fresh) in cases {
@@ -241,7 +294,7 @@ mod tests {
                 index.observe(&"n".into(), node, Continuous, at(20));
             }
             assert_eq!(index.get("n").unwrap().shut_down_at, fresh.map(at), "{case}");
-            assert_eq!(index.down_of_all(), (1, 1));
+            assert_eq!(index.count(None), Count { down: 1, all: 1 });
         }
     }
 }

@@ -8,11 +8,13 @@ use std::collections::BTreeMap;
 
 use moorage_model::name::split_key;
 
+use crate::failover::status::Step;
 use crate::record::{Cause, Kind, Phase, Recipient, Record, Status};
 use crate::volumes::Volumes;
 
 pub const NODE_FAILED: &str = "NodeFailed";
 pub const NODE_RECOVERED: &str = "NodeRecovered";
+pub const FAILOVER_HALTED: &str = "FailoverHalted";
 
 /// Past this, pods that have their Event and have left are dropped, to keep the record within etcd's limit.
 const MOST_RECIPIENTS: usize = 2000;
@@ -60,10 +62,18 @@ pub struct DueEvent<'a> {
 
 /// The reason of the Event that `recipient` is owed next.
 fn owed(record: &Record, recipient: &Recipient) -> Option<&'static str> {
-    let recovered = record.status.phase == Phase::Recovered;
+    let failover = record.status.failover.as_ref();
+    let two_writers =
+        failover.is_some_and(|it| it.step == Step::Halted && it.false_proof.is_some());
+    // A node that is Ready under the taint has not recovered yet, and may never have been off.
+    let tainted = record.is_failing_over() && failover.is_some_and(|it| it.has_tainted());
+    let recovered = record.status.phase == Phase::Recovered && !tainted;
     match recipient.kind {
         Kind::Other => None,
         _ if !recipient.told_failed => Some(NODE_FAILED),
+        Kind::PersistentVolumeClaim if two_writers && !recipient.told_halted => {
+            Some(FAILOVER_HALTED)
+        }
         Kind::PersistentVolumeClaim if recovered && !recipient.told_recovered => {
             Some(NODE_RECOVERED)
         }
@@ -88,6 +98,10 @@ pub fn due(record: &Record) -> Vec<DueEvent<'_>> {
             (NODE_FAILED, _) => {
                 format!("This claim's volume is on node {node}, which {}", why(record))
             }
+            (FAILOVER_HALTED, _) => format!(
+                "This claim's volume may have two writers: it was released from node {node}, which \
+                 has shown life without a reboot. Power that machine off, and check the data"
+            ),
             _ => format!("Node {node} has recovered"),
         };
         Some(DueEvent {
@@ -115,6 +129,8 @@ pub fn mark(status: &mut Status, event: &DueEvent) {
     let Some(recipient) = status.recipients.get_mut(event.uid) else { return };
     if event.reason == NODE_RECOVERED {
         recipient.told_recovered = true;
+    } else if event.reason == FAILOVER_HALTED {
+        recipient.told_halted = true;
     } else if !std::mem::replace(&mut recipient.told_failed, true) {
         match recipient.kind {
             Kind::Pod => status.pods_told += 1,
@@ -132,7 +148,10 @@ mod tests {
         let object = |name: &str| vec![(name.to_owned(), format!("shop/{name}"))];
         let volume = |&(driver, claim, pod): &(&str, &str, &str)| {
             let (claims, pods) = (object(claim), object(pod));
-            (claim.to_owned(), VolumeUse { driver: driver.into(), claims, pods, attachment: None })
+            (
+                claim.to_owned(),
+                VolumeUse { driver: driver.into(), claims, pods, ..VolumeUse::default() },
+            )
         };
         volumes.iter().map(volume).collect()
     }

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::failover::status::{Failover, Step};
-use crate::node::{Health, Reading};
+use crate::node::{Health, Node, Reading};
 
 /// Which node went down, and when. It never changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -74,6 +74,37 @@ pub struct Status {
     pub pods_told: i32,
     /// Getting the volumes off the node, once that has a proof or seeks one.
     pub failover: Option<Failover>,
+    /// What a failover needs to know of the Node, should it be deleted.
+    pub last_seen: Option<LastSeen>,
+    /// The Lease namespace of the installation that opened the record.
+    pub installation: Option<String>,
+}
+
+/// The Node as it last was during the episode.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LastSeen {
+    /// Its spec.providerID.
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    /// Its boot ID.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// Its zone.
+    pub zone: String,
+    /// It had opted out of failover.
+    pub opted_out: bool,
+}
+
+impl From<&Node> for LastSeen {
+    fn from(node: &Node) -> Self {
+        Self {
+            provider_id: node.provider_id.to_string(),
+            boot_id: node.boot_id.to_string(),
+            zone: node.zone.to_string(),
+            opted_out: node.opted_out,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +158,8 @@ pub struct Recipient {
     pub told_failed: bool,
     /// Its NodeRecovered Event is recorded.
     pub told_recovered: bool,
+    /// Its FailoverHalted Event is recorded.
+    pub told_halted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

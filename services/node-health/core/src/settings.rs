@@ -9,6 +9,8 @@ pub struct Policy {
     pub retention: Duration,
     /// Empty for all drivers.
     pub drivers: Vec<String>,
+    /// A taint of ours whose record is lost gets a new record.
+    pub adopts_taints: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +26,11 @@ pub struct Settings {
     pub mode: Mode,
     pub webhook: bool,
     pub shutdown_taint: bool,
+    pub deleted_nodes: bool,
     pub max_at_once: usize,
     pub max_down_percent: usize,
+    pub max_zone_down_percent: usize,
     pub hold_down: Duration,
+    /// The namespace of this installation's Leases, which tells it from another.
+    pub installation: String,
 }

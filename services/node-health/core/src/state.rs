@@ -1,6 +1,6 @@
 //! All that a replica knows, and which nodes have changed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -40,9 +40,10 @@ impl State {
         self.changed(name);
     }
 
-    pub fn put_record(&mut self, record: Arc<Record>) {
+    /// See [`FailureStore::put`].
+    pub fn put_record(&mut self, record: Record, is_current: bool, now: Timestamp) {
         let node = Name::new(&record.spec.node_name);
-        if self.failures.put(record) {
+        if self.failures.put(Arc::new(record), is_current, now) {
             self.changed(&node);
         }
     }
@@ -67,11 +68,13 @@ impl State {
 
     fn changed(&mut self, name: &Name) {
         if let Some(deletion) = self.nodes.deletion(name) {
-            let covers = |record: &Arc<Record>| {
+            let covers = |record: &&Arc<Record>| {
                 record.status.cause == Cause::Deleted
                     && record.spec.node_uid == *deletion.tracked.node.uid
             };
-            if self.failures.of_node(name).iter().any(covers) {
+            if let Some(record) = self.failures.of_node(name).iter().find(covers) {
+                let down = deletion.tracked.downtime.as_ref().map(|_| deletion.tracked.seen);
+                self.failures.set_seen_down(&record.name, down.unwrap_or(deletion.time));
                 self.nodes.forget_deleted(name);
             }
         }
@@ -82,6 +85,7 @@ impl State {
 
     /// Starts collecting changed nodes, with every node as changed.
     pub fn begin_term(&mut self) {
+        self.nodes.forget_baselines();
         let recorded = self.failures.all().map(|record| Name::new(&record.spec.node_name));
         self.dirty = Some(self.nodes.names().cloned().chain(recorded).collect());
     }
@@ -99,11 +103,22 @@ impl State {
         self.dirty.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
+    /// The Lease namespaces, other than `ours`, of the installations that own unfinished records.
+    pub fn other_installations(&self, ours: &str) -> BTreeSet<String> {
+        let owners = self.failures.all().flat_map(|record| {
+            let failover = record.status.failover.as_ref().filter(|_| record.is_failing_over());
+            let opened_by = record.status.installation.as_ref().filter(|_| record.is_open());
+            opened_by.into_iter().chain(failover.and_then(|it| it.installation.as_ref()))
+        });
+        owners.filter(|owner| *owner != ours).cloned().collect()
+    }
+
     pub fn view(&self, name: &Name) -> NodeView {
         NodeView {
             name: name.clone(),
             tracked: self.nodes.get(name).cloned(),
             deletion: self.nodes.deletion(name).cloned(),
+            stand_in: self.nodes.stand_in(name).cloned(),
             missing: self.missing.contains(name),
             proven_off: false,
             records: self.failures.of_node(name),

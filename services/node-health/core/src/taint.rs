@@ -3,6 +3,11 @@
 //! Ours has the value that Kubernetes documents, so that tolerations written for it work. The patch
 //! that adds it also annotates the Node with the record's name and the taint's time. A taint that
 //! someone has removed and added again has another time, or none, and is theirs.
+//!
+//! The fenced boot ID and the hold-down are annotations too, so that the Node alone shows whether it
+//! is wrong for it to be Ready.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use moorage_model::{Name, wire};
@@ -15,6 +20,8 @@ pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 const VALUE: &str = "nodeshutdown";
 const EFFECT: &str = "NoExecute";
 const FENCED_BY: &str = "moorage.io/fenced-by";
+pub const FENCED_BOOT_ID: &str = "moorage.io/fenced-boot-id";
+const HOLD_DOWN: &str = "moorage.io/hold-down-seconds";
 
 /// A node's out-of-service taint of the effect that evicts pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,7 +42,9 @@ impl OutOfService {
         let mark = node.metadata.annotations.get(FENCED_BY).and_then(|mark| mark.split_once(' '));
         match (mark, taint.time_added.get()) {
             (Some((record, time)), Some(added))
-                if time.parse() == Ok(added.as_second()) && taint.value == VALUE =>
+                if time.parse() == Ok(added.as_second())
+                    && taint.value == VALUE
+                    && is_name(record) =>
             {
                 Self::Ours(Name::new(record))
             }
@@ -67,25 +76,44 @@ impl OutOfService {
     }
 }
 
+/// A kubelet can write the annotation, and the name in it goes into a request's path.
+fn is_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}
+
 fn is_out_of_service(taint: &wire::Taint) -> bool {
     taint.key == OUT_OF_SERVICE && taint.effect == EFFECT
 }
 
-/// The merge patch that gives this version of `node` the taint of `record`.
-pub fn adding(node: &wire::Node, record: &str, now: Timestamp) -> Value {
+/// What the annotations say of our taint.
+pub struct Mark<'a> {
+    pub record: &'a str,
+    pub boot_id: &'a str,
+    pub hold_down: Duration,
+    pub now: Timestamp,
+}
+
+/// The merge patch that gives this version of `node` our taint.
+pub fn adding(node: &wire::Node, &Mark { record, boot_id, hold_down, now }: &Mark) -> Value {
     let added = format!("{now:.0}");
     let taint =
         json!({"key": OUT_OF_SERVICE, "value": VALUE, "effect": EFFECT, "timeAdded": added});
-    patch(node, Some(taint), Some(format!("{record} {}", now.as_second())))
+    let annotations = json!({
+        FENCED_BY: format!("{record} {}", now.as_second()),
+        FENCED_BOOT_ID: boot_id,
+        HOLD_DOWN: hold_down.as_secs().to_string(),
+    });
+    patch(node, Some(taint), annotations)
 }
 
 /// The merge patch that takes the taint off this version of `node`.
 pub fn removing(node: &wire::Node) -> Value {
-    patch(node, None, None)
+    patch(node, None, json!({FENCED_BY: null, FENCED_BOOT_ID: null, HOLD_DOWN: null}))
 }
 
 /// Taints can only be replaced as a whole, which the resourceVersion makes safe.
-fn patch(node: &wire::Node, ours: Option<Value>, mark: Option<String>) -> Value {
+fn patch(node: &wire::Node, ours: Option<Value>, annotations: Value) -> Value {
     let others = node.spec.taints.iter().filter(|taint| !is_out_of_service(taint)).map(|taint| {
         let added = taint.time_added.get();
         json!({"key": taint.key, "value": taint.value, "effect": taint.effect, "timeAdded": added})
@@ -93,7 +121,7 @@ fn patch(node: &wire::Node, ours: Option<Value>, mark: Option<String>) -> Value 
     json!({
         "metadata": {
             "resourceVersion": node.metadata.resource_version,
-            "annotations": {FENCED_BY: mark},
+            "annotations": annotations,
         },
         "spec": {"taints": others.chain(ours).collect::<Value>()},
     })
@@ -106,7 +134,10 @@ mod tests {
     #[test]
     fn a_taint_is_ours_only_as_we_added_it() {
         let now = "2030-01-02T03:04:05.9Z".parse().unwrap();
-        let tainted = adding(&wire::Node::default(), "record", now);
+        let tainted = adding(
+            &wire::Node::default(),
+            &Mark { record: "record", boot_id: "", hold_down: Duration::ZERO, now },
+        );
         let whose = |node: &Value| OutOfService::of(&serde_json::from_value(node.clone()).unwrap());
         assert_eq!(whose(&tainted).owner(), Some("record"));
         for (field, value) in [
@@ -114,6 +145,10 @@ mod tests {
             ("/spec/taints/0/timeAdded", json!("2030-01-02T03:04:06Z")),
             ("/spec/taints/0/value", json!("maintenance")),
             ("/metadata/annotations", json!({})),
+            (
+                "/metadata/annotations/moorage.io~1fenced-by",
+                json!(format!("../x {}", now.as_second())),
+            ),
         ] {
             let mut changed = tainted.clone();
             *changed.pointer_mut(field).unwrap() = value;

@@ -12,6 +12,8 @@ pub struct VolumeUse {
     pub pods: Vec<(String, String)>,
     /// The name of its VolumeAttachment.
     pub attachment: Option<String>,
+    /// It is attached, which an in-tree volume is without a VolumeAttachment.
+    pub attached: bool,
 }
 
 /// The volumes on a node, by name.
@@ -25,4 +27,18 @@ pub enum NodeVolumes {
     /// volume-cache is down or stale.
     Unavailable,
     Known(Volumes),
+}
+
+/// Whether a node's volumes can attach on another Ready node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Mobility {
+    /// volume-cache is down or stale, or refused the question.
+    #[default]
+    Unknown,
+    Known {
+        /// At least one can.
+        any_movable: bool,
+        /// The claims that cannot, as `namespace/name`.
+        pinned: Vec<String>,
+    },
 }

@@ -7,6 +7,7 @@ use moorage_node_health_core::episode::NodeView;
 use moorage_node_health_core::record::Record;
 use moorage_node_health_core::settings::{Policy, Settings};
 use moorage_node_health_core::state::State;
+use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_runtime::events::Recorder;
 use moorage_runtime::feed::{Feed, Subscription};
@@ -15,6 +16,7 @@ use moorage_runtime::{Cluster, Part, Peer};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore};
 
+use super::clock::Clock;
 use super::metrics::{self, Counters};
 use super::webhook::Webhook;
 
@@ -25,6 +27,7 @@ const BACKLOG: usize = 32_768;
 
 pub struct Context {
     pub cluster: Cluster,
+    pub clock: Clock,
     pub policy: Policy,
     pub failover: Settings,
     pub webhook: Option<Webhook>,
@@ -33,11 +36,15 @@ pub struct Context {
     pub readiness: Readiness,
     pub recorder: Recorder,
     pub volumes: VolumeServiceClient<Peer>,
+    pub placement: PlacementServiceClient<Peer>,
     pub counters: Counters,
     /// Records and Events queue apart, so that a burst of Events delays no verdict.
     pub record_permits: Semaphore,
     pub event_permits: Semaphore,
+    /// The reads that are made for every node that is down, which may be thousands.
+    pub read_permits: Semaphore,
     pub failover_guard: Guard,
+    pub placement_guard: Guard,
     pub record_guard: Guard,
     pub event_guard: Guard,
     /// Signalled when the state has dirty nodes.
@@ -56,9 +63,10 @@ impl Context {
         volume_cache: &Peer,
     ) -> Self {
         let state = Arc::default();
-        metrics::sample(part.host().metrics(), &state);
+        metrics::sample(part.host().metrics(), &state, failover.installation.clone());
         Self {
             cluster: cluster.clone(),
+            clock: Clock::default(),
             policy,
             failover,
             webhook,
@@ -66,10 +74,13 @@ impl Context {
             readiness: part.readiness().clone(),
             recorder: Recorder::new(cluster, part.name()),
             volumes: VolumeServiceClient::new(volume_cache.clone()),
+            placement: PlacementServiceClient::new(volume_cache.clone()),
             counters: Counters::register(part.host().metrics()),
             record_permits: Semaphore::new(WRITES_AT_ONCE),
             event_permits: Semaphore::new(WRITES_AT_ONCE),
+            read_permits: Semaphore::new(WRITES_AT_ONCE),
             failover_guard: part.readiness().guard("failover", Condition::Ready),
+            placement_guard: part.readiness().guard("placement questions", Condition::Ready),
             record_guard: part.readiness().guard("NodeFailure writes", Condition::Ready),
             event_guard: part.readiness().guard("Event writes", Condition::Ready),
             dirty: Notify::new(),

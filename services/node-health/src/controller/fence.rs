@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_node_health_core::episode::{Decision, NodeView};
-use moorage_node_health_core::failover::status::Step;
+use moorage_node_health_core::failover::status::{Failover, PowerOff, Step};
 use moorage_node_health_core::live::LiveNode;
 use moorage_node_health_core::node::OPT_OUT;
 use moorage_node_health_core::proof::operator;
-use moorage_node_health_core::record::{Record, Status};
+use moorage_node_health_core::record::{Cause, Record, Status};
 use moorage_node_health_core::settings::Mode;
 use moorage_node_health_core::taint::{self, OUT_OF_SERVICE, OutOfService};
 use moorage_node_health_core::volumes::NodeVolumes;
@@ -20,7 +19,6 @@ use tokio::time::{Instant, sleep};
 
 use super::context::Context;
 use super::live;
-use super::reconcile::failover::patch_node;
 use super::reconcile::record;
 use super::reconciler::Next;
 use super::store::Written;
@@ -43,9 +41,13 @@ pub enum Refusal {
     #[error("node {0} has opted out of failover with {key}={value}", key = OPT_OUT.0, value = OPT_OUT.1)]
     OptedOut(Name),
     #[error(
-        "node {0} is deleted, so it cannot be tainted; Kubernetes itself removes its pods and then detaches its volumes"
+        "node {0} is deleted, so it cannot be tainted; start node-health with --failover-deleted-nodes to fence it through a stand-in Node"
     )]
     Deleted(Name),
+    #[error("node {0} is deleted, and no volume is left on it")]
+    Removed(Name),
+    #[error("there is nothing to power a node off with; start node-health with --failover-webhook")]
+    NoWebhook,
     #[error("node {0} has no failover and no taint of Moorage's")]
     NotFenced(Name),
     #[error(
@@ -60,36 +62,88 @@ pub enum Refusal {
     Api(#[from] ApiError),
 }
 
-/// Records `user`'s word that `node` is off, declaring it failed first if it is not yet.
-pub async fn fence(context: &Context, node: &Name, user: &str) -> Result<Arc<Record>, Refusal> {
+/// What an operator says of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    /// It is off.
+    IsOff,
+    /// The webhook is to switch it off.
+    SwitchOff,
+}
+
+/// Records `user`'s proof or request, declaring `node` failed first if it is not yet.
+pub async fn fence(
+    context: &Context,
+    node: &Name,
+    user: &str,
+    power: Power,
+) -> Result<Arc<Record>, Refusal> {
     if context.failover.mode == Mode::Off {
         return Err(Refusal::Off);
+    } else if power == Power::SwitchOff && context.webhook.is_none() {
+        return Err(Refusal::NoWebhook);
     }
     check_known(context, node)?;
     let live = live::node_with_lease(&context.cluster, node).await?;
-    if live.node.uid.is_empty() {
-        return Err(Refusal::Deleted(node.clone()));
-    } else if live.ready {
-        return Err(Refusal::Ready(node.clone()));
-    } else if live.node.opted_out {
-        return Err(Refusal::OptedOut(node.clone()));
-    }
-    let proof = operator::proof(user, &context.failover, &live, Timestamp::now());
-    let name = declare_failed(context, node, &live).await?.name.clone();
-    let give_proof = |status: &mut Status| {
+    let now = context.clock.now();
+    let record = match &live.node {
+        real if real.is_real() && live.ready => return Err(Refusal::Ready(node.clone())),
+        real if real.opted_out => return Err(Refusal::OptedOut(node.clone())),
+        real if real.is_real() => declare_failed(context, node, &live).await?,
+        _ if context.failover.deleted_nodes => record_of_deletion(context, node).await?,
+        _ => return Err(Refusal::Deleted(node.clone())),
+    };
+    let name = &record.name;
+    let give = |status: &mut Status| {
         if status.end_time.is_none() {
-            status.failover =
-                Some(status.failover.take().unwrap_or_default().fenced(proof.clone()));
+            let failover = status.failover.take().unwrap_or_default();
+            status.failover = Some(own(
+                context,
+                match power {
+                    Power::IsOff => {
+                        failover.fenced(operator::proof(user, &context.failover, &live, now))
+                    }
+                    Power::SwitchOff => {
+                        failover.asked_to_power_off(PowerOff { user: user.into(), time: now })
+                    }
+                },
+            ));
         }
     };
-    context.amend_record(&name, give_proof).await?;
-    let record = context.state().failures.get(&name).cloned();
+    // A failover that is past needing this gets no write, which would show that we remember it wrongly.
+    context.load_record(name).await?;
+    context.amend_record(name, give).await?;
     let took = |record: &Arc<Record>| {
         record.is_open() && !matches!(record.step(), None | Some(Step::Untainting | Step::Other))
     };
-    let record = record.filter(took).ok_or_else(|| Refusal::Changed(node.clone()))?;
-    tracing::warn!(node = &**node, user, record = name, "vouched to be powered off");
-    Ok(record)
+    let stored = context.state().failures.get(name).cloned();
+    let stored = stored.filter(took).ok_or_else(|| Refusal::Changed(node.clone()))?;
+    tracing::warn!(node = &**node, user, record = name, ?power, "fencing");
+    Ok(stored)
+}
+
+/// An operator's request takes a failover over from another installation, which may be gone.
+fn own(context: &Context, failover: Failover) -> Failover {
+    Failover { installation: Some(context.failover.installation.clone()), ..failover }
+}
+
+/// The open record of a Node that is deleted, which the node's reconciler writes.
+async fn record_of_deletion(context: &Context, node: &Name) -> Result<Arc<Record>, Refusal> {
+    let give_up = Instant::now() + WATCH_TIMEOUT;
+    while Instant::now() < give_up {
+        let view = context.view(node);
+        match view.open() {
+            _ if view.tracked.is_some() || view.deletion.is_some() => {}
+            Some(record) if record.status.last_seen.as_ref().is_some_and(|it| it.opted_out) => {
+                return Err(Refusal::OptedOut(node.clone()));
+            }
+            Some(record) if record.status.cause == Cause::Deleted => return Ok(record.clone()),
+            None if !view.missing => return Err(Refusal::Removed(node.clone())),
+            _ => {}
+        }
+        sleep(PAUSE).await;
+    }
+    Err(Refusal::Changed(node.clone()))
 }
 
 /// The record of the episode that `live` shows.
@@ -108,9 +162,10 @@ async fn declare_failed(
             return Ok(record.clone());
         }
         let watched = view.tracked.as_ref().map(|tracked| tracked.node.reading);
-        let next = match view.next(&NodeVolumes::Unavailable, &context.policy, Timestamp::now()) {
+        let next = match view.next(&NodeVolumes::Unavailable, &context.policy, context.clock.now())
+        {
             Decision::Wait(until) => Next::Wait(until),
-            // The word is about the node as it was seen, not about a later failure.
+            // The request is about the node as it was seen, not about a later failure.
             _ if watched != Some(live.node.reading) => Next::Wait(None),
             decision => record::apply(context, &view, decision).await?,
         };
@@ -132,10 +187,11 @@ pub async fn unfence(context: &Context, node: &Name, user: &str) -> Result<OutOf
         (OutOfService::Foreign(_), true) => return Err(Refusal::ForeignTaint(node.clone())),
         _ => tracing::warn!(node = &**node, user, "unfencing"),
     }
-    let now = Timestamp::now();
+    let now = context.clock.now();
     for record in unfinished {
         let call_off = |status: &mut Status| {
-            status.failover = status.failover.take().map(|failover| failover.unfenced(user, now));
+            status.failover =
+                status.failover.take().map(|failover| own(context, failover.unfenced(user, now)));
         };
         context.amend_record(&record.name, call_off).await?;
     }
@@ -144,7 +200,7 @@ pub async fn unfence(context: &Context, node: &Name, user: &str) -> Result<OutOf
     while Instant::now() < give_up {
         let object = read().await?;
         if OutOfService::of(&object).owner().is_none()
-            || patch_node(context, node, taint::removing(&object)).await? == Written::Stored
+            || context.patch_node(node, taint::removing(&object)).await? == Written::Stored
         {
             return Ok(found);
         }

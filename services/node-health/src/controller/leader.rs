@@ -16,7 +16,7 @@ use moorage_runtime::lease::Term;
 use tokio::sync::watch;
 
 use super::context::Context;
-use super::reconcile::{events, failover, record};
+use super::reconcile::{events, failover, record, stand_in};
 use super::reconciler::NodeReconciler;
 use super::volume_cache;
 
@@ -78,6 +78,7 @@ async fn reconcile(reconciler: NodeReconciler<'_>) {
     tokio::join!(
         reconciler.follow_volumes(),
         reconciler.run("update the record", || record::round(&reconciler)),
+        reconciler.run("remove a stand-in Node", || stand_in::round(&reconciler)),
         reconciler.run("record Events", || events::round(&reconciler)),
         reconciler.run("go on with the failover", || failover::round(&reconciler)),
     );

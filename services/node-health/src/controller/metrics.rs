@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use moorage_node_health_core::failover::status::Step;
-use moorage_node_health_core::recipients::{self, NODE_FAILED, NODE_RECOVERED};
+use moorage_node_health_core::recipients::{self, FAILOVER_HALTED, NODE_FAILED, NODE_RECOVERED};
 use moorage_node_health_core::record::Cause;
 use moorage_node_health_core::state::State;
 use moorage_runtime::metrics::{Labels, Metrics, Sample};
@@ -43,7 +43,7 @@ impl Counters {
         for (_, cause) in CAUSES {
             counters.failures.get_or_create(&[("cause", cause)]).inc_by(0);
         }
-        for reason in [NODE_FAILED, NODE_RECOVERED] {
+        for reason in [NODE_FAILED, NODE_RECOVERED, FAILOVER_HALTED] {
             counters.events.get_or_create(&[("reason", reason)]).inc_by(0);
         }
         for step in Step::ALL {
@@ -68,13 +68,13 @@ impl Counters {
 }
 
 /// Adds the gauges, which are read from the state at each scrape.
-pub fn sample(metrics: &Metrics, state: &Arc<Mutex<State>>) {
+pub fn sample(metrics: &Metrics, state: &Arc<Mutex<State>>, installation: String) {
     let gauge = |name, help, read: fn(&State) -> Vec<Sample>| {
         let state = state.clone();
         metrics.sample(name, help, move || read(&state.lock()));
     };
     gauge("nodes_not_ready", "Nodes that are not Ready, failed or not", |state| {
-        vec![(Vec::new(), count(state.nodes.down_of_all().0))]
+        vec![(Vec::new(), count(state.nodes.count(None).down))]
     });
     gauge("nodes_failed", "Nodes whose failure goes on", |state| {
         let sample = |(cause, label): (Cause, &str)| {
@@ -92,6 +92,10 @@ pub fn sample(metrics: &Metrics, state: &Arc<Mutex<State>>) {
     });
     gauge("node_events_pending", "Events that are owed and not yet recorded", |state| {
         vec![(Vec::new(), count(state.failures.all().map(|r| recipients::count_due(r)).sum()))]
+    });
+    let (state, help) = (state.clone(), "Other installations that own unfinished NodeFailures");
+    metrics.sample("other_installations", help, move || {
+        vec![(Vec::new(), count(state.lock().other_installations(&installation).len()))]
     });
 }
 

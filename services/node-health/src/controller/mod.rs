@@ -2,11 +2,13 @@
 //!
 //! Every replica runs the watches. The leader also runs a reconciler for each node that needs one.
 
+mod clock;
 pub mod context;
 pub mod fence;
 pub mod leader;
 pub mod live;
 mod metrics;
+mod mobility;
 mod reconcile;
 mod reconciler;
 mod store;

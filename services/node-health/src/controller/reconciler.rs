@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use super::context::Context;
 use super::volume_cache;
 
-/// Deadlines are on the wall clock, which may be set while a timer runs.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// More rounds than this without a wait mean that writes keep conflicting, so they back off.
+const MOST_ROUNDS: u32 = 20;
 
 /// What follows one round of a loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,15 +67,23 @@ impl<'a> NodeReconciler<'a> {
     {
         let mut changes = self.volumes.subscribe();
         let mut conditions = self.context.readiness.subscribe();
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut rounds) = (Backoff::default(), 0);
         loop {
             while self.context.readiness.stale().is_some() && conditions.changed().await.is_ok() {}
             changes.mark_unchanged();
             let pause = match round().await {
-                Ok(Next::Again) => continue,
+                Ok(Next::Again) => {
+                    rounds += 1;
+                    if rounds > MOST_ROUNDS {
+                        backoff.wait().await;
+                    }
+                    continue;
+                }
                 Ok(Next::Wait(until)) => {
                     backoff.reset();
-                    until.map(time_until)
+                    rounds = 0;
+                    let left = until.map(|time| self.context.clock.now().duration_until(time));
+                    left.map(|left| Duration::try_from(left).unwrap_or_default())
                 }
                 Err(error) => {
                     tracing::warn!(node = &*self.node, %error, "cannot {task}; will try again");
@@ -88,8 +96,4 @@ impl<'a> NodeReconciler<'a> {
             }
         }
     }
-}
-
-fn time_until(time: Timestamp) -> Duration {
-    Duration::try_from(Timestamp::now().duration_until(time)).unwrap_or_default().min(LONGEST_SLEEP)
 }

@@ -1,19 +1,25 @@
-//! Writes to NodeFailures.
+//! Writes to NodeFailures, and to Nodes.
 //!
 //! Each is made against the version that it was decided on, and its result goes straight into the
 //! store. A change is a merge patch of only what differs, so fields that we do not know survive.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use moorage_node_health_core::record::{NodeFailure, Record, Status};
+use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::readiness::Condition;
 use serde_json::{Map, Value, json};
 
 use super::context::Context;
 use super::live;
+
+/// A node's loops often conflict once or twice, so the first pauses are short.
+const CONFLICTS: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_secs(2));
 
 /// What became of a write that the API server answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,15 +36,42 @@ impl Context {
 
     /// Reads every record from the API server itself.
     pub async fn load_records(&self) -> Result<(), ApiError> {
+        let versions =
+            self.state().failures.all().map(|it| (it.name.clone(), it.version.clone())).collect();
+        let mut known: HashMap<_, _> = versions;
         for record in live::records(&self.cluster).await? {
-            self.change(|state| state.put_record(Arc::new(record)));
+            self.take_read(&record.name.clone(), known.remove(&record.name), Some(record));
+        }
+        for (name, version) in known {
+            self.take_read(&name, Some(version), None);
         }
         Ok(())
     }
 
+    /// Reads one record from the API server itself.
+    pub async fn load_record(&self, name: &str) -> Result<(), ApiError> {
+        let known = self.state().failures.get(name).map(|record| record.version.clone());
+        let object = request(self.records().get_opt(name)).await?;
+        self.take_read(name, known, object.map(Record::from));
+        Ok(())
+    }
+
+    /// What was read wins over the version that was `known` before the read, even if it is older.
+    fn take_read(&self, name: &str, known: Option<String>, read: Option<Record>) {
+        self.change(|state| {
+            let is_current = state.failures.get(name).map(|it| &it.version) == known.as_ref();
+            match read {
+                Some(record) => state.put_record(record, is_current, self.clock.now()),
+                None if is_current => state.remove_record(name),
+                None => {}
+            }
+        });
+    }
+
     pub async fn create_record(&self, record: &Record) -> Result<Written, ApiError> {
         let mut object = NodeFailure::new(&record.name, record.spec.clone());
-        object.status = Some(record.status.clone());
+        let installation = Some(self.failover.installation.clone());
+        object.status = Some(Status { installation, ..record.status.clone() });
         let without_nulls = difference(&json!({}), &json!(object)).to_string();
         let create = kube::core::Request::new(self.records().resource_url())
             .create(&PostParams::default(), without_nulls.into())
@@ -54,7 +87,15 @@ impl Context {
         }));
         let outcome =
             request(self.records().patch(&old.name, &PatchParams::default(), &patch)).await;
-        self.settle(&old.name, outcome.map(Some), is_outdated).await
+        let outcome = outcome.and_then(|stored| {
+            if stored.metadata.resource_version.as_ref() != Some(&old.version) {
+                return Ok(Some(stored));
+            }
+            let message =
+                "the NodeFailure CRD drops fields of this release; apply `moorage crds`".into();
+            Err(ApiError::Refused { code: 422, message })
+        });
+        self.settle(&old.name, outcome, is_outdated).await
     }
 
     /// Applies a change that holds for any version of a record, unless the record is gone.
@@ -63,6 +104,7 @@ impl Context {
         name: &str,
         change: impl Fn(&mut Status),
     ) -> Result<(), ApiError> {
+        let mut backoff = CONFLICTS;
         loop {
             let Some(old) = self.state().failures.get(name).cloned() else { return Ok(()) };
             let mut status = old.status.clone();
@@ -70,6 +112,7 @@ impl Context {
             if status == old.status || self.update_record(&old, &status).await? == Written::Stored {
                 return Ok(());
             }
+            backoff.wait().await;
         }
     }
 
@@ -86,10 +129,17 @@ impl Context {
         outcome: Result<Option<NodeFailure>, ApiError>,
         conflicts: fn(&ApiError) -> bool,
     ) -> Result<Written, ApiError> {
-        let (written, object) = match outcome {
-            Ok(object) => (Written::Stored, object),
+        let written = match outcome {
+            Ok(object) => {
+                self.change(|state| match object {
+                    Some(object) => state.put_record(object.into(), false, self.clock.now()),
+                    None => state.remove_record(name),
+                });
+                Written::Stored
+            }
             Err(error) if conflicts(&error) => {
-                (Written::Conflict, request(self.records().get_opt(name)).await?)
+                self.load_record(name).await?;
+                Written::Conflict
             }
             Err(error) => {
                 self.record_guard.set(Condition::Degraded(error.to_string()));
@@ -97,11 +147,22 @@ impl Context {
             }
         };
         self.record_guard.set(Condition::Ready);
-        self.change(|state| match object {
-            Some(object) => state.put_record(Arc::new(object.into())),
-            None => state.remove_record(name),
-        });
         Ok(written)
+    }
+
+    /// Sends a merge patch that carries the Node's resourceVersion.
+    pub async fn patch_node(&self, node: &str, patch: Value) -> Result<Written, ApiError> {
+        let nodes = Api::<Node>::all(self.cluster.client());
+        written(request(nodes.patch(node, &PatchParams::default(), &Patch::Merge(patch))).await)
+    }
+}
+
+/// What became of a write whose object may have changed, come or gone meanwhile.
+pub fn written<T>(outcome: Result<T, ApiError>) -> Result<Written, ApiError> {
+    match outcome {
+        Ok(_) => Ok(Written::Stored),
+        Err(error) if is_outdated(&error) => Ok(Written::Conflict),
+        Err(error) => Err(error),
     }
 }
 

@@ -8,7 +8,7 @@ use moorage_model::Name;
 use moorage_node_health_core::state::State;
 use moorage_node_health_core::volumes::{NodeVolumes, VolumeUse, Volumes};
 use moorage_proto::meta::v1::{EventType, ObjectReference};
-use moorage_proto::volumecache::v1::{Volume, WatchNodesRequest, WatchVolumesRequest};
+use moorage_proto::volumecache::v1::{AttachState, Volume, WatchNodesRequest, WatchVolumesRequest};
 use moorage_runtime::peer::{Followed, follow};
 use tokio::sync::watch;
 use tracing::Instrument;
@@ -27,6 +27,7 @@ fn volume_use(volume: &Volume, node: &str) -> Option<VolumeUse> {
         claims: claims.map(claim).collect(),
         pods: pods.map(|pod| (pod.uid.clone(), pod.pod.clone())).collect(),
         attachment: Some(here.volume_attachment.clone()).filter(|name| !name.is_empty()),
+        attached: here.state() == AttachState::Attached,
     })
 }
 

@@ -14,8 +14,7 @@ use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use moorage_node_health_core::proof::webhook::{self, NoProof};
-use moorage_node_health_core::record::Record;
+use moorage_node_health_core::proof::webhook::{self, NoProof, Target};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
@@ -62,16 +61,15 @@ pub struct Webhook {
 
 impl Webhook {
     /// Returns once the machine is confirmed to be off.
-    pub async fn power_off(&self, record: &Record, provider_id: &str) -> Result<(), WebhookError> {
-        let spec = &record.spec;
-        let request = webhook::request(&spec.node_name, &spec.node_uid, provider_id, &record.name);
+    pub async fn power_off(&self, target: &Target) -> Result<(), WebhookError> {
+        let request = serde_json::json!(target);
         let token = self.token().await.map_err(WebhookError::Token)?;
         let (status, body) =
             tokio::time::timeout(self.timeout, self.post(request.to_string(), token))
                 .await
                 .map_err(|_| WebhookError::TimedOut(self.timeout))?
                 .map_err(WebhookError::Call)?;
-        Ok(webhook::judge(status.as_u16(), &body, provider_id)?)
+        Ok(webhook::judge(status.as_u16(), &body, target)?)
     }
 
     async fn token(&self) -> Result<Option<HeaderValue>, Cause> {

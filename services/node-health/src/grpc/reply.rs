@@ -86,6 +86,13 @@ fn failover(failover: &Failover) -> api::Failover {
         pods_left: failover.pods_left.clone(),
         volume_attachments: failover.attachments.clone(),
         history: history.collect(),
+        volumes: failover.volumes.clone(),
+        claims: failover.claims.clone(),
+        claims_pinned: failover.claims_pinned.clone(),
+        volumes_free: failover.volumes_free,
+        false_proof: failover.false_proof.clone().unwrap_or_default(),
+        power_off_by: failover.power_off.as_ref().map(|it| it.user.clone()).unwrap_or_default(),
+        installation: failover.installation.clone().unwrap_or_default(),
         unfenced_by: failover.unfenced_by.clone().unwrap_or_default(),
     }
 }

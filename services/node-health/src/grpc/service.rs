@@ -8,7 +8,9 @@ use moorage_node_health_core::record::Record;
 use moorage_proto::nodehealth::v1 as api;
 use moorage_proto::nodehealth::v1::get_node_failure_request::Key;
 use moorage_proto::nodehealth::v1::node_health_service_server::NodeHealthService;
-use moorage_proto::volumecache::v1::{ListVolumesRequest, ListVolumesResponse};
+use moorage_proto::volumecache::v1::{
+    AttachState, ListVolumesRequest, ListVolumesResponse, Volume,
+};
 use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::{Page, drain};
 use moorage_runtime::server::Caller;
@@ -17,7 +19,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::reply;
 use crate::controller::context::Context;
-use crate::controller::fence::{self, Refusal};
+use crate::controller::fence::{self, Power, Refusal};
 
 /// The longest name that Kubernetes gives an object.
 const LONGEST_NAME: usize = 253;
@@ -124,8 +126,17 @@ impl NodeHealthService for Service {
         if !request.get_ref().powered_off {
             return Err(invalid("powered_off", "must be true: only a node that is off is fenced"));
         }
-        let record = fence::fence(&self.0, &node, &Caller::of(&request).user).await?;
+        let record = fence::fence(&self.0, &node, &Caller::of(&request).user, Power::IsOff).await?;
         Ok(Response::new(api::FenceNodeResponse { failure: Some(reply::failure(&record)) }))
+    }
+
+    async fn power_off_node(
+        &self,
+        request: Request<api::PowerOffNodeRequest>,
+    ) -> Reply<api::PowerOffNodeResponse> {
+        let (node, caller) = (name("node", &request.get_ref().node)?, Caller::of(&request));
+        let record = fence::fence(&self.0, &node, &caller.user, Power::SwitchOff).await?;
+        Ok(Response::new(api::PowerOffNodeResponse { failure: Some(reply::failure(&record)) }))
     }
 
     async fn unfence_node(
@@ -134,11 +145,27 @@ impl NodeHealthService for Service {
     ) -> Reply<api::UnfenceNodeResponse> {
         let node = name("node", &request.get_ref().node)?;
         let found = fence::unfence(&self.0, &node, &Caller::of(&request).user).await?;
+        let (still_attached, volumes_error) = match self.volumes_on(&node).await {
+            Ok(ListVolumesResponse { stale: Some(stale), .. }) => {
+                (Vec::new(), format!("volume-cache is stale: {}", stale.cause))
+            }
+            Ok(list) => (list.volumes.into_iter().filter(is_attached).collect(), String::new()),
+            Err(status) => (Vec::new(), status.message().to_owned()),
+        };
         Ok(Response::new(api::UnfenceNodeResponse {
+            still_attached,
+            volumes_error,
             taint_removed: found.owner().is_some(),
             foreign_taint: found.is_foreign(),
         }))
     }
+}
+
+fn is_attached(volume: &Volume) -> bool {
+    volume
+        .nodes
+        .iter()
+        .any(|here| !here.volume_attachment.is_empty() || here.state() == AttachState::Attached)
 }
 
 fn name(field: &str, text: &str) -> Result<Name, Status> {
@@ -156,10 +183,14 @@ impl From<Refusal> for Status {
             Refusal::Api(error) => return error.into(),
             Refusal::Stale(stale) => return stale.into(),
             Refusal::Unknown(_) => (Code::NotFound, ErrorReason::NodeNotFound),
-            Refusal::Off => (Code::FailedPrecondition, ErrorReason::FailoverOff),
+            Refusal::Off | Refusal::NoWebhook => {
+                (Code::FailedPrecondition, ErrorReason::FailoverOff)
+            }
             Refusal::Ready(_) => (Code::FailedPrecondition, ErrorReason::NodeReady),
             Refusal::OptedOut(_) => (Code::FailedPrecondition, ErrorReason::NodeOptedOut),
-            Refusal::Deleted(_) => (Code::FailedPrecondition, ErrorReason::NodeDeleted),
+            Refusal::Deleted(_) | Refusal::Removed(_) => {
+                (Code::FailedPrecondition, ErrorReason::NodeDeleted)
+            }
             Refusal::NotFenced(_) | Refusal::ForeignTaint(_) => {
                 (Code::FailedPrecondition, ErrorReason::NotFenced)
             }

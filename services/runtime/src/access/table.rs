@@ -205,7 +205,7 @@ const TABLE: &[(&str, &[Row])] = &[
         "moorage.nodehealth.v1.NodeHealthService",
         &[
             (&["GetNodeHealth", "GetNodeFailure", "ListNodeFailures", "WatchNodeFailures"], READ),
-            (&["FenceNode", "UnfenceNode"], writes(Right::Fence)),
+            (&["FenceNode", "PowerOffNode", "UnfenceNode"], writes(Right::Fence)),
         ],
     ),
     (

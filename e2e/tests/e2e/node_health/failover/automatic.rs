@@ -1,11 +1,12 @@
 //! The proofs that need no operator, and the brake on them.
 
 use anyhow::{Result, ensure};
-use moorage_e2e::{eventually, objects};
+use moorage_e2e::{With, eventually, objects};
 use serde_json::json;
 
+use super::steps::refused;
 use super::webhook::{Answer, Webhook};
-use crate::node_health::rig::{Rig, ago};
+use crate::node_health::rig::{LONG_THRESHOLD, Rig, ago};
 
 #[tokio::test]
 async fn the_webhook_is_asked_only_past_the_brake_and_must_confirm_the_machine() -> Result<()> {
@@ -62,16 +63,77 @@ async fn the_webhook_is_asked_only_past_the_brake_and_must_confirm_the_machine()
 }
 
 #[tokio::test]
+async fn no_machine_is_powered_off_where_that_cannot_help_unless_an_operator_asks() -> Result<()> {
+    const ZONE: &str = "topology.kubernetes.io/zone";
+    let rig = Rig::start().await?;
+    let webhook = Webhook::start(&rig).await?;
+    for (node, zone) in
+        [("a1", "a"), ("a2", "a"), ("b1", "b"), ("b2", "b"), ("c1", "c"), ("c2", "c")]
+    {
+        rig.create(&objects::node(node).with(json!({"metadata": {"labels": {ZONE: zone}}})))
+            .await?;
+    }
+    let bare = objects::node("bare").with(json!({"spec": {"providerID": null}}));
+    rig.create_all([bare, objects::node("local")]).await?;
+    rig.add_pod("bare", "bare").await?;
+    rig.add_pinned_pod("local", "kubernetes.io/hostname", "local").await?;
+    rig.add_pinned_pod("a1", ZONE, "a").await?;
+    rig.add_pod("a2", "a2").await?;
+    for node in ["a1", "a2", "local"] {
+        rig.fail(node).await?;
+    }
+    let mut flags = vec!["--failover", "--failover-max-down=60"];
+    flags.extend(webhook.flags.iter().map(String::as_str));
+    let health = rig.leader(&flags).await?;
+    for node in ["a1", "a2"] {
+        rig.step(node, "Waiting", "more than 50% of its zone is down").await?;
+    }
+    rig.step("local", "Waiting", "nothing can move").await?;
+
+    rig.cache.kill().await?;
+    rig.fail("bare").await?;
+    let in_use = json!({"volumesInUse": ["kubernetes.io/csi/disk.example.com^bare"]});
+    rig.patch_status("Node", "bare", in_use).await?;
+    rig.step("bare", "Waiting", "volume-cache cannot say").await?;
+    assert_eq!(["a1", "a2", "local", "bare"].map(|node| webhook.calls(node)), [0; 4]);
+    rig.cache.restart().await?;
+    rig.step("bare", "Releasing", "").await?;
+
+    // Without the zone's brake, only the node whose volume can leave the zone is powered off.
+    health.terminate().await?;
+    flags.push("--failover-max-zone-down=100");
+    let health = rig.leader(&flags).await?;
+    rig.step("a2", "Releasing", "").await?;
+    rig.step("a1", "Waiting", "nothing can move").await?;
+    assert_eq!(["a1", "local"].map(|node| webhook.calls(node)), [0; 2]);
+
+    webhook.answer(Answer::ConfirmAnother);
+    refused(rig.order(&health, &["fence", "a1", "--power-off"]).await?, "for another machine")?;
+    webhook.answer(Answer::Confirm);
+    rig.delete_gracefully("Pod", "a1").await?;
+    let output = rig.order(&health, &["fence", "a1", "--power-off"]).await?;
+    ensure!(output.status.success() && output.stdout.contains("cannot move"), "{output:?}");
+    assert_eq!(rig.step("a1", "Fenced", "").await?["proof"]["source"], "Webhook");
+    Ok(())
+}
+
+#[tokio::test]
 async fn only_a_fresh_shutdown_taint_is_a_proof() -> Result<()> {
     let rig = Rig::start().await?;
     let taint = json!({"key": "node.cloudprovider.kubernetes.io/shutdown", "effect": "NoSchedule"});
     let shut_down = json!({"spec": {"taints": [taint]}});
-    rig.leader(&["--failover", "--failover-shutdown-taint", "--failover-max-down=100"]).await?;
+    rig.leader(&[
+        "--failover",
+        "--failover-shutdown-taint",
+        "--failover-max-down=100",
+        LONG_THRESHOLD,
+    ])
+    .await?;
+    rig.create(&objects::node("spare")).await?;
 
     rig.add_busy_node("leftover").await?;
     rig.patch("Node", "leftover", shut_down.clone()).await?;
     rig.fail("leftover").await?;
-    rig.marked("leftover", 1, 1).await?;
 
     // It need not wait for the threshold.
     rig.add_busy_node("fresh").await?;
@@ -81,6 +143,6 @@ async fn only_a_fresh_shutdown_taint_is_a_proof() -> Result<()> {
     assert_eq!(rig.step("fresh", "Releasing", "").await?["proof"]["source"], "ShutdownTaint");
 
     assert!(!rig.is_tainted("leftover").await?);
-    assert!(rig.records("leftover").await?[0]["status"]["failover"].is_null());
+    assert!(rig.records("leftover").await?.is_empty());
     Ok(())
 }

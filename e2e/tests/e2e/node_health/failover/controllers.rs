@@ -62,7 +62,7 @@ async fn a_fenced_node_loses_its_volume_and_returns(
     workload.replaced_once().await?;
 
     machine.resume().await?;
-    rig.step("dead", "Fenced", "has not rebooted").await?;
+    rig.step("dead", "Halted", "default/data-dead-0 may have two writers").await?;
     assert!(rig.is_tainted("dead").await?);
     machine.reboot().await?;
     rig.step("dead", "Done", "back in service").await?;

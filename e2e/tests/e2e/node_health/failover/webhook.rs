@@ -10,8 +10,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use moorage_e2e::Sandbox;
 use moorage_e2e::objects::text;
+use moorage_e2e::{Sandbox, With};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -115,5 +115,6 @@ async fn respond(
         Answer::ConfirmAnother => "sandbox://another",
         Answer::Hang => std::future::pending().await,
     };
-    Ok(Response::new(json!({"providerID": machine, "poweredOff": true}).to_string()))
+    let confirmed = json!({"providerID": machine, "poweredOff": true});
+    Ok(Response::new(order.clone().with(confirmed).to_string()))
 }

@@ -14,10 +14,11 @@ use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_model::name::digest;
 
-use crate::node::Health;
+use crate::failover::status::{Failover, Step};
+use crate::node::{Health, Node};
 use crate::node_index::{DeletedNode, TrackedNode};
 use crate::recipients;
-use crate::record::{Cause, Phase, Record, Spec, Status};
+use crate::record::{Cause, LastSeen, Phase, Record, Spec, Status};
 use crate::settings::Policy;
 use crate::time::after;
 use crate::volumes::NodeVolumes;
@@ -30,6 +31,8 @@ pub struct NodeView {
     pub tracked: Option<TrackedNode>,
     /// A Node of that name whose deletion is not on record yet.
     pub deletion: Option<DeletedNode>,
+    /// The Node that stands in for a deleted one of that name.
+    pub stand_in: Option<Node>,
     /// volume-cache has volumes on the node, and no such Node.
     pub missing: bool,
     /// There is a proof that the machine is off, so the threshold need not pass.
@@ -53,7 +56,16 @@ impl NodeView {
     pub fn is_idle(&self) -> bool {
         let in_order =
             self.tracked.as_ref().map_or(!self.missing, |tracked| tracked.downtime.is_none());
-        in_order && self.deletion.is_none() && self.records.is_empty()
+        let is_marked = |node: &Node| node.stand_in_label || node.out_of_service.owner().is_some();
+        in_order
+            && self.deletion.is_none()
+            && self.records.is_empty()
+            && !self.node().is_some_and(is_marked)
+    }
+
+    /// The Node of that name, real or a stand-in.
+    pub fn node(&self) -> Option<&Node> {
+        self.tracked.as_ref().map(|tracked| &tracked.node).or(self.stand_in.as_ref())
     }
 
     /// It matters what is on the node.
@@ -85,9 +97,14 @@ impl NodeView {
     }
 
     /// When a node that is not Ready has failed.
+    ///
+    /// One that was seen to go down is timed from then. For one that was found down there is only
+    /// the time on the Node, which is enough for Events. A power-off never relies on it.
     pub fn deadline(&self, tracked: &TrackedNode, policy: &Policy) -> Timestamp {
         if self.proven_off || tracked.node.reading.health == Health::Terminated {
             self.since(tracked)
+        } else if tracked.downtime.as_ref().is_some_and(|downtime| downtime.start_known) {
+            after(tracked.seen, policy.threshold)
         } else {
             after(self.since(tracked), policy.threshold)
         }
@@ -102,6 +119,9 @@ impl NodeView {
             (None, None) => self.begin(volumes, policy, now),
         };
         let Decision::Wait(until) = decision else { return decision };
+        if let Some(record) = self.adopt_taint(now).filter(|_| policy.adopts_taints) {
+            return Decision::Create(record);
+        }
         let expiries = self.records.iter().filter(|r| !r.is_failing_over()).filter_map(|record| {
             // Even with no retention, the last Events get time to be recorded.
             let owing = recipients::count_due(record) > 0;
@@ -113,6 +133,34 @@ impl NodeView {
             Some((expiry, _)) => Decision::Wait(Some(until.map_or(expiry, |at| at.min(expiry)))),
             None => Decision::Wait(until),
         }
+    }
+
+    /// A new record for a taint of ours whose record someone has deleted.
+    fn adopt_taint(&self, now: Timestamp) -> Option<Record> {
+        let tracked = self.tracked.as_ref()?;
+        let (node, name) = (&tracked.node, tracked.node.out_of_service.owner()?);
+        // Without the fenced boot ID, nothing shows whether a Ready node has rebooted.
+        let boot_id = match &node.fenced_boot_id {
+            known if !known.is_empty() => known,
+            _ => Some(&node.boot_id).filter(|_| !node.is_ready())?,
+        };
+        if node.stand_in_label || self.records.iter().any(|record| record.name == name) {
+            return None;
+        }
+        let failover = Some(Failover::default().at(Step::Waiting, "", now));
+        let mut status =
+            failed(with_reading(Status { failover, ..Status::default() }, tracked), now);
+        if node.is_ready() || self.open().is_some() {
+            status.phase = if node.is_ready() { Phase::Recovered } else { Phase::Superseded };
+            status.end_time = Some(now);
+        }
+        let spec = Spec {
+            node_name: self.name.to_string(),
+            node_uid: node.uid.to_string(),
+            boot_id: boot_id.to_string(),
+            since: tracked.since,
+        };
+        Some(Record { name: name.into(), spec, status, ..Record::default() })
     }
 
     fn begin(&self, volumes: &NodeVolumes, policy: &Policy, now: Timestamp) -> Decision {
@@ -168,7 +216,8 @@ impl NodeView {
             return end(record, Phase::Recovered, now);
         }
         let Some(tracked) = present else {
-            let status = Status { cause: Cause::Deleted, ..record.status.clone() };
+            let mut status = Status { cause: Cause::Deleted, ..record.status.clone() };
+            status.last_seen = last_seen.map(|it| LastSeen::from(&it.node)).or(status.last_seen);
             return Decision::Update(record.clone(), failed(status, now));
         };
         let deadline = self.deadline(tracked, policy);
@@ -230,6 +279,7 @@ impl NodeView {
             boot_id: node.boot_id.to_string(),
             since,
         };
+        let status = Status { last_seen: tracked.map(|_| LastSeen::from(&node)), ..status };
         Decision::Create(Record { name, spec, status, ..Record::default() })
     }
 }
@@ -242,8 +292,10 @@ fn goes_on(record: &Record, tracked: &TrackedNode) -> bool {
     tracked.downtime.as_ref().is_some_and(|downtime| downtime.includes(&record.status.reading))
 }
 
-fn with_reading(status: Status, tracked: &TrackedNode) -> Status {
-    Status { reading: tracked.node.reading, cause: tracked.node.reading.health.into(), ..status }
+fn with_reading(status: Status, TrackedNode { node, .. }: &TrackedNode) -> Status {
+    // An older CRD drops the field, and writing it again and again would not change that.
+    let last_seen = status.last_seen.map(|_| LastSeen::from(node));
+    Status { reading: node.reading, cause: node.reading.health.into(), last_seen, ..status }
 }
 
 fn failed(status: Status, now: Timestamp) -> Status {

@@ -16,15 +16,18 @@ struct World {
     now: i64,
     node: Option<Node>,
     created: u32,
+    /// How far ahead the clock is that stamps the Node.
+    skew: i64,
     state: State,
     running: bool,
     volumes: NodeVolumes,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum Change {
     Become(Health),
     Pass(i64),
+    Skew(i64),
     Delete,
     Stop,
     Start,
@@ -32,16 +35,17 @@ enum Step {
     Empty,
 }
 
-use Step::{Become, Delete, Empty, Pass, Start, Stop};
+use Change::{Become, Delete, Empty, Pass, Skew, Start, Stop};
 
 impl World {
-    fn after(steps: &[Step]) -> Self {
+    fn after(steps: &[Change]) -> Self {
         let volume =
             VolumeUse { claims: vec![("uid".into(), "a/b".into())], ..VolumeUse::default() };
         let mut world = Self {
             now: 0,
             node: None,
             created: 0,
+            skew: 0,
             state: State::default(),
             running: true,
             volumes: NodeVolumes::Known([("volume".to_owned(), volume)].into()),
@@ -56,10 +60,11 @@ impl World {
         Timestamp::from_second(self.now).unwrap()
     }
 
-    fn take(&mut self, step: Step) {
+    fn take(&mut self, step: Change) {
         match step {
             Become(health) => {
-                let reading = Reading { health, transition_time: Some(self.time()) };
+                let transition_time = Timestamp::from_second(self.now + self.skew).ok();
+                let reading = Reading { health, transition_time };
                 let node = self.node.get_or_insert_with(|| {
                     self.created += 1;
                     Node { uid: Name::new(&self.created.to_string()), ..Node::default() }
@@ -69,6 +74,7 @@ impl World {
                 }
             }
             Pass(seconds) => self.now += seconds,
+            Skew(seconds) => self.skew = seconds,
             Delete => self.node = None,
             Empty => self.volumes = NodeVolumes::Known(Volumes::new()),
             Stop => self.running = false,
@@ -93,7 +99,7 @@ impl World {
         self.state.set_missing(&name, self.node.is_none());
         let [threshold, retention] =
             [THRESHOLD, RETENTION].map(|seconds| Duration::from_secs(seconds.cast_unsigned()));
-        let policy = Policy { threshold, retention, drivers: Vec::new() };
+        let policy = Policy { threshold, retention, drivers: Vec::new(), adopts_taints: true };
         for _ in 0..10 {
             let view = self.state.view(&name);
             match view.next(&self.volumes, &policy, now) {
@@ -114,7 +120,11 @@ impl World {
     fn write(&mut self, old: &Record, status: Status) {
         let generation = old.generation + 1;
         let version = generation.to_string();
-        self.state.put_record(Arc::new(Record { generation, version, status, ..old.clone() }));
+        self.state.put_record(
+            Record { generation, version, status, ..old.clone() },
+            false,
+            self.time(),
+        );
     }
 
     fn episodes(&self) -> Vec<String> {
@@ -126,9 +136,12 @@ impl World {
 #[test]
 fn histories_give_these_episodes() {
     let (down, cut_off, up) = (Become(NotReady), Become(Unreachable), Become(Ready));
-    let cases: &[(&[Step], &[&str])] = &[
+    let cases: &[(&[Change], &[&str])] = &[
         (&[down, Pass(9)], &[]),
         (&[down, Pass(10)], &["Failed NotReady"]),
+        (&[Skew(-600), down, Pass(9)], &[]),
+        (&[Skew(-600), cut_off, Pass(10)], &["Failed Unreachable"]),
+        (&[Skew(600), down, Pass(10)], &["Failed NotReady"]),
         (&[down, Pass(9), up, Pass(1), down, Pass(9)], &[]),
         (&[down, Pass(5), cut_off], &["Suspected Unreachable"]),
         (&[down, Pass(5), cut_off, Pass(4), up], &[]),

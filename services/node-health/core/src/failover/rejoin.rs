@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::false_proof::two_writers;
 use super::machine::{Action, Need, StateMachine, Verdict};
-use super::release::NODE_DELETED;
 use super::status::{Failover, Step};
 use crate::node_index::TrackedNode;
+use crate::taint::OutOfService;
 use crate::time::after;
 
 /// A pod that a finalizer holds may have no volume left, and then sends no change.
@@ -24,27 +25,14 @@ impl StateMachine<'_> {
                 self.go(failover.clone(), Step::Done, format!("unfenced by {user}"))
             };
         }
-        let Some(tracked) = self.tracked().filter(|tracked| self.has_our_taint(&tracked.node))
+        let Some(tracked) =
+            self.view.tracked.as_ref().filter(|tracked| self.has_our_taint(&tracked.node))
         else {
             return self.without_taint(failover);
         };
         if let Some((why, until)) = self.why_taint_stays(&failover, tracked)? {
-            let void = failover.proof.as_ref().and_then(|proof| proof.void_reason.as_ref());
-            let (step, message) = match void {
-                Some(reason) => {
-                    (Step::Halted, format!("halted, as {reason}; the taint stays: {why}"))
-                }
-                None if failover.pods_left.is_empty() => {
-                    (Step::Fenced, format!("the taint stays: {why}"))
-                }
-                None => {
-                    let left = failover.pods_left.len();
-                    (
-                        Step::Fenced,
-                        format!("{left} pod(s) were left their volumes; the taint stays: {why}"),
-                    )
-                }
-            };
+            let (step, account) = account(&failover);
+            let message = format!("{account}the taint stays: {why}");
             return self.stay(failover.at(step, message, self.now), until);
         }
         let live = &self.live()?.node;
@@ -52,16 +40,38 @@ impl StateMachine<'_> {
             _ if !self.has_our_taint(live) => self.without_taint(failover),
             _ if *live != tracked.node => self.recheck(),
             Step::Untainting => Ok(Action::Untaint),
-            _ => self.go(failover, Step::Untainting, ""),
+            _ => self.go(
+                Failover { steady_reading: Some(live.reading), ..failover },
+                Step::Untainting,
+                "",
+            ),
         }
     }
 
     fn without_taint(&self, failover: Failover) -> Verdict {
         let live = &self.live()?.node;
+        if self.has_our_taint(live) {
+            return self.recheck();
+        }
+        // Losing the taint does not undo a false proof. A reboot or a later failover does.
+        let may_still_write = match &live.out_of_service {
+            _ if !live.is_real() => failover.proof.as_ref().is_some_and(|proof| proof.node_deleted),
+            OutOfService::Ours(_) => false,
+            _ => self.is_fenced_boot(&failover, live),
+        };
+        if let Some(warning) = two_writers(&failover).filter(|_| may_still_write) {
+            let message = format!("{warning}; this lasts until the node reboots or is unfenced");
+            return self.stay(failover.at(Step::Halted, message, self.now), None);
+        }
+        let was_deleted = failover.proof.as_ref().is_some_and(|proof| proof.node_deleted);
         let message = match self.loss_of_taint(live) {
-            _ if self.has_our_taint(live) => return self.recheck(),
-            Some(reason) if reason == NODE_DELETED || failover.step != Step::Untainting => reason,
-            Some(_) => "the node has rebooted and is back in service",
+            _ if was_deleted && failover.step == Step::Fenced => {
+                "the volumes are off the deleted node"
+            }
+            Some(_) if failover.step == Step::Untainting && live.is_real() => {
+                "the node has rebooted and is back in service"
+            }
+            Some(reason) => reason,
             None => "the taint stays: someone else added it",
         };
         self.go(failover, Step::Done, message)
@@ -73,16 +83,20 @@ impl StateMachine<'_> {
         failover: &Failover,
         tracked: &TrackedNode,
     ) -> Result<Option<(String, Option<Timestamp>)>, Need> {
-        let fenced_boot = failover.proof.as_ref().map_or(&self.record.spec.boot_id, |p| &p.boot_id);
-        let steady = after(tracked.since, self.settings.hold_down);
+        let fenced_boot = self.fenced_boot_id(failover);
+        let steady = after(tracked.seen, self.settings.hold_down);
         let why = if !tracked.node.is_ready() {
             ("the node is not Ready".into(), None)
         } else if fenced_boot.is_empty() || tracked.node.boot_id.is_empty() {
             ("the node gave no boot ID to show a reboot by".into(), None)
-        } else if *tracked.node.boot_id == **fenced_boot {
+        } else if *tracked.node.boot_id == *fenced_boot {
             ("the node has not rebooted, and may still have the volumes mounted".into(), None)
-        } else if self.now < steady {
-            (format!("the node must stay Ready until {steady:.0}"), Some(steady))
+        } else if self.now < steady && failover.steady_reading != Some(tracked.node.reading) {
+            // The time differs by replica, and would have each new leader rewrite the record.
+            (
+                format!("the node must stay Ready for {}s", self.settings.hold_down.as_secs()),
+                Some(steady),
+            )
         } else if let Some(why) = self.awaited_attachments(failover) {
             (why, None)
         } else if let Some(pod) = self.pods()?.iter().find(|p| failover.pods.contains_key(&p.uid)) {
@@ -93,4 +107,20 @@ impl StateMachine<'_> {
         };
         Ok(Some(why))
     }
+}
+
+/// The step of a failover whose taint stays, and what an operator must know before all else.
+fn account(failover: &Failover) -> (Step, String) {
+    if let Some(warning) = two_writers(failover) {
+        return (Step::Halted, format!("{warning}; "));
+    }
+    if let Some(reason) = failover.proof.as_ref().and_then(|proof| proof.void_reason.as_ref()) {
+        return (Step::Halted, format!("halted, as {reason}; "));
+    }
+    let notes = [
+        (failover.pods_left.len(), "pod(s) were left their volumes"),
+        (failover.claims_pinned.len(), "claim(s) could not move to any other Ready node"),
+    ];
+    let notes = notes.iter().filter(|(count, _)| *count > 0);
+    (Step::Fenced, notes.map(|(count, what)| format!("{count} {what}; ")).collect())
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::node::Reading;
 use crate::proof::evidence::Proof;
 
 /// A webhook that keeps failing would otherwise grow the record without end.
@@ -22,7 +23,7 @@ pub enum Step {
     Detaching,
     /// The volumes are off the node, and the taint stays until it returns.
     Fenced,
-    /// The proof became void after the taint was added.
+    /// The proof became void, or was found false, after the taint was added.
     Halted,
     Untainting,
     Done,
@@ -88,7 +89,7 @@ pub struct Failover {
     /// The pods to force-delete, by UID.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub pods: BTreeMap<String, Evictee>,
-    /// The pods that keep their volumes, as namespace/name: they tolerate the taint, or are static.
+    /// The pods that keep their volumes, as namespace/name: they tolerate the taint for ever, or are static.
     pub pods_left: Vec<String>,
     /// The VolumeAttachments that have to go.
     pub attachments: Vec<String>,
@@ -98,6 +99,32 @@ pub struct Failover {
     pub webhook_failures: i32,
     /// The user who called the failover off.
     pub unfenced_by: Option<String>,
+    /// The volumes that were on the node when it was tainted, by their unique names.
+    pub volumes: Vec<String>,
+    /// Their claims, as namespace/name.
+    pub claims: Vec<String>,
+    /// Those of the claims that no other Ready node could take when they came off this one.
+    pub claims_pinned: Vec<String>,
+    /// Every volume was seen to be off the node, and able to attach on another.
+    pub volumes_free: bool,
+    /// How the machine showed life after the taint without a reboot. Its volumes may have had two writers.
+    pub false_proof: Option<String>,
+    /// An operator's request to power the machine off, until the webhook has answered it.
+    pub power_off: Option<PowerOff>,
+    /// What the Node said when its hold-down ended, so that a new leader does not wait again.
+    pub steady_reading: Option<Reading>,
+    /// The Lease namespace of the installation that runs the failover. Any other leaves it alone.
+    pub installation: Option<String>,
+}
+
+/// An operator's request to power a machine off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PowerOff {
+    /// The operator's user name.
+    pub user: String,
+    /// When it was made.
+    pub time: Timestamp,
 }
 
 /// A pod whose volumes are to be released.
@@ -134,6 +161,16 @@ impl Failover {
         self.proof.as_ref().filter(|proof| proof.void_reason.is_none())
     }
 
+    /// The taint has been on the node since the latest proof, so volumes may have moved.
+    pub fn has_tainted(&self) -> bool {
+        let steps = self.history.iter().rev().map(|entry| entry.step);
+        let mut steps =
+            [self.step].into_iter().chain(steps).take_while(|step| *step != Step::Waiting);
+        steps.any(|step| {
+            matches!(step, Step::Releasing | Step::Detaching | Step::Fenced | Step::Halted)
+        })
+    }
+
     /// This failover at `step`, which may be the one that it is at.
     pub fn at(mut self, step: Step, message: impl Into<String>, now: Timestamp) -> Self {
         if self.history.last().is_none_or(|entry| entry.step != step) {
@@ -150,17 +187,35 @@ impl Failover {
         if let Some(proof) = &mut self.proof {
             proof.void_reason.get_or_insert_with(|| reason.to_owned());
         }
-        self
+        Self { power_off: None, ..self }
     }
 
     /// This failover given an operator's proof. One that is past needing it stays as it is.
     pub fn fenced(self, proof: Proof) -> Self {
-        use Step::{Done, DryRun, Halted, PoweringOff, Waiting};
-        if !matches!(self.step, Waiting | PoweringOff | Halted | Done | DryRun) {
+        let now = proof.time;
+        self.restarted(Some(proof), None, now)
+    }
+
+    /// This failover given an operator's request. One that is past needing it stays as it is.
+    pub fn asked_to_power_off(self, request: PowerOff) -> Self {
+        let now = request.time;
+        self.restarted(None, Some(request), now)
+    }
+
+    fn restarted(self, proof: Option<Proof>, power_off: Option<PowerOff>, now: Timestamp) -> Self {
+        let needs_proof = match self.step {
+            Step::Waiting | Step::PoweringOff | Step::Halted | Step::Done | Step::DryRun => true,
+            // It has adopted a taint whose proof was lost with the record.
+            Step::Detaching => self.proof.is_none(),
+            _ => false,
+        };
+        if !needs_proof {
             return self;
         }
-        let (pods, now) = (BTreeMap::new(), proof.time);
-        Self { proof: Some(proof), pods, unfenced_by: None, ..self }.at(Waiting, "", now)
+        let Self { attachments, volumes, claims, history, webhook_failures, .. } = self;
+        let kept =
+            Self { attachments, volumes, claims, history, webhook_failures, ..Self::default() };
+        Self { proof, power_off, ..kept }.at(Step::Waiting, "", now)
     }
 
     /// This failover called off by `user`. One that is over stays as it is.
@@ -178,14 +233,17 @@ impl Failover {
             return self;
         }
         match answer {
-            Ok(proof) => Self { proof: Some(proof), ..self },
-            Err(cause) => {
-                Self { webhook_failures: self.webhook_failures.saturating_add(1), ..self }.at(
-                    Step::Waiting,
-                    format!("the webhook gave no proof: {cause}"),
-                    now,
-                )
+            Ok(proof) => {
+                let user = self.power_off.map(|request| request.user);
+                Self { proof: Some(Proof { user, ..proof }), power_off: None, ..self }
             }
+            // An operator sees the error, and would not expect the power to go some minutes later.
+            Err(cause) => Self {
+                webhook_failures: self.webhook_failures.saturating_add(1),
+                power_off: None,
+                ..self
+            }
+            .at(Step::Waiting, format!("the webhook gave no proof: {cause}"), now),
         }
     }
 }

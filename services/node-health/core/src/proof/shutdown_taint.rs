@@ -1,14 +1,13 @@
 //! The cloud provider's shutdown taint as a proof.
 //!
-//! The taint can outlast the shutdown that it was added for. So it counts only if it came while the
-//! node was down, and the kubelet has been silent since.
-
-use std::ops::RangeInclusive;
+//! The taint can outlast the shutdown that it was added for. So it counts only if this leader saw
+//! it come while the node was down, and the kubelet has been silent since. Its `timeAdded` is by
+//! another machine's clock, and is not read.
 
 use jiff::Timestamp;
 
-use super::evidence::{Proof, RENEWED, REPORTED};
-use crate::live::LiveNode;
+use super::evidence::{Proof, Source};
+use crate::live::{Heartbeats, LiveNode};
 use crate::node::Node;
 use crate::settings::{Mode, Settings};
 
@@ -23,29 +22,27 @@ pub fn arrival(
     node: &Node,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let (before, arrival) = before.filter(|_| node.shut_down)?;
+    let (before, arrival) = before.filter(|_| node.shut_down && !node.is_ready())?;
     let silent = node.reading.follows_in_silence(&before.reading) && before.boot_id == node.boot_id;
     if before.shut_down { arrival.filter(|_| silent) } else { Some(now) }
 }
 
-/// When the taint came, if that was during the node's `downtime`.
-pub fn fresh_since(
-    node: &Node,
-    arrival: Option<Timestamp>,
-    downtime: RangeInclusive<Timestamp>,
-) -> Option<Timestamp> {
-    node.shutdown_time.or(arrival).filter(|time| !node.is_ready() && downtime.contains(time))
+/// The proof by a taint that came at `arrival`, when the kubelet's heartbeats were `baseline`.
+pub fn proof(
+    arrival: Timestamp,
+    baseline: Heartbeats,
+    settings: &Settings,
+    live: &LiveNode,
+) -> Proof {
+    Proof {
+        dry_run: settings.mode == Mode::DryRun,
+        heartbeat_time: baseline.status,
+        lease_renew_time: baseline.lease,
+        ..Proof::new(Source::ShutdownTaint, arrival, live)
+    }
 }
 
 /// What voids this kind of proof alone.
-pub(super) fn fault(proof: &Proof, live: &LiveNode) -> Option<&'static str> {
-    // The taint is older than our first look at the node, so here clocks must be compared.
-    let is_later = |time: Option<Timestamp>| time.is_some_and(|time| time > proof.time);
-    if !live.node.shut_down {
-        Some("the cloud provider's shutdown taint is gone")
-    } else if is_later(live.renewal) {
-        Some(RENEWED)
-    } else {
-        is_later(live.heartbeat).then_some(REPORTED)
-    }
+pub(super) fn fault(live: &LiveNode) -> Option<&'static str> {
+    (!live.node.shut_down).then_some("the cloud provider's shutdown taint is gone")
 }

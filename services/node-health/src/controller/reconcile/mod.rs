@@ -3,3 +3,4 @@
 pub mod events;
 pub mod failover;
 pub mod record;
+pub mod stand_in;

@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use moorage_node_health_core::episode::{Decision, NodeView};
 use moorage_node_health_core::node::Node;
 use moorage_node_health_core::node_index::TrackedNode;
@@ -27,7 +26,7 @@ pub async fn round(reconciler: &NodeReconciler<'_>) -> Result<Next, ApiError> {
         let mut view = context.view(&reconciler.node);
         let trusted = |tracked: &TrackedNode| tracked.shutdown_proof(&context.failover).is_some();
         view.proven_off = view.tracked.as_ref().is_some_and(trusted);
-        let decision = view.next(&reconciler.volumes(), &context.policy, Timestamp::now());
+        let decision = view.next(&reconciler.volumes(), &context.policy, context.clock.now());
         (view, decision)
     };
     if let (_, Decision::Wait(until)) = decide() {
@@ -44,10 +43,14 @@ pub async fn apply(
     view: &NodeView,
     decision: Decision,
 ) -> Result<Next, ApiError> {
-    let live = live::node(&context.cluster, &view.name).await?.as_ref().map(Node::from);
+    let live = live::node(&context.cluster, &view.name)
+        .await?
+        .as_ref()
+        .map(Node::from)
+        .filter(Node::is_real);
     let gist = |node: &Node| (node.uid.clone(), node.reading);
     if live.as_ref().map(gist) != view.tracked.as_ref().map(|tracked| gist(&tracked.node)) {
-        return Ok(Next::Wait(Some(after(Timestamp::now(), RECHECK))));
+        return Ok(Next::Wait(Some(after(context.clock.now(), RECHECK))));
     }
     match decision {
         Decision::Wait(until) => return Ok(Next::Wait(until)),

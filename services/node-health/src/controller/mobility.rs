@@ -1,0 +1,110 @@
+//! Asks volume-cache whether a node's volumes can attach on another node.
+//!
+//! Each claim is tried alone, in a pod that has nothing else, on the nodes that take pods. The
+//! node's own pods count as evicted, or a ReadWriteOncePod claim would fit nowhere.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use moorage_model::name::split_key;
+use moorage_node_health_core::record::Record;
+use moorage_node_health_core::volumes::{Mobility, NodeVolumes, Volumes};
+use moorage_proto::volumecache::v1::pod_source::Source;
+use moorage_proto::volumecache::v1::{
+    FilterRequest, PlacementRules, PodFit, PodSource, RefusalReason, Victims,
+};
+use moorage_runtime::readiness::Condition;
+use serde_json::json;
+use tonic::{Request, Status};
+
+use super::context::Context;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// An answer names every node that fits each pod, and must stay within gRPC's 4 MiB.
+const BYTES_OF_NAMES: usize = 2 << 20;
+const MOST_PODS: usize = 100;
+
+pub async fn ask(context: &Context, record: &Record, volumes: &NodeVolumes) -> Mobility {
+    let NodeVolumes::Known(volumes) = volumes else { return Mobility::Unknown };
+    let _permit = context.read_permits.acquire().await;
+    let (mobility, condition) = match filter(context, record, volumes).await {
+        Ok(mobility) => (mobility, Condition::Ready),
+        Err(status) => (Mobility::Unknown, Condition::Degraded(status.message().into())),
+    };
+    if context.placement_guard.set(condition.clone()) && mobility == Mobility::Unknown {
+        tracing::warn!(?condition, "volume-cache cannot say where volumes can attach");
+    }
+    mobility
+}
+
+async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result<Mobility, Status> {
+    let nodes: Vec<_> = context.state().nodes.destinations().map(ToString::to_string).collect();
+    let recorded = record.status.failover.iter().flat_map(|failover| &failover.claims);
+    let bound = volumes.values().flat_map(|volume| &volume.claims).map(|(_, claim)| claim);
+    let claims: BTreeSet<_> = recorded.chain(bound).collect();
+    // To the service, no nodes would mean every node.
+    if nodes.is_empty() {
+        return Ok(Mobility::Known {
+            any_movable: false,
+            pinned: claims.into_iter().cloned().collect(),
+        });
+    }
+    // An inline disk has no claim, so its pod is tried as it is.
+    let inline = volumes
+        .values()
+        .filter(|it| it.claims.is_empty() && (it.attached || it.attachment.is_some()));
+    let inline = inline.flat_map(|it| &it.pods).map(|(_, pod)| (None, Source::Name(pod.clone())));
+    let trials: Vec<_> =
+        claims.into_iter().map(|claim| (Some(claim), pod_with(claim))).chain(inline).collect();
+    let victims = volumes.values().flat_map(|volume| &volume.pods).map(|(uid, _)| uid.clone());
+    let victims =
+        Victims { pods: Vec::from_iter(victims.collect::<BTreeSet<_>>()), node: String::new() };
+
+    let at_once = BYTES_OF_NAMES / nodes.iter().map(|name| name.len() + 3).sum::<usize>();
+    let (mut any_movable, mut pinned) = (false, Vec::new());
+    for trials in trials.chunks(at_once.clamp(1, MOST_PODS)) {
+        let mut request = Request::new(FilterRequest {
+            pods: trials.iter().map(|(_, pod)| PodSource { source: Some(pod.clone()) }).collect(),
+            nodes: nodes.clone(),
+            rules: PlacementRules::Strict.into(),
+            victims: vec![victims.clone()],
+            allow_unknown_nodes: true,
+            omit_refused_nodes: true,
+            ..FilterRequest::default()
+        });
+        request.set_timeout(TIMEOUT);
+        let answer = context.placement.clone().filter(request).await?.into_inner();
+        if let Some(stale) = answer.stale {
+            return Err(Status::unavailable(format!("its view is stale: {}", stale.cause)));
+        }
+        for ((claim, _), fit) in trials.iter().zip(&answer.fits) {
+            any_movable |= !fit.feasible_nodes.is_empty();
+            pinned.extend(claim.filter(|_| is_pinned(fit)).cloned());
+        }
+    }
+    Ok(Mobility::Known { any_movable, pinned })
+}
+
+fn pod_with(claim: &str) -> Source {
+    let (namespace, name) = split_key(claim);
+    let pod = json!({
+        "metadata": {"namespace": namespace, "name": "moorage-failover"},
+        "spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]},
+    });
+    Source::Json(pod.to_string())
+}
+
+/// A claim that went with its pod, or that a new pod has taken already, waits for no node.
+fn is_pinned(fit: &PodFit) -> bool {
+    use RefusalReason::{
+        ClaimMissing, ClaimTerminating, ReadWriteOnceInUse, ReadWriteOncePodInUse,
+    };
+    let is_settled = |reason| {
+        matches!(
+            reason,
+            ClaimMissing | ClaimTerminating | ReadWriteOnceInUse | ReadWriteOncePodInUse
+        )
+    };
+    fit.feasible_nodes.is_empty()
+        && !fit.refusals.iter().any(|refusal| is_settled(refusal.reason()))
+}
