@@ -2,6 +2,7 @@
 
 mod containment;
 mod demo;
+mod findings;
 mod observe;
 mod release;
 mod simulation;
