@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = &args.admin_listen {
         admin::serve(&host, server::bind(address, true).await?);
     }
-    let csi_updater = args.dialer.dial(moorage_csi_updater::PART, Some(&args.csi_updater))?;
+    let csi_updater = args.dialer.dial_leader(moorage_csi_updater::PART, &args.csi_updater)?;
     agent::start(&host.part(agent::PART), args.agent, csi_updater);
 
     let outcome = host.run(signals).await;

@@ -122,7 +122,7 @@ roles: [moorage-report]
 name: {{ quote .namespace }}
     rules:
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-      - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage-{{ .name }}], verbs: [get, update]}
+      - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorage-{{ .name }}], verbs: [get, watch, update]}
 {{- end -}}
 
 {{/* Events about objects without a namespace go to `default`. */}}

@@ -4,11 +4,12 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use clap::ArgMatches;
 use clap::parser::ValueSource;
 use moorage_model::text::causes;
-use moorage_runtime::cluster::ClusterArgs;
+use moorage_runtime::Cluster;
+use moorage_runtime::cluster::{ClusterArgs, Credentials, Overrides, Retry};
 use moorage_runtime::peer::Address;
 pub use moorage_runtime::{Connection, connection};
 use tonic::transport::Endpoint;
@@ -34,29 +35,66 @@ pub struct ServerArgs {
 
     #[command(flatten)]
     pub cluster: ClusterArgs,
+
+    #[command(flatten)]
+    pub overrides: Overrides,
 }
 
 impl ServerArgs {
+    /// The cluster itself, once the user is logged in to it.
+    pub async fn open_cluster(&self) -> anyhow::Result<Cluster> {
+        let cluster =
+            Cluster::connect_with(&self.cluster, &self.overrides, Retry::ByClient).await?;
+        cluster.log_in().await?;
+        Ok(cluster)
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Connection> {
         // The default gateway may serve another cluster than the one that the caller names.
         let names_cluster = self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
-        anyhow::ensure!(
+        ensure!(
             self.server.is_some() || !names_cluster,
             "this goes through Moorage's gateway, not the kubeconfig; give that cluster's with --server"
         );
         self.dial(self.server.as_deref().unwrap_or(LOCAL_GATEWAY)).await
     }
 
+    async fn credentials(&self) -> anyhow::Result<Credentials> {
+        let credentials = match &self.overrides.token_file {
+            Some(path) => Credentials::of_token_file(path),
+            None => {
+                let user = self.cluster.config().await?;
+                ensure!(
+                    user.auth_info.impersonate.is_none(),
+                    "the kubeconfig impersonates a user (`as`), which Moorage's gateway does not support"
+                );
+                Credentials::of(&user)
+            }
+        };
+        credentials.map_err(anyhow::Error::msg)
+    }
+
     async fn dial(&self, server: &str) -> anyhow::Result<Connection> {
         let address = server.parse::<Address>().ok().filter(|it| server.ends_with(&it.socket));
         let address =
             address.with_context(|| format!("--server must be HOST:PORT, not {server:?}"))?;
+        // To drop either silently would act with other permissions than the user chose.
+        ensure!(
+            self.overrides.as_user.is_none(),
+            "--as works on the cluster itself, not through Moorage's gateway"
+        );
+        ensure!(
+            self.overrides.token_file.is_none() || self.server_ca.is_some(),
+            "--token-file is sent only over TLS; pass --server-ca too"
+        );
+        let timeout = self.overrides.request_timeout;
         let endpoint = Endpoint::from_shared(format!("http://{}", address.socket))?
-            .connect_timeout(CONNECT_DEADLINE)
-            .timeout(CALL_DEADLINE)
+            .connect_timeout(timeout.unwrap_or(CONNECT_DEADLINE))
+            .timeout(timeout.unwrap_or(CALL_DEADLINE))
             .http2_keep_alive_interval(Duration::from_secs(15));
         if let Some(authorities) = &self.server_ca {
-            return secured::connect(endpoint, address, authorities, &self.cluster).await;
+            return secured::connect(endpoint, address, authorities, self.credentials().await?)
+                .await;
         }
         let channel = endpoint.connect().await.with_context(|| {
             format!("cannot reach Moorage at {server}; start it, or set --server")
@@ -98,6 +136,9 @@ pub fn check_target(matches: &ArgMatches) -> anyhow::Result<()> {
 pub fn failed(status: Status) -> anyhow::Error {
     let hint = match status.code() {
         Code::Unimplemented => "; check that --server names the gRPC port of a gateway",
+        Code::Unauthenticated => {
+            "; --token-file sends another token, such as one from `kubectl create token`"
+        }
         _ => "",
     };
     anyhow!("{} ({:?}){hint}", status.message(), status.code())

@@ -95,12 +95,14 @@ impl SourceArgs {
             self.filename.is_empty() || !watch,
             "a dump does not change, so it cannot be watched"
         );
+        // A credential plugin may prompt, so it goes before the spinner.
+        let cluster =
+            if self.filename.is_empty() { Some(self.server.open_cluster().await?) } else { None };
         // It draws only on a terminal.
         let progress = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
         progress.enable_steady_tick(Duration::from_millis(120));
 
-        let (snapshot, origin, name) = if self.filename.is_empty() {
-            let cluster = Cluster::connect(&self.server.cluster).await?;
+        let (snapshot, origin, name) = if let Some(cluster) = cluster {
             let report =
                 |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
             let name = cluster.address().to_owned();
@@ -151,6 +153,9 @@ impl SourceArgs {
             .cluster
             .extend(cluster.kubeconfig.iter().map(|it| flag("--kubeconfig", it.display())));
         flags.cluster.extend(cluster.context.iter().map(|it| flag("--context", it)));
+        let overrides = &self.server.overrides;
+        flags.cluster.extend(overrides.as_user.iter().map(|it| flag("--as", it)));
+        flags.cluster.extend(overrides.as_group.iter().map(|it| flag("--as-group", it)));
         flags.dump.extend(self.filename.iter().map(|it| flag("-f", it.display())));
         flags.dump.extend(self.at.iter().map(|it| flag("--at", it)));
         flags.server = self.server.server.clone().filter(|_| self.filename.is_empty());
@@ -169,10 +174,8 @@ impl SourceArgs {
 
     /// The namespace for a name that is given without one: the kubeconfig context's, as in kubectl.
     pub async fn namespace(&self) -> String {
-        match Cluster::connect(&self.server.cluster).await {
-            Ok(cluster) if self.filename.is_empty() => {
-                cluster.client().default_namespace().to_owned()
-            }
+        match self.server.cluster.config().await {
+            Ok(config) if self.filename.is_empty() => config.default_namespace,
             _ => "default".into(),
         }
     }

@@ -3,12 +3,22 @@
 use std::sync::Arc;
 
 use moorage_runtime::access::{AccessArgs, AccessControl, AccessError};
-use moorage_runtime::cluster::{ClusterArgs, ConnectError};
+use moorage_runtime::cluster::{ClusterArgs, ConnectError, Overrides, Retry};
 use moorage_runtime::host::Signals;
 use moorage_runtime::lease::LeaseArgs;
 use moorage_runtime::server::{self, Api, LimitArgs, Listener};
 use moorage_runtime::telemetry::{Telemetry, TelemetryArgs};
 use moorage_runtime::{Cluster, Host, admin};
+use tokio::sync::OnceCell;
+
+#[derive(Default)]
+struct Connected(OnceCell<Cluster>);
+
+impl std::fmt::Debug for Connected {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.get().map(Cluster::address).fmt(out)
+    }
+}
 
 /// The flags of every service.
 #[derive(Debug, clap::Args)]
@@ -28,6 +38,13 @@ pub struct ProcessArgs {
     cluster: ClusterArgs,
 
     #[command(flatten)]
+    overrides: Overrides,
+
+    /// One client for the whole process, so that a credential plugin runs once.
+    #[arg(skip)]
+    connected: Connected,
+
+    #[command(flatten)]
     pub lease: LeaseArgs,
 
     #[command(flatten)]
@@ -39,7 +56,8 @@ pub struct ProcessArgs {
 
 impl ProcessArgs {
     pub async fn cluster(&self) -> Result<Cluster, ConnectError> {
-        Cluster::connect(&self.cluster).await
+        let connect = || Cluster::connect_with(&self.cluster, &self.overrides, Retry::ByCaller);
+        self.connected.0.get_or_try_init(connect).await.cloned()
     }
 
     /// What protects the port at `listen`, once `host` has all of its services.
@@ -48,7 +66,7 @@ impl ProcessArgs {
         listen: &str,
         host: &Host,
     ) -> Result<AccessControl, AccessError> {
-        AccessControl::new(&self.access, listen, &self.cluster, host).await
+        AccessControl::asking(&self.access, listen, self.cluster(), host).await
     }
 
     /// Opens the ports, serves what `start` returns, and drains on a signal. `slot` spaces the

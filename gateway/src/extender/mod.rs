@@ -189,13 +189,16 @@ where
     if request.body().size_hint().lower() > limit as u64 {
         return Err(Failure::TooLarge(limit));
     }
-    let body = match Limited::new(request.into_body(), limit).collect().await {
+    let (head, body) = request.into_parts();
+    let body = match Limited::new(body, limit).collect().await {
         Ok(body) => body,
         Err(error) if error.is::<LengthLimitError>() => return Err(Failure::TooLarge(limit)),
         Err(error) => return Err(Failure::Malformed(error.to_string())),
     };
     // Thousands of whole nodes take long enough to hold up the gateway's other calls.
     let parsing = tokio::task::spawn_blocking(move || {
+        // The head holds the body's part of the memory budget, even if the caller hangs up.
+        let _head = head;
         let message = serde_json::from_slice::<W>(&body.to_bytes());
         message.map_err(|error| Failure::Malformed(error.to_string()))?.try_into()
     });

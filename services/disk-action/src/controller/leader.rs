@@ -21,6 +21,7 @@ pub struct Leader {
     state: Arc<State>,
     guard: Guard,
     failures: Counter,
+    was_stale: bool,
 }
 
 impl Leader {
@@ -29,11 +30,11 @@ impl Leader {
         let mut model = state.model.lock();
         model.planner = Some(Planner::new(&model.inventory));
         drop(model);
-        Self { state, guard, failures }
+        Self { state, guard, failures, was_stale: false }
     }
 
     /// Works until it is dropped.
-    pub async fn run(self, writer: Arc<Writer>) {
+    pub async fn run(mut self, writer: Arc<Writer>) {
         let mut conditions = self.state.readiness.subscribe();
         let mut running = FuturesUnordered::new();
         loop {
@@ -52,13 +53,17 @@ impl Leader {
     }
 
     /// The steps to start now, and when to ask again.
-    fn plan(&self) -> (Vec<(Task, Step)>, Option<Instant>) {
+    fn plan(&mut self) -> (Vec<(Task, Step)>, Option<Instant>) {
         if self.state.readiness.stale().is_some() {
+            self.was_stale = true;
             return (Vec::new(), None);
         }
         let Model { inventory, planner: Some(planner) } = &mut *self.state.model.lock() else {
             return (Vec::new(), None);
         };
+        if std::mem::take(&mut self.was_stale) {
+            planner.resync(inventory);
+        }
         let next = || planner.next(inventory, Instant::now(), Timestamp::now());
         let steps = std::iter::from_fn(next).collect();
         if !planner.queue.is_retrying() {

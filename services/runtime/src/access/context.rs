@@ -150,7 +150,7 @@ impl AuthContext {
             match self.check_again().await {
                 Ok(()) => in_doubt = false,
                 // One lost request should not end every stream, as all would then list afresh.
-                Err(Refusal::Unanswered(_)) if !in_doubt => in_doubt = true,
+                Err(Refusal::Unanswered(_) | Refusal::Throttled(_)) if !in_doubt => in_doubt = true,
                 Err(refusal) => return refusal,
             }
         }

@@ -1,10 +1,12 @@
 //! What stands between a connection and the handlers.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::quality::RandomState;
 use http::header::AUTHORIZATION;
 use moorage_proto::catalog;
 use prometheus_client::metrics::counter::Counter;
@@ -26,8 +28,9 @@ use super::reviewer::{Credential, Reviewer};
 use super::table::{self, Need, Right, Rule};
 use super::{audit, browser};
 use crate::call::{self, Request, Response};
-use crate::cluster::{Cluster, ClusterArgs};
+use crate::cluster::{Cluster, ClusterArgs, ConnectError};
 use crate::host::Host;
+use crate::limits::CallerId;
 use crate::metrics::Labels;
 use crate::tls::{self, Reloaded};
 
@@ -38,6 +41,7 @@ const TTLS_BETWEEN_AGENT_CHECKS: u32 = 30;
 /// The protection of one port.
 pub struct AccessControl {
     policy: Policy,
+    hasher: RandomState,
     refusals: Family<Labels<1>, Counter>,
 }
 
@@ -65,6 +69,17 @@ impl AccessControl {
         cluster: &ClusterArgs,
         host: &Host,
     ) -> Result<Self, AccessError> {
+        Self::asking(args, listen, Cluster::connect(cluster), host).await
+    }
+
+    /// Like [`Self::new`]. `cluster` is awaited only if callers are checked.
+    #[doc(hidden)]
+    pub async fn asking(
+        args: &AccessArgs,
+        listen: &str,
+        cluster: impl Future<Output = Result<Cluster, ConnectError>>,
+        host: &Host,
+    ) -> Result<Self, AccessError> {
         let policy = match args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
             Some(_) if args.insecure => return Err(AccessError::Contradiction),
             Some((chain, key)) => {
@@ -75,7 +90,7 @@ impl AccessControl {
                     move |[chain, key]| tls::server(chain, key, asks),
                 )?;
                 let parts: Vec<_> = host.parts().into_iter().map(|(name, _)| name).collect();
-                let reviewer = Reviewer::new(args, Cluster::connect(cluster).await?, &parts)?;
+                let reviewer = Reviewer::new(args, cluster.await?, &parts)?;
                 Policy::Secured { tls, reviewer: Arc::new(reviewer) }
             }
             None if args.cluster_client_ca => {
@@ -101,7 +116,7 @@ impl AccessControl {
     fn with(policy: Policy, host: &Host) -> Self {
         let refusals = Family::default();
         host.metrics().register("access_refusals", "Requests turned away at the port", &refusals);
-        Self { policy, refusals }
+        Self { policy, hasher: RandomState::default(), refusals }
     }
 
     /// Shakes hands, where the port has TLS.
@@ -117,6 +132,19 @@ impl AccessControl {
         let stream = tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await??;
         let chain = stream.get_ref().1.peer_certificates().map(Arc::from);
         Ok((Either::Right(stream), Remote { address, chain }))
+    }
+
+    /// Whose share of the limits `request` counts against: that of its token, if that is known to
+    /// be valid, or else that of its address.
+    pub(crate) fn caller(&self, request: &Request, remote: &Remote) -> CallerId {
+        let token =
+            request.headers().get(AUTHORIZATION).and_then(|it| bearer_token(it.to_str().ok()?));
+        match (&self.policy, token) {
+            (Policy::Secured { reviewer, .. }, Some(token)) if reviewer.knows(token) => {
+                self.hasher.hash_one(token)
+            }
+            _ => self.hasher.hash_one(remote.address.ip()),
+        }
     }
 
     /// Readies a request from a service of this same process, whose word on the caller is good.
@@ -220,6 +248,7 @@ impl AccessControl {
                 let token = header.to_str().ok().and_then(bearer_token);
                 Credential::Token(
                     token.ok_or_else(|| unknown("authorization must be `Bearer TOKEN`"))?.into(),
+                    remote.address,
                 )
             }
             (None, Some(chain)) => Credential::Certificate(chain.clone()),
@@ -232,6 +261,8 @@ impl AccessControl {
                 ));
             }
         };
+        // No review is spent on a path that nobody may call.
+        rule.ok_or(Refusal::NoRule)?;
         Box::pin(AuthContext::authenticate(reviewer, credential, names)).await
     }
 }

@@ -12,6 +12,7 @@
 mod args;
 mod audit;
 mod browser;
+mod budget;
 mod certificate;
 pub(crate) mod context;
 pub(crate) mod control;

@@ -23,6 +23,9 @@ pub(super) enum Refusal {
     Foreign(String),
     #[error("refused, as Kubernetes cannot say who may call: {0}")]
     Unanswered(#[from] ApiError),
+    /// The caller has had too many reviews refused.
+    #[error("too many {0} were refused; try again later")]
+    Throttled(&'static str),
     #[error("no such call")]
     NoRule,
 }
@@ -35,6 +38,7 @@ impl Refusal {
             Self::Forbidden(_) => "forbidden",
             Self::Foreign(_) => "foreign",
             Self::Unanswered(_) => "unanswered",
+            Self::Throttled(_) => "throttled",
             Self::NoRule => "no-such-call",
         }
     }
@@ -50,6 +54,7 @@ impl Refusal {
             }
             Self::Forbidden(_) | Self::Foreign(_) => (StatusCode::FORBIDDEN, text).into_response(),
             Self::Unanswered(_) => (StatusCode::SERVICE_UNAVAILABLE, text).into_response(),
+            Self::Throttled(_) => (StatusCode::TOO_MANY_REQUESTS, text).into_response(),
             Self::NoRule => (StatusCode::NOT_FOUND, text).into_response(),
         };
         response.map(Body::new)
@@ -63,6 +68,7 @@ impl From<Refusal> for Status {
             Refusal::Forbidden(_) => (Code::PermissionDenied, ErrorReason::Forbidden),
             Refusal::Foreign(_) => (Code::PermissionDenied, ErrorReason::ForeignOrigin),
             Refusal::Unanswered(_) => (Code::Unavailable, ErrorReason::ReviewFailed),
+            Refusal::Throttled(_) => (Code::ResourceExhausted, ErrorReason::LimitExceeded),
             Refusal::NoRule => return Self::new(Code::Unimplemented, refusal.to_string()),
         };
         failure(code, reason, refusal.to_string())

@@ -1,5 +1,6 @@
 //! Asks Kubernetes who a caller is, and what that user may do.
 
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +13,14 @@ use kube::Api;
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::args::AccessArgs;
+use super::budget::Budgets;
 use super::certificate;
 use super::identity::Identity;
 use super::refusal::Refusal;
-use super::review_cache::{ReviewCache, digest};
+use super::review_cache::{Digest, ReviewCache, digest};
 use super::table::{Permission, Right};
 use crate::cluster::{self, ApiError, Cluster};
 use crate::tls::{self, FileError, Reloaded};
@@ -27,12 +30,14 @@ const AUDIENCE: &str = "moorage";
 /// Where the API server publishes the authorities of its own clients.
 const CLUSTER_AUTHORITIES: [&str; 3] =
     ["kube-system", "extension-apiserver-authentication", "client-ca-file"];
-/// Anybody can make up tokens, and must not flood the API server through us.
+/// For tokens that are not known yet, from however many addresses they come.
 const TOKEN_REVIEWS_AT_ONCE: usize = 32;
+const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a caller showed. It has no `Debug`, so that no log can print a token.
 pub(super) enum Credential {
-    Token(String),
+    /// With the connection that it came on.
+    Token(String, SocketAddr),
     /// A chain whose key the caller holds, which says nothing yet of who issued it.
     Certificate(Arc<[CertificateDer<'static>]>),
 }
@@ -47,6 +52,10 @@ pub(super) struct Reviewer {
     identities: ReviewCache<Arc<Identity>>,
     verdicts: ReviewCache<()>,
     token_reviews: Semaphore,
+    /// A connection runs out before its address does, as others may share that.
+    by_connection: Budgets<SocketAddr>,
+    by_address: Budgets<IpAddr>,
+    by_user: Budgets<Digest>,
 }
 
 impl Reviewer {
@@ -68,14 +77,33 @@ impl Reviewer {
             identities: ReviewCache::new(ttl),
             verdicts: ReviewCache::new(ttl),
             token_reviews: Semaphore::new(TOKEN_REVIEWS_AT_ONCE),
+            by_connection: Budgets::new(10, Duration::from_secs(5)),
+            by_address: Budgets::new(100, Duration::from_millis(100)),
+            by_user: Budgets::new(100, Duration::from_millis(100)),
         })
     }
 
     pub async fn identify(&self, credential: &Credential) -> Result<Arc<Identity>, Refusal> {
         match credential {
-            Credential::Token(token) => {
-                let question = digest([b"token", token.as_bytes()]);
-                self.identities.get_or_ask(question, self.owner_of(token)).await
+            Credential::Token(token, from) => {
+                let question = token_digest(token);
+                let review = async {
+                    if self.identities.knows(&question) {
+                        return self.owner_of(token).await;
+                    }
+                    let throttled = Refusal::Throttled("tokens from this address");
+                    let connection = self.by_connection.spend(*from).ok_or(throttled.clone())?;
+                    let address = self.by_address.spend(from.ip()).ok_or(throttled)?;
+                    let turn = timeout(TURN_TIMEOUT, self.token_reviews.acquire()).await;
+                    let _turn = turn.map_err(|_| ApiError::TimedOut)?;
+                    let owner = self.owner_of(token).await;
+                    if !matches!(owner, Err(Refusal::Unknown(_))) {
+                        connection.refund();
+                        address.refund();
+                    }
+                    owner
+                };
+                self.identities.get_or_ask(question, review).await
             }
             Credential::Certificate(chain) => {
                 let links = chain.iter().map(|link| link.as_ref());
@@ -86,6 +114,11 @@ impl Reviewer {
                 self.identities.get_or_ask(question, verify).await
             }
         }
+    }
+
+    /// Whether `token` was valid when it was last reviewed.
+    pub fn knows(&self, token: &str) -> bool {
+        self.identities.knows(&token_digest(token))
     }
 
     async fn owner_of(&self, token: &str) -> Result<Arc<Identity>, Refusal> {
@@ -112,12 +145,10 @@ impl Reviewer {
         let spec =
             TokenReviewSpec { token: Some(token.into()), audiences: audiences.map(Vec::from) };
         let review = TokenReview { spec, ..Default::default() };
-        let answer = cluster::request(async {
-            let _turn = self.token_reviews.acquire().await;
-            Api::all(self.cluster.client()).create(&Default::default(), &review).await
-        });
+        let reviews = Api::all(self.cluster.client());
+        let answer = cluster::request(reviews.create(&Default::default(), &review)).await;
         // The status' error is left unread: it comes from authenticators that may quote the token.
-        let status = answer.await?.status.unwrap_or_default();
+        let status = answer?.status.unwrap_or_default();
         // An authenticator that knows nothing of audiences confirms none.
         let confirmed = status.audiences.unwrap_or_default();
         let is_for_us = audiences.is_none_or(|ours| ours.iter().any(|our| confirmed.contains(our)));
@@ -150,7 +181,19 @@ impl Reviewer {
         let [namespace, name] = [namespace, name].map(|text| text.as_deref().unwrap_or_default());
         let terms = [*verb, group, resource, namespace, name].map(str::as_bytes);
         let question = digest(terms.into_iter().chain([who.digest.as_slice()]));
-        self.verdicts.get_or_ask(question, self.review_access(who, what)).await
+        let review = async {
+            if self.verdicts.knows(&question) {
+                return self.review_access(who, what).await;
+            }
+            let spent =
+                self.by_user.spend(who.digest).ok_or(Refusal::Throttled("calls of this user"))?;
+            let verdict = self.review_access(who, what).await;
+            if !matches!(verdict, Err(Refusal::Forbidden(_))) {
+                spent.refund();
+            }
+            verdict
+        };
+        self.verdicts.get_or_ask(question, review).await
     }
 
     async fn review_access(&self, who: &Identity, what: &Permission) -> Result<(), Refusal> {
@@ -185,4 +228,8 @@ impl Reviewer {
             hint.unwrap_or_default()
         )))
     }
+}
+
+fn token_digest(token: &str) -> Digest {
+    digest([b"token", token.as_bytes()])
 }

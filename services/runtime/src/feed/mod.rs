@@ -8,6 +8,7 @@ mod snapshot;
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -26,6 +27,12 @@ use crate::status::{ErrorReason, failure};
 /// thousand that never read cost little.
 const STALL: Duration = Duration::from_secs(10);
 const STALLED_SHARE: usize = 20;
+/// How many changes the queues of all feeds may hold together, of 32 bytes each. Each watcher has an
+/// equal part.
+const QUEUE_BUDGET: usize = 5_000_000;
+
+/// How many watchers the process has.
+static WATCHERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The response stream of a gRPC watch.
 pub type Replies<M> = Pin<Box<dyn Stream<Item = Result<M, Status>> + Send>>;
@@ -104,6 +111,7 @@ impl<T> Feed<T> {
         let mut watchers = self.watchers.lock();
         watchers.retain(|watcher| watcher.strong_count() > 0);
         watchers.push(Arc::downgrade(&watcher));
+        WATCHERS.fetch_add(1, Ordering::Relaxed);
         Subscription { watcher, backlog: self.backlog }
     }
 
@@ -132,7 +140,7 @@ impl<T> Watcher<T> {
         };
         let mut queue = self.queue.lock();
         match &mut *queue {
-            Some(queue) if queue.has_room(feed.backlog) => {
+            Some(queue) if queue.has_room(feed.backlog, WATCHERS.load(Ordering::Relaxed)) => {
                 if queue.snapshot.is_none() && queue.changes.is_empty() {
                     queue.kept_up_at = Instant::now();
                 }
@@ -148,7 +156,10 @@ impl<T> Watcher<T> {
 }
 
 impl<T> Queue<T> {
-    fn has_room(&self, backlog: usize) -> bool {
+    fn has_room(&self, backlog: usize, watchers: usize) -> bool {
+        if self.changes.len() >= QUEUE_BUDGET / watchers.max(1) {
+            return false;
+        }
         self.weight < backlog / STALLED_SHARE
             || self.weight < backlog && (self.weight == 0 || self.kept_up_at.elapsed() < STALL)
     }
@@ -158,6 +169,12 @@ impl<T> Queue<T> {
 pub struct Subscription<T> {
     watcher: Arc<Watcher<T>>,
     backlog: usize,
+}
+
+impl<T> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        WATCHERS.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl<T: Send + Sync + 'static> Subscription<T> {
@@ -189,6 +206,9 @@ impl<T: Send + Sync + 'static> Subscription<T> {
             }
             None => queue.changes.pop_front().map(|(event, weight)| {
                 queue.weight -= weight;
+                if queue.changes.is_empty() {
+                    queue.changes.shrink_to(64);
+                }
                 event
             }),
         })
@@ -271,6 +291,16 @@ mod tests {
         }
         assert_eq!(slow.take().unwrap_err().code(), Code::ResourceExhausted);
         assert_eq!(feed.watchers(), 1);
+    }
+
+    #[test]
+    fn many_watchers_each_have_a_smaller_backlog() {
+        let feed = Feed::new(10_000);
+        let subscription = feed.subscribe(Vec::new(), |_| true);
+        (0..=249).for_each(|n| change(&feed, n, n + 1));
+        let queue = subscription.watcher.queue.lock();
+        let has_room = |watchers| queue.as_ref().unwrap().has_room(10_000, watchers);
+        assert!(has_room(1000) && !has_room(20_000));
     }
 
     #[test]

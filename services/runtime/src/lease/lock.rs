@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::Api;
-use kube::api::PostParams;
-use tokio::time::Instant;
+use kube::api::{PostParams, WatchEvent, WatchParams};
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, timeout};
 
 use crate::cluster::{ApiError, Cluster, request};
+
+/// How long a standby polls before it tries to watch again.
+const WATCH_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct LeaseLock {
     leases: Api<Lease>,
@@ -22,6 +26,8 @@ pub(super) struct LeaseLock {
     held: Option<Lease>,
     /// A write in our name has been sent, so the Lease may be ours.
     claimed: bool,
+    /// When a watch last failed, as it does without the permission.
+    watch_failed: Option<Instant>,
 }
 
 impl LeaseLock {
@@ -36,6 +42,7 @@ impl LeaseLock {
             other: None,
             held: None,
             claimed: false,
+            watch_failed: None,
         }
     }
 
@@ -49,11 +56,9 @@ impl LeaseLock {
         }
         let found = request(self.leases.get_opt(&self.name)).await?;
         if let Some(lease) = &found {
-            let held_by_other = holder(lease).is_some_and(|holder| holder != self.identity);
-            if !held_by_other {
-                self.other = None;
-            } else if self.other.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec) {
-                self.other = Some((lease.clone(), Instant::now()));
+            match holder(lease) {
+                Some(holder) if holder != self.identity => self.note_holder(lease.clone()),
+                _ => self.other = None,
             }
         }
         // Another holder whose Lease was deleted still leads until it notices, so it is waited out too.
@@ -64,6 +69,47 @@ impl LeaseLock {
             Err(error) if error.is_conflict() => Ok(false),
             outcome => outcome.map(|()| true),
         }
+    }
+
+    /// Waits for as long as a watch shows the other holder renewing. It decides nothing: whatever
+    /// ends the wait, the next claim reads the Lease afresh.
+    pub async fn watch_holder(&mut self) {
+        if self.watch_failed.is_some_and(|failed| failed.elapsed() < WATCH_RETRY) {
+            return;
+        }
+        let Some(version) = self.other.as_ref().and_then(|(seen, _)| seen.resource_version())
+        else {
+            return;
+        };
+        let only = WatchParams::default().fields(&format!("metadata.name={}", self.name));
+        let leases = self.leases.clone();
+        let opening =
+            timeout(self.holder_time_left().unwrap_or_default(), leases.watch(&only, &version));
+        let Ok(Ok(events)) = opening.await else {
+            self.watch_failed = Some(Instant::now());
+            return;
+        };
+        let mut events = std::pin::pin!(events);
+        while let Some(left) = self.holder_time_left() {
+            match timeout(left, events.next()).await {
+                Ok(Some(Ok(WatchEvent::Bookmark(_)))) => {}
+                Ok(Some(Ok(WatchEvent::Modified(lease))))
+                    if holder(&lease).is_some_and(|holder| holder != self.identity) =>
+                {
+                    self.note_holder(lease);
+                }
+                Ok(Some(Ok(WatchEvent::Error(_)))) => {
+                    self.watch_failed = Some(Instant::now());
+                    return;
+                }
+                _ => return,
+            }
+        }
+    }
+
+    fn note_holder(&mut self, lease: Lease) {
+        let unchanged = self.other.take().filter(|(seen, _)| seen.spec == lease.spec);
+        self.other = Some((lease, unchanged.map_or_else(Instant::now, |(_, since)| since)));
     }
 
     /// Stores the Lease in our name, provided that it still is as `found`.

@@ -18,7 +18,7 @@ use crate::cluster::{ApiError, Cluster};
 use crate::host::Part;
 use crate::readiness::{Condition, Guard};
 
-/// How often a standby looks at the Lease, which bounds the pause in a handover.
+/// How often a standby reads a Lease that it cannot watch, which bounds the pause in a handover.
 const STANDBY_PERIOD: Duration = Duration::from_millis(400);
 /// How long a draining leader lets its calls finish before it hands over.
 const HANDOVER_GRACE: Duration = Duration::from_secs(1);
@@ -156,8 +156,11 @@ impl Candidate {
             match self.claim().await {
                 Ok(true) => return self.deadline(asked),
                 Ok(false) => {
-                    let lapse = self.lock.holder_time_left().unwrap_or(STANDBY_PERIOD);
-                    sleep(STANDBY_PERIOD.min(lapse)).await;
+                    self.lock.watch_holder().await;
+                    // However the watch ended, the reads come no faster than this.
+                    let lapse = self.lock.holder_time_left().map(|left| Instant::now() + left);
+                    let next = asked + STANDBY_PERIOD;
+                    sleep_until(lapse.map_or(next, |lapse| lapse.min(next))).await;
                 }
                 Err(_) => sleep(STANDBY_PERIOD * 2).await,
             }
@@ -166,7 +169,7 @@ impl Candidate {
 
     /// Renews until the Lease is lost or the deadline passes.
     async fn keep(&mut self, mut until: Instant) {
-        let period = self.duration / 8;
+        let mut period = self.duration / 5;
         loop {
             let renewal = async {
                 sleep(period).await;
@@ -177,6 +180,7 @@ impl Candidate {
                 () = sleep_until(until) => return,
                 renewed = renewal => renewed,
             };
+            period = self.duration / if outcome.is_ok() { 5 } else { 12 };
             match outcome {
                 Ok(true) => until = self.deadline(asked),
                 Ok(false) => return,

@@ -64,10 +64,20 @@ fn parse(address: &str) -> Result<(String, u16), String> {
     }
 }
 
+/// When names are looked up again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Resolve {
+    /// Every few seconds, so that calls spread to new replicas.
+    Periodically,
+    /// Only while no replica serves. One leader is all that a node's agent needs.
+    WhileUnserved,
+}
+
 /// Keeps a connection to each replica that `addresses` resolve to.
 pub(super) async fn follow(
     part: &'static str,
     addresses: Addresses,
+    resolve: Resolve,
     security: Option<Arc<Security>>,
     replicas: watch::Sender<Replicas>,
 ) {
@@ -75,6 +85,7 @@ pub(super) async fn follow(
     let mut kept = HashMap::new();
     loop {
         for Address { socket: address, name } in &addresses.0 {
+            tracing::debug!(address, "resolving a peer");
             // While DNS fails, the replicas that it last gave are still the best guess.
             let error = match tokio::net::lookup_host(address).await {
                 Ok(sockets) => {
@@ -99,6 +110,14 @@ pub(super) async fn follow(
             });
         }
         tokio::time::sleep(RESOLVE_PERIOD).await;
+        if resolve == Resolve::WhileUnserved {
+            let mut changes = replicas.subscribe();
+            while changes.borrow_and_update().serve_all(part) {
+                // The address of a replica that has gone may be anybody's by now.
+                kept.retain(|socket, _| !replicas.borrow().is_unreachable(socket));
+                changes.changed().await.ok();
+            }
+        }
     }
 }
 

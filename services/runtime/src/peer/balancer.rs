@@ -27,7 +27,7 @@ use tonic::{Code, Status};
 use tower::Service;
 use tower::util::BoxCloneSyncService;
 
-use super::address::{self, Addresses};
+use super::address::{self, Addresses, Resolve};
 use super::replica::{self, Connection, Replicas, Security, SendError, Target};
 use crate::access::context::AuthContext;
 use crate::access::identity::CALLER_HEADER;
@@ -63,11 +63,12 @@ impl Peer {
     pub(super) fn remote(
         part: &'static str,
         addresses: &Addresses,
+        resolve: Resolve,
         security: Option<Arc<Security>>,
     ) -> Self {
         let replicas = watch::Sender::default();
         let connections =
-            address::follow(part, addresses.clone(), security.clone(), replicas.clone());
+            address::follow(part, addresses.clone(), resolve, security.clone(), replicas.clone());
         Self::new(part, replicas, security, Some(tokio::spawn(connections)))
     }
 

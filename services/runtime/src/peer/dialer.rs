@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use http::HeaderValue;
-use tower::BoxError;
-
-use super::address::Addresses;
+use super::address::{Addresses, Resolve};
 use super::balancer::Peer;
 use super::replica::Security;
 use crate::tls::{self, FileError, Reloaded};
@@ -33,7 +30,22 @@ impl Dialer {
         addresses: Option<&Addresses>,
     ) -> Result<Peer, FileError> {
         let Some(addresses) = addresses else { return Ok(Peer::absent(part)) };
-        Ok(Peer::remote(part, addresses, self.security(part)?.map(Arc::new)))
+        Ok(Peer::remote(part, addresses, Resolve::Periodically, self.security(part)?.map(Arc::new)))
+    }
+
+    /// Like [`Self::dial`], but names are resolved again only while `part` has no leader.
+    #[doc(hidden)]
+    pub fn dial_leader(
+        &self,
+        part: &'static str,
+        addresses: &Addresses,
+    ) -> Result<Peer, FileError> {
+        Ok(Peer::remote(
+            part,
+            addresses,
+            Resolve::WhileUnserved,
+            self.security(part)?.map(Arc::new),
+        ))
     }
 
     fn security(&self, part: &str) -> Result<Option<Security>, FileError> {
@@ -42,18 +54,8 @@ impl Dialer {
             Reloaded::open("--peer-ca", [authorities], |[pem]| tls::client(pem).map(Arc::new))?;
         let authorization = self.peer_token.as_ref().map(|path| {
             let file = if path.is_dir() { path.join(part) } else { path.clone() };
-            Reloaded::open("--peer-token", [file], |[token]| bearer(token))
+            Reloaded::open("--peer-token", [file], |[token]| tls::bearer(token))
         });
         Ok(Some(Security { tls, authorization: authorization.transpose()? }))
     }
-}
-
-fn bearer(file: &[u8]) -> Result<HeaderValue, BoxError> {
-    let token = file.trim_ascii();
-    if token.is_empty() || !token.iter().all(u8::is_ascii_graphic) {
-        return Err("expected one token".into());
-    }
-    let mut header = HeaderValue::from_bytes(&[b"Bearer ", token].concat())?;
-    header.set_sensitive(true);
-    Ok(header)
 }

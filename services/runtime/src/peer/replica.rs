@@ -76,6 +76,15 @@ impl Replicas {
         })
     }
 
+    /// Whether each gRPC service of `part` has a replica that serves it.
+    pub fn serve_all(&self, part: &str) -> bool {
+        catalog::services_of(part).iter().all(|service| self.serving(service).next().is_some())
+    }
+
+    pub fn is_unreachable(&self, socket: &SocketAddr) -> bool {
+        matches!(self.replicas.get(&socket.to_string()), Some(Replica::Unreachable(_)))
+    }
+
     pub fn any(&self) -> Option<&Connection> {
         self.replicas.values().find_map(|replica| match replica {
             Replica::Connected { connection, serving: Some(_) } => Some(connection),

@@ -23,6 +23,9 @@ use crate::call::{Request, Response};
 use crate::host::Part;
 use crate::lease::Leadership;
 
+/// A request to health or reflection is a name.
+const LARGEST_QUESTION: usize = 4 << 10;
+
 /// A server that tonic generated.
 pub trait GrpcServer:
     Service<Request, Response = Response, Error = Infallible, Future: Send>
@@ -112,11 +115,22 @@ impl Api {
             let serving = serving.take_until(draining).chain(futures::stream::iter([false]));
             self.part.host().spawn(report(reporter.clone(), service, serving.boxed()));
         }
-        let health = HealthServer::new(HealthService::from_health_reporter(reporter));
+        let health = HealthServer::new(HealthService::from_health_reporter(reporter))
+            .max_decoding_message_size(LARGEST_QUESTION);
         let valid = "the build script wrote valid descriptors";
         let standard = Routes::new(health)
-            .add_service(self.reflection().build_v1().expect(valid))
-            .add_service(self.reflection().build_v1alpha().expect(valid))
+            .add_service(
+                self.reflection()
+                    .build_v1()
+                    .expect(valid)
+                    .max_decoding_message_size(LARGEST_QUESTION),
+            )
+            .add_service(
+                self.reflection()
+                    .build_v1alpha()
+                    .expect(valid)
+                    .max_decoding_message_size(LARGEST_QUESTION),
+            )
             .prepare();
         let standard = BoxCloneSyncService::new(standard);
         listener.serve(&self.part, Dispatcher::new(&self.part, self.routes, standard, self.web));

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tonic::body::Body;
 
@@ -46,8 +46,23 @@ pub async fn bind(address: &str, open_to_all: bool) -> Result<TcpListener, Liste
     let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed)?.collect();
     match candidates.iter().find(|candidate| !candidate.ip().to_canonical().is_loopback()) {
         Some(&exposed) if !open_to_all => Err(ListenError::Exposed(exposed)),
-        _ => TcpListener::bind(&*candidates).await.map_err(failed),
+        _ => match *candidates {
+            [any @ SocketAddr::V6(_)] if any.ip().is_unspecified() => bind_both_families(any).await,
+            _ => TcpListener::bind(&*candidates).await,
+        }
+        .map_err(failed),
     }
+}
+
+/// `[::]` as Go has it: IPv4 too whatever the system's default, and IPv4 alone without IPv6.
+async fn bind_both_families(any: SocketAddr) -> io::Result<TcpListener> {
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, any.port())).await;
+    };
+    socket2::SockRef::from(&socket).set_only_v6(false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(any)?;
+    socket.listen(1024)
 }
 
 /// Lets the process have as many connections as its hard limit allows. The soft limit is often
@@ -88,6 +103,9 @@ impl InProcessConnector {
 
 impl Listener {
     pub(super) fn serve(mut self, part: &Part, dispatcher: Dispatcher) {
+        if matches!(self, Self::Tcp(..)) {
+            part.host().spawn(part.host().limits.clone().sweep());
+        }
         let (owner, dispatcher) = (part.clone(), Arc::new(dispatcher));
         part.host().spawn_draining(async move {
             let connections = tokio_util::task::TaskTracker::new();
@@ -163,7 +181,10 @@ async fn serve_connection(
                 (request.map(Body::new), |request| dispatcher.dispatch(request));
             Ok::<_, Infallible>(match checked.as_deref() {
                 Some((access, remote)) => {
-                    limits.answer(request, |request| access.answer(request, remote, handle)).await
+                    let caller = access.caller(&request, remote);
+                    limits
+                        .answer(caller, request, |request| access.answer(request, remote, handle))
+                        .await
                 }
                 None => handle(AccessControl::trust(request)).await,
             })

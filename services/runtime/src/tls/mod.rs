@@ -4,15 +4,18 @@ mod reloaded;
 
 use std::sync::Arc;
 
+use http::HeaderValue;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{
     ClientConfig, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
     SignatureScheme,
 };
+use rustls_platform_verifier::BuilderVerifierExt;
 use tower::BoxError;
 
 pub use self::reloaded::FileError;
@@ -42,9 +45,43 @@ pub(crate) fn authorities(pem: &[u8]) -> Result<RootCertStore, BoxError> {
     Ok(store)
 }
 
+/// A client's certificate with its key. rustls would check that they match, which it cannot for
+/// X.509 v1; the server does anyway.
+pub(crate) fn certified_key(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, BoxError> {
+    let key = provider().key_provider.load_private_key(private_key(key)?)?;
+    Ok(Arc::new(CertifiedKey::new(certificates(chain)?, key)))
+}
+
+fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, BoxError> {
+    PrivateKeyDer::from_pem_slice(pem).map_err(|_| "expected a private key in PEM".into())
+}
+
+/// The `Authorization` header for the token in `file`.
+pub(crate) fn bearer(file: &[u8]) -> Result<HeaderValue, BoxError> {
+    let (text, ..) = encoding_rs::UTF_8.decode(file);
+    let token = text.trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("expected one token".into());
+    }
+    let mut header = HeaderValue::try_from(format!("Bearer {token}"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+/// A gRPC client that trusts the system's authorities.
+pub(crate) fn public_client() -> Result<ClientConfig, BoxError> {
+    let builder = ClientConfig::builder_with_provider(provider().into());
+    let mut config = builder
+        .with_safe_default_protocol_versions()?
+        .with_platform_verifier()?
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".into()];
+    Ok(config)
+}
+
 /// A server that presents `chain`, and that `asks` its clients for a certificate or does not.
 pub(crate) fn server(chain: &[u8], key: &[u8], asks: bool) -> Result<Arc<ServerConfig>, BoxError> {
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "expected a private key in PEM")?;
+    let key = private_key(key)?;
     let builder = ServerConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions()?;
     let builder = match asks {

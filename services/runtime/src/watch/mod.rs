@@ -1,12 +1,16 @@
 //! Follows one kind of object and reduces it to applies and deletes.
 //!
-//! The loop lists, then watches from the list's version, and lists again only when that version
-//! has expired. It remembers what it has delivered, so a relist yields just the differences:
-//! missed deletes are swept, and an object replaced under the same name is deleted, then applied.
-//! An object that does not decode is reported and skipped; its last good state stays.
+//! The loop lists, then watches from the list's version. It remembers what it has delivered, so a
+//! relist yields just the differences: missed deletes are swept, and an object replaced under the
+//! same name is deleted, then applied. An object that does not decode is reported and skipped; its
+//! last good state stays.
 //!
 //! After a failure the consumer counts as stale until a list is complete or a watch has run to its
 //! orderly end. That a watch is accepted proves nothing: it may yet fail, or never deliver.
+//!
+//! A restore of etcd turns versions back, and a watch from a version in the future just waits. So a
+//! watch that brought nothing is checked against the store's version. That cannot tell once the
+//! store has caught up, so every lost connection, which a restore needs, leads to a list too.
 //!
 //! Built-in kinds travel as protobuf and custom resources as JSON.
 
@@ -20,7 +24,7 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 pub use moorage_model::object::{Change, DecodeError, Encoded};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use self::source::SMALL_PAGE;
 pub use self::source::Source;
@@ -34,14 +38,21 @@ use crate::readiness::{Condition, Guard, Readiness, Stale};
 /// Why a watch is pending for as long as nothing has gone wrong.
 pub const LISTING: &str = "listing";
 
+const WENT_BACK: &str = "resource versions went back, as after a restore of etcd";
+
 /// How long each watch runs, which with the source's grace bounds how long a stall goes unnoticed.
-const WATCH_LENGTH: Duration = Duration::from_secs(10);
+const WATCH_LENGTH: Duration = Duration::from_secs(20);
 /// How long the first watch after a failure runs: the least that the API server takes.
 const RECOVERY_WATCH_LENGTH: Duration = Duration::from_secs(1);
 /// A watch that ends sooner than this has not run its course.
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 /// Dialling a server that is down costs it nothing, so these pauses stay short.
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
+
+/// A missing CRD or permission is looked for often at first, as it may be part of the same install.
+const INSTALL_POLL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(20));
+/// The least time from one list to another that is only requested.
+const RELIST_GAP: Duration = Duration::from_secs(5);
 
 /// Changes that arrived together.
 #[derive(Debug)]
@@ -109,6 +120,10 @@ impl Watch {
         self.metrics.watch_errors.get_or_create(&self.labels).inc_by(0);
         let mut reflector = Reflector {
             tracker: Tracker::new(self.source.kind(), decode, unreadable, self.remembers),
+            relists: self.source.relist_requests(),
+            listed_at: Instant::now(),
+            doubts_lists: false,
+            install_poll: INSTALL_POLL,
             watch: self,
             guard,
             state: State::NEW_LIST,
@@ -140,13 +155,17 @@ enum State {
     Connecting {
         version: String,
     },
-    Watching {
-        version: String,
-        events: source::Events,
-        opened: Instant,
-    },
+    Watching(Box<OpenWatch>),
     /// The CRD is missing, and the empty list that stands for it has been handed over.
     Undefined,
+}
+
+struct OpenWatch {
+    version: String,
+    events: source::Events,
+    opened: Instant,
+    /// It has brought a later version than it began with.
+    advanced: bool,
 }
 
 impl State {
@@ -162,6 +181,12 @@ struct Reflector<D> {
     current_at: Option<Timestamp>,
     /// Something has failed since then.
     recovering: bool,
+    /// Only a watch that ends in order makes the consumer current again. After a stall, the next
+    /// watch may stall too. After a restore, an API server may replay the lost history from its cache.
+    doubts_lists: bool,
+    relists: tokio::sync::watch::Receiver<()>,
+    listed_at: Instant,
+    install_poll: Backoff,
     backoff: Backoff,
     redial: Backoff,
 }
@@ -172,18 +197,22 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
         match std::mem::replace(&mut self.state, State::NEW_LIST) {
             State::Listing { token, size } => return self.list(&token, size).await,
             State::Paging(page) => return self.take(page).await,
-            State::Watching { version, events, opened } => {
-                return self.read(version, events, opened).await;
-            }
+            State::Watching(open) => return self.read(open).await,
             State::Listed { version } => {
-                self.current();
+                (self.listed_at, self.install_poll) = (Instant::now(), INSTALL_POLL);
+                if !self.doubts_lists {
+                    self.current();
+                }
                 self.state = State::Connecting { version };
             }
             State::Connecting { version } => {
                 let length = if self.recovering { RECOVERY_WATCH_LENGTH } else { WATCH_LENGTH };
                 let opened = Instant::now();
                 match self.watch.source.watch(&version, length).await {
-                    Ok(events) => self.state = State::Watching { version, events, opened },
+                    Ok(events) => {
+                        let open = OpenWatch { version, events, opened, advanced: false };
+                        self.state = State::Watching(open.into());
+                    }
                     Err(error) => self.interrupted(version, &error).await,
                 }
             }
@@ -193,7 +222,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
                 if self.guard.set(Condition::Degraded(why.clone())) {
                     tracing::info!("{why}");
                 }
-                tokio::time::sleep(Duration::from_secs(2)).await;
+                self.install_poll.wait().await;
             }
         }
         None
@@ -201,6 +230,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
 
     async fn list(&mut self, token: &str, size: u32) -> Option<Batch<T>> {
         if token.is_empty() {
+            self.relists.mark_unchanged();
             self.tracker.begin_list();
         }
         match self.watch.source.open(token, size).await {
@@ -210,10 +240,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
                 self.tracker.begin_list();
                 return Some(Batch { changes: self.tracker.sweep(), listed: true });
             }
-            Err(error) => {
-                self.failed(&error);
-                self.backoff.wait().await;
-            }
+            Err(error) => self.failed(&error).await,
         }
         None
     }
@@ -222,8 +249,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
         let (objects, end) = match page.next().await {
             Ok(arrived) => arrived,
             Err(error) => {
-                self.failed(&error);
-                self.backoff.wait().await;
+                self.failed(&error).await;
                 return None;
             }
         };
@@ -244,15 +270,17 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
         (listed || !changes.is_empty()).then_some(Batch { changes, listed })
     }
 
-    async fn read(
-        &mut self,
-        mut version: String,
-        mut events: source::Events,
-        opened: Instant,
-    ) -> Option<Batch<T>> {
-        let read = events.next().await;
-        let lasted = opened.elapsed() >= SHORTEST_WATCH;
-        if lasted {
+    async fn read(&mut self, mut open: Box<OpenWatch>) -> Option<Batch<T>> {
+        let requested = async {
+            sleep_until(self.listed_at + RELIST_GAP).await;
+            self.relists.changed().await
+        };
+        let read = tokio::select! {
+            read = open.events.next() => read,
+            Ok(()) = requested => return None,
+        };
+        let lasted = open.opened.elapsed() >= SHORTEST_WATCH;
+        if lasted && !self.doubts_lists {
             self.backoff.reset();
             self.redial.reset();
         }
@@ -260,25 +288,42 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
             Ok(Some(arrived)) => {
                 let mut changes = Vec::new();
                 for event in &arrived {
-                    version = self.tracker.follow(event, &mut changes).unwrap_or(version);
+                    if let Some(version) = self.tracker.follow(event, &mut changes) {
+                        open.advanced |= version != open.version;
+                        open.version = version;
+                    }
                 }
                 if !self.recovering {
                     self.current();
                 }
-                self.state = State::Watching { version, events, opened };
+                self.state = State::Watching(open);
                 return (!changes.is_empty()).then_some(Batch { changes, listed: false });
             }
-            Ok(None) if !lasted => {
-                let error = ApiError::Unreachable("it closed the watch at once".into());
-                self.interrupted(version, &error).await;
-            }
+            Ok(None) if lasted => self.ended(*open).await,
             Ok(None) => {
-                self.current();
-                self.state = State::Connecting { version };
+                self.failed(&ApiError::Unreachable("it closed the watch at once".into())).await
             }
-            Err(error) => self.interrupted(version, &error).await,
+            Err(error) => self.interrupted(open.version, &error).await,
         }
         None
+    }
+
+    /// Goes on after a watch's orderly end, unless the store is behind it.
+    async fn ended(&mut self, OpenWatch { version, advanced, .. }: OpenWatch) {
+        if self.recovering || !advanced {
+            match self.watch.source.is_ahead(&version).await {
+                Ok(false) => {}
+                Ok(true) => {
+                    self.doubts_lists = true;
+                    self.out_of_sync(WENT_BACK.into());
+                    return self.backoff.wait().await;
+                }
+                Err(error) => return self.interrupted(version, &error).await,
+            }
+        }
+        self.doubts_lists = false;
+        self.current();
+        self.state = State::Connecting { version };
     }
 
     fn current(&mut self) {
@@ -289,24 +334,31 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
         }
     }
 
-    /// Goes on from `version` if it can still be good, and lists again if not.
+    /// An API server that is only busy has lost nothing, and must not be given a list to make.
     async fn interrupted(&mut self, version: String, error: &ApiError) {
-        // 504 is the answer to a version from the future, as after a restore of etcd.
-        let lost = matches!(error.code(), Some(404 | 410 | 504));
-        if !lost && !matches!(error, ApiError::Unreadable(_)) {
+        if error.code() == Some(429) {
             self.state = State::Connecting { version };
         }
-        self.failed(error);
+        self.doubts_lists |= matches!(error, ApiError::TimedOut);
+        self.failed(error).await;
+    }
+
+    async fn failed(&mut self, error: &ApiError) {
+        self.out_of_sync(self.watch.source.explain(error));
+        // Where only watches fail, each failure leads to a list, so the pauses must grow.
+        let just_listed = self.listed_at.elapsed() < SHORTEST_WATCH;
         match error {
-            ApiError::Unreachable(_) => self.redial.wait().await,
+            ApiError::Unreachable(_) if !just_listed => self.redial.wait().await,
+            ApiError::Refused { code: 403, .. } if self.watch.may_be_undefined => {
+                self.install_poll.wait().await
+            }
             _ => self.backoff.wait().await,
         }
     }
 
-    fn failed(&mut self, error: &ApiError) {
+    fn out_of_sync(&mut self, cause: String) {
         self.recovering = true;
         self.watch.metrics.watch_errors.get_or_create(&self.watch.labels).inc();
-        let cause = self.watch.source.explain(error);
         let condition = match self.current_at {
             None => Condition::Pending(cause.clone()),
             Some(since) => Condition::Stale(Stale { since, cause: cause.clone() }),

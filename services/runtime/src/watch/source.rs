@@ -23,9 +23,10 @@ pub(super) const SMALL_PAGE: u32 = 500;
 const LARGE_PAGE: u32 = 10_000;
 /// How many bytes of a page are gathered before they are cut.
 const PIECE: usize = 128 << 10;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// How long a watch may stay silent after it should have ended.
 const WATCH_GRACE: Duration = Duration::from_secs(5);
+/// How long one reading of the store's version serves all of the process's watches.
+const REVISION_TTL: Duration = Duration::from_secs(10);
 
 /// The objects of one kind in one cluster.
 #[derive(Clone)]
@@ -88,29 +89,62 @@ impl Source {
 
     /// One page of a consistent list: the first if `token` is empty.
     pub async fn list(&self, token: &str) -> Result<Page, ApiError> {
-        let page = async {
-            let (mut arriving, mut objects) = (self.open(token, SMALL_PAGE).await?, Vec::new());
-            loop {
-                let (more, end) = arriving.next().await?;
-                objects.extend(more);
-                if let Some(wire::ListMeta { resource_version, r#continue }) = end {
-                    return Ok(Page { objects, version: resource_version, token: r#continue });
-                }
+        self.page(token, SMALL_PAGE).await
+    }
+
+    async fn page(&self, token: &str, size: u32) -> Result<Page, ApiError> {
+        let (mut arriving, mut objects) = (self.open(token, size).await?, Vec::new());
+        loop {
+            let (more, end) = arriving.next().await?;
+            objects.extend(more);
+            if let Some(wire::ListMeta { resource_version, r#continue }) = end {
+                return Ok(Page { objects, version: resource_version, token: r#continue });
             }
-        };
-        timeout(PAGE_DEADLINE, page).await.map_err(|_| ApiError::TimedOut)?
+        }
     }
 
     /// Like [`Self::list`], but the page has `size` objects, to be taken as they arrive.
     pub(super) async fn open(&self, token: &str, size: u32) -> Result<PageStream, ApiError> {
-        let due = Instant::now() + PAGE_DEADLINE;
+        let due = Instant::now() + self.cluster.page_timeout;
         let query = [("limit", &*size.to_string()), ("continue", token)];
-        let (encoding, body) = self.get(&query, PAGE_DEADLINE).await?;
+        let (encoding, body) = self.get(&query, self.cluster.page_timeout).await?;
         let next_size = match encoding {
             Encoding::Protobuf => LARGE_PAGE.min(size * 4),
             Encoding::Json => SMALL_PAGE,
         };
         Ok(PageStream { decoder: ListDecoder::new(encoding), body, due, next_size })
+    }
+
+    /// Has every watch of this kind in the process list again soon. Call it when what was read from
+    /// the API stays different from what the watch has shown.
+    #[doc(hidden)]
+    pub fn request_relist(&self) {
+        self.cluster.watches.relists.lock().entry(self.kind).or_default().send_replace(());
+    }
+
+    pub(super) fn relist_requests(&self) -> tokio::sync::watch::Receiver<()> {
+        self.cluster.watches.relists.lock().entry(self.kind).or_default().subscribe()
+    }
+
+    /// Whether the store has yet to reach `version`, which it gave out. Versions that are not
+    /// numbers cannot be compared.
+    pub(super) async fn is_ahead(&self, version: &str) -> Result<bool, ApiError> {
+        let Ok(version) = version.parse::<u64>() else { return Ok(false) };
+        let late = |_| ApiError::TimedOut;
+        let due = Instant::now() + WATCH_GRACE * 2;
+        let mut shared =
+            timeout_at(due, self.cluster.watches.revision.lock()).await.map_err(late)?;
+        if shared.is_some_and(|(read, stored)| read.elapsed() < REVISION_TTL && stored >= version) {
+            return Ok(false);
+        }
+        let asked = Instant::now();
+        let page = timeout_at(due, self.page("", 1)).await.map_err(late)??;
+        let Ok(stored) = page.version.parse() else { return Ok(false) };
+        // Large clusters keep Events in an etcd of their own.
+        if self.kind != "Event" {
+            *shared = Some((asked, stored));
+        }
+        Ok(stored < version)
     }
 
     /// A watch that the API server is asked to end after `length`. A quiet watch and a dead
@@ -240,6 +274,8 @@ impl Events {
             // A backlog that is still arriving after the end is no stall.
             let deadline = self.due.max(Instant::now()) + WATCH_GRACE;
             match timeout_at(deadline, self.body.frame()).await {
+                // This process was frozen, and anything may have happened meanwhile.
+                Ok(None) if Instant::now() > deadline => return Err(ApiError::TimedOut),
                 Ok(Some(frame)) => {
                     self.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default())
                 }

@@ -11,10 +11,11 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::encoding::Event;
 
-/// UID and version are only ever compared, so their hashes do.
+/// UID and content are only ever compared, so their hashes do. The version would not: after a
+/// restore of etcd, the same one can be given to other content.
 struct Delivered {
     uid: u64,
-    version: u64,
+    content: u64,
     /// The list that last showed the object.
     list: u32,
 }
@@ -63,13 +64,14 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
     pub fn apply(&mut self, object: &Encoded, changes: &mut Vec<Change<T>>) -> Option<String> {
         let identity = self.identify(object)?;
         let key = name::key_text(&identity.namespace, &identity.name);
-        let [uid, version] = [&identity.uid, &identity.resource_version]
-            .map(|text| FixedState::default().hash_one(text));
+        let (Encoded::Protobuf(bytes) | Encoded::Json(bytes)) = object;
+        let [uid, content] =
+            [identity.uid.as_bytes(), bytes].map(|bytes| FixedState::default().hash_one(bytes));
         match self.delivered.get_mut(&*key) {
             Some(known) if known.uid != uid => self.forget(&key, changes),
             Some(known) => {
                 known.list = self.list;
-                if known.version == version {
+                if known.content == content {
                     return Some(identity.resource_version);
                 }
             }
@@ -79,7 +81,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Tracker<D> {
             Ok(Some(record)) => {
                 let key = Key::new(&key);
                 if self.remembers {
-                    let delivered = Delivered { uid, version, list: self.list };
+                    let delivered = Delivered { uid, content, list: self.list };
                     make_room(&mut self.delivered).insert(key.clone(), delivered);
                 }
                 changes.push(Change::Apply(key, record));
@@ -153,6 +155,16 @@ mod tests {
             Change::Delete("gone".into()),
         ];
         assert_eq!(list(&mut tracker, &[same, ("replaced", "u4", "4", json!(4))]), expected);
+    }
+
+    #[test]
+    fn other_content_under_a_version_that_was_seen_is_a_change() {
+        let mut tracker = tracker();
+        list(&mut tracker, &[("a", "u1", "7", json!(1))]);
+        assert_eq!(
+            list(&mut tracker, &[("a", "u1", "7", json!(2))]),
+            [Change::Apply("a".into(), 2)]
+        );
     }
 
     #[test]

@@ -90,6 +90,7 @@ impl DeclarationStore {
                     tracing::warn!(
                         "not serving yet: the cache differs from the stored VolumeDeclarations"
                     );
+                    self.source.request_relist();
                 }
                 Err(error) => tracing::warn!(%error, "cannot list VolumeDeclarations"),
             }
@@ -148,10 +149,12 @@ impl DeclarationStore {
             foldhash::fast::FixedState::default().hash_one(volume) as usize % self.turns.len();
         let _turn = self.turns[turn].lock().await;
         let name = object_name(volume);
+        let mut backoff = Backoff::new(Duration::from_millis(20), WATCH_TIMEOUT);
         for _ in 0..TRIES {
             let stored = request(self.objects.get_metadata_opt(&name)).await?;
             let version = stored.and_then(|object| object.metadata.resource_version);
             if !self.shows(volume, version.as_deref(), WATCH_TIMEOUT).await {
+                self.source.request_relist();
                 continue;
             }
             let write = judge(&self.live.read())?;
@@ -165,7 +168,9 @@ impl DeclarationStore {
                     return Ok(());
                 }
                 Ok(_) => return Err(WriteError::Unconfirmed),
-                Err(error) if error.is_conflict() || error.is_not_found() && version.is_some() => {}
+                Err(error) if error.is_conflict() || error.is_not_found() && version.is_some() => {
+                    backoff.wait().await;
+                }
                 Err(error) => return Err(error.into()),
             }
         }

@@ -33,7 +33,16 @@ async fn cache(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Started> {
 }
 
 async fn ready(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
-    let service = fleet.serve(part, args).await?;
+    // As in a pod, lists are not compressed.
+    let (kubeconfig, args) = match args {
+        ["--kubeconfig", given, rest @ ..] => (given.to_string(), rest),
+        _ => (fleet.kubeconfig(), args),
+    };
+    let mut config: serde_json::Value = serde_json::from_slice(&std::fs::read(&kubeconfig)?)?;
+    config["clusters"][0]["cluster"]["disable-compression"] = true.into();
+    let kubeconfig = kubeconfig + "-uncompressed";
+    std::fs::write(&kubeconfig, config.to_string())?;
+    let service = fleet.serve(part, &[&["--kubeconfig", &kubeconfig], args].concat()).await?;
     service.ready().await?;
     Ok(service)
 }

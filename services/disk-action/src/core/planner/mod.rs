@@ -97,9 +97,15 @@ impl Planner {
         let queue = WorkQueue::new(STEPS_AT_ONCE, BACKOFF);
         let (done, unreported, tried, last_reserved) = Default::default();
         let mut planner = Self { queue, done, unreported, tried, last_reserved };
-        inventory.actions.keys().for_each(|name| planner.rule_changed(inventory, name));
-        inventory.disks.keys().for_each(|name| planner.disk_changed(inventory, name));
+        planner.resync(inventory);
         planner
+    }
+
+    /// Looks at everything again, and forgets what was done: a restore of etcd may have undone it.
+    pub fn resync(&mut self, inventory: &Inventory) {
+        self.done.clear();
+        inventory.actions.keys().for_each(|name| self.rule_changed(inventory, name));
+        inventory.disks.keys().for_each(|name| self.disk_changed(inventory, name));
     }
 
     /// The disk `name` has been added to `inventory`, changed or removed.
