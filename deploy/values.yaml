@@ -110,9 +110,11 @@ agent:
   enabled: true
   # An existing namespace that allows hostPath volumes. Empty means the release's.
   namespace: ""
+  # kubelet's --root-dir. With a wrong one, the pods stay in ContainerCreating.
   kubeletDir: /var/lib/kubelet
   # The folders that hold the CSI plugins' sockets. Empty means KUBELETDIR/plugins.
   pluginDirs: []
+  # Where SELinux enforces: {type: spc_t}.
   seLinuxOptions: {}
   resources:
     requests: {cpu: 5m, memory: 16Mi}
@@ -120,17 +122,32 @@ agent:
   nodeSelector: {kubernetes.io/os: linux}
   tolerations:
     - operator: Exists
-  affinity: {}
+  # Fargate and other virtual nodes run no DaemonSets, and would leave a pod Pending each.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
   podLabels: {}
   podAnnotations: {}
   extraArgs: []
   extraEnv: []
 
-# "[::]" where pods have IPv6 addresses.
-listenHost: 0.0.0.0
+# "[::]" is IPv6 and IPv4, or IPv4 alone on a node without IPv6. 0.0.0.0 is IPv4 alone.
+listenHost: "[::]"
 
-# The services' user and group. null leaves them to the platform, as OpenShift requires.
+# The services' user and group. null leaves them to the platform.
 runAsUser: 65532
+
+# On OpenShift, runAsUser is left out, and the agent may use the SCC `privileged` and runs as spc_t.
+# "auto" asks the cluster, which `helm template` cannot.
+openShift: auto
+
+# A ResourceQuota for pods with a system-…-critical priority class, if there are any. Without one,
+# GKE admits them only in kube-system.
+criticalPodsQuota: true
 
 crds:
   # They are upgraded with the release, and outlive it.

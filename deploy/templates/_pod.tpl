@@ -100,3 +100,9 @@ livenessProbe:
       - serviceAccountToken: {path: {{ . }}, audience: moorage-{{ . }}, expirationSeconds: 3600}
       {{- end }}
 {{- end -}}
+
+{{/* Not empty on OpenShift. Takes the root. */}}
+{{- define "moorage.openShift" -}}
+{{- $setting := toString .Values.openShift -}}
+{{- if or (eq $setting "true") (and (eq $setting "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end -}}
+{{- end -}}

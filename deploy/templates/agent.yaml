@@ -20,7 +20,7 @@ spec:
         runAsUser: 0
         runAsGroup: 0
         seccompProfile: {type: RuntimeDefault}
-        {{- with $part.seLinuxOptions }}
+        {{- with $part.seLinuxOptions | default (and (include "moorage.openShift" $) (dict "type" "spc_t")) }}
         seLinuxOptions: {{- toYaml . | nindent 10 }}
         {{- end }}
       containers:
@@ -47,8 +47,9 @@ spec:
             {{- end }}
       volumes:
         {{- include "moorage.pod.peers" $both | nindent 8 }}
+        # kubelet makes the registry itself, so a missing one is a wrong kubeletDir, and must show.
         {{- range $index, $folder := $folders }}
         - name: host-{{ $index }}
-          hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}
+          hostPath: {path: {{ quote $folder }}, type: {{ eq $folder $registry | ternary "Directory" "DirectoryOrCreate" }}}
         {{- end }}
 {{- end }}

@@ -22,7 +22,7 @@ spec:
       terminationGracePeriodSeconds: {{ add $pause 20 }}
       securityContext:
         runAsNonRoot: true
-        {{- with $.Values.runAsUser }}
+        {{- with and (not (include "moorage.openShift" $)) $.Values.runAsUser }}
         runAsUser: {{ int . }}
         runAsGroup: {{ int . }}
         {{- end }}

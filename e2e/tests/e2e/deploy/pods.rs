@@ -123,7 +123,7 @@ impl Pod {
             let (flag, value) = arg.split_once('=').unwrap_or((arg, ""));
             command = command.arg(if value.starts_with('/') {
                 format!("{flag}={}", moved(&mounts, value)?.display())
-            } else if let Some(port) = value.strip_prefix("0.0.0.0:") {
+            } else if let Some(port) = value.strip_prefix("[::]:") {
                 let address = self.addresses.get(&port.parse()?);
                 format!("{flag}={}", address.context("the port is not declared")?)
             } else if value.ends_with(".svc") {

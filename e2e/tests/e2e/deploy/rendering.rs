@@ -276,3 +276,26 @@ async fn with_cert_manager_each_mounted_secret_has_a_certificate_and_no_key_is_m
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn other_platforms_get_what_they_ask_of_pods() -> Result<()> {
+    let usual = Rendered::with(json!({})).await?;
+    assert_eq!(usual.all("ResourceQuota").count(), 0);
+    assert!(usual.get("RoleBinding", "moorage:agent:scc").is_err());
+    assert_eq!(usual.pod("gateway")?["securityContext"]["runAsUser"], 65532);
+    let agent = usual.pod("agent")?;
+    assert!(agent["securityContext"]["seLinuxOptions"].is_null());
+    assert!(agent["affinity"].to_string().contains("fargate"));
+    assert_eq!(agent["volumes"][1]["hostPath"]["type"], "Directory");
+
+    let values =
+        json!({"agent": {"namespace": "agents", "priorityClassName": "system-node-critical"}});
+    let openshift = ["template", "moorage", "--api-versions=security.openshift.io/v1"];
+    let chart = Rendered(serde_saphyr::from_multiple(&offline(&openshift, &values).await?)?);
+    assert!(chart.pod("gateway")?["securityContext"]["runAsUser"].is_null());
+    assert_eq!(chart.pod("agent")?["securityContext"]["seLinuxOptions"]["type"], "spc_t");
+    assert_eq!(key(chart.get("RoleBinding", "moorage:agent:scc")?), "agents/moorage:agent:scc");
+    let quotas: Vec<_> = chart.all("ResourceQuota").map(key).collect();
+    assert_eq!(quotas, ["agents/moorage-critical-pods"]);
+    Ok(())
+}
