@@ -38,6 +38,7 @@ pub use kubernetes::objects::With;
 pub use kubernetes::{hwameistor, objects};
 pub use nodes::{Node, RealCluster};
 pub use released::*;
+pub use sandbox::etcd::EtcdSnapshot;
 pub use sandbox::{Builder, Sandbox};
 pub use simulation::{Machine, Simulation};
 pub use tools::{Tools, binary, fence_agents, linters, python};

@@ -2,10 +2,15 @@
 
 use std::error::Error;
 
+use protox::prost_reflect::prost::Message;
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=wire");
     let files =
         protox::compile(["objects.proto", "lifecycle.proto", "selectable.proto"], ["wire"])?;
+
+    let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
 
     let mut config = prost_build::Config::new();
     config

@@ -1,6 +1,7 @@
 //! The sandbox: a control plane, and everything that is started beside it.
 
 mod control_plane;
+pub(crate) mod etcd;
 mod options;
 
 use std::net::SocketAddr;

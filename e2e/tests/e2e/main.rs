@@ -17,6 +17,7 @@ mod overload;
 mod page;
 mod placement;
 mod python_scheduler;
+mod real_clusters;
 mod released;
 mod released_items;
 mod resources;

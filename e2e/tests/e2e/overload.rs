@@ -1,9 +1,11 @@
 //! What happens past the stated limits.
 
 use anyhow::{Result, ensure};
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
 use moorage_e2e::{Sandbox, eventually};
 use moorage_proto::volumecache::v1 as api;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 use tonic::{Code, Status};
 
 use crate::volume_cache::{declare, leader, leads, reads};
@@ -32,6 +34,22 @@ async fn past_a_limit_the_answer_names_it_and_the_service_goes_on() -> Result<()
     declare(&gateway, "unary calls go on").await?;
     drop(open);
     eventually("a closed stream frees its place", || async { Ok(watch().await?) }).await?;
+
+    // Two announce most of the budget for bodies. The one that comes second is refused at once.
+    let head = format!(
+        "POST /extender/filter HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n",
+        200 << 20
+    );
+    let announce = || {
+        Box::pin(async {
+            let mut socket = BufReader::new(TcpStream::connect(gateway.address()).await?);
+            socket.write_all(head.as_bytes()).await?;
+            anyhow::Ok(socket.lines().next_line().await?.unwrap_or_default())
+        })
+    };
+    let (answer, _, _held) = select_all([announce(), announce()]).await;
+    assert_eq!(answer?, "HTTP/1.1 429 Too Many Requests");
+    declare(&gateway, "small calls go on").await?;
 
     let slow = sandbox
         .serve("gateway", &["--volume-cache", &cache.address(), "--max-request-rate", "2"])

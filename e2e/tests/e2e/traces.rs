@@ -14,10 +14,12 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 };
 use opentelemetry_proto::tonic::trace::v1::Span;
 use parking_lot::Mutex;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
-use crate::volume_cache::{leader, leads};
+use crate::volume_cache::leads;
 
 #[derive(Clone, Default)]
 struct Receiver {
@@ -36,6 +38,23 @@ impl Receiver {
         let server = AbortOnDropHandle::new(tokio::spawn(server.serve(address)));
         Ok((format!("--otlp-endpoint=http://{address}"), server))
     }
+}
+
+/// Ends TLS with the API server's certificate in front of the collector of `flag`, and returns its URL.
+async fn behind_tls(
+    sandbox: &Sandbox,
+    flag: &str,
+) -> Result<(String, AbortOnDropHandle<Result<()>>)> {
+    let collector = flag.rsplit('/').next().unwrap_or_default().to_owned();
+    let (address, tls) = (sandbox.free_address()?, sandbox.tls_acceptor()?);
+    let listener = TcpListener::bind(address).await?;
+    let relay = tokio::spawn(async move {
+        loop {
+            let mut client = tls.accept(listener.accept().await?.0).await?;
+            copy_bidirectional(&mut client, &mut TcpStream::connect(&collector).await?).await.ok();
+        }
+    });
+    Ok((format!("https://{address}"), AbortOnDropHandle::new(relay)))
 }
 
 #[tonic::async_trait]
@@ -64,7 +83,13 @@ async fn a_callers_trace_spans_the_gateway_node_health_and_volume_cache() -> Res
     let receiver = Receiver::default();
     let (otlp, _server) = receiver.serve(&sandbox)?;
 
-    let cache = leader(&sandbox, &[&otlp]).await?;
+    let ((url, _relay), ca) = (behind_tls(&sandbox, &otlp).await?, sandbox.folder().join("ca.crt"));
+    let env = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*url),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", &ca.to_string_lossy()),
+    ];
+    let cache = sandbox.serve_with_env("volume-cache", &[], &env).await?;
+    leads(&cache).await?;
     let health = sandbox.serve("node-health", &[&otlp, "--volume-cache", &cache.address()]).await?;
     let gateway = sandbox.serve("gateway", &[&otlp, "--node-health", &health.address()]).await?;
     gateway.serving("moorage.nodehealth.v1.NodeHealthService").await?;

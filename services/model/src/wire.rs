@@ -9,6 +9,10 @@ use serde::{Deserialize, Deserializer};
 
 include!(concat!(env!("OUT_DIR"), "/wire.rs"));
 
+/// The files in `wire/`, for the test that holds them against the API server.
+#[doc(hidden)]
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 /// Kubernetes writes `null` for some empty lists and unset times.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     input: D,

@@ -5,6 +5,7 @@
 mod agents;
 mod callers;
 mod extender;
+mod floods;
 mod loopback;
 mod page;
 mod permissions;
@@ -18,7 +19,7 @@ const WATCH: &str = "moorage.volumecache.v1.VolumeService/WatchVolumes";
 const ADD: &str = "moorage.volumecache.v1.AttachDetachCacheService/AddVolume";
 
 /// Fails unless `said` contains `expected`.
-fn has(said: &str, expected: &str) -> anyhow::Result<()> {
+pub fn has(said: &str, expected: &str) -> anyhow::Result<()> {
     anyhow::ensure!(said.contains(expected), "expected {expected:?} in:\n{said}");
     Ok(())
 }

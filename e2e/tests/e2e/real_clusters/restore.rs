@@ -1,0 +1,93 @@
+//! etcd is restored from a snapshot.
+
+use anyhow::{Context, Result, ensure};
+use moorage_e2e::{Sandbox, Service, WAIT_TIMEOUT, eventually, hwameistor, objects};
+use moorage_proto::gateway::v1::WatchRequest;
+use moorage_proto::gateway::v1::resource_service_client::ResourceServiceClient;
+use moorage_proto::meta::v1::EventType;
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::access::has;
+use crate::volume_cache::{DRIVER, declare, leads, listed, reads};
+
+/// Waits until `moorage` has exactly the volumes of these handles, none declared, and is current.
+async fn shows(moorage: &Service, handles: &[&str]) -> Result<()> {
+    let expected: Vec<_> = handles.iter().map(|it| objects::volume_name(DRIVER, it)).collect();
+    listed(moorage, Default::default(), |volumes| volumes.iter().map(|it| &it.name).eq(&expected))
+        .await?;
+    eventually("nothing is stale", || async {
+        let (_, conditions) = moorage.admin("/readyz").await?;
+        ensure!(conditions == "ok\n", "{conditions}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn after_any_restore_every_cache_shows_the_store_and_writes_go_on() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_crds().await?;
+    sandbox.apply_crds(hwameistor::CRDS).await?;
+    let rule = hwameistor::rule("all", json!({"devicePath": "/dev/*"}));
+    let disk = hwameistor::disk("disk", "n1", "/dev/sdb", 1);
+    sandbox.create_all([objects::pv("kept", DRIVER, "kept"), rule, disk]).await?;
+    let snapshot = sandbox.snapshot_etcd().await?;
+    let moorage = sandbox.serve("all", &["--lease-duration=6s"]).await?;
+    leads(&moorage).await?;
+    let request = WatchRequest { kind: "PersistentVolume".into(), ..Default::default() };
+    let mut shared =
+        ResourceServiceClient::new(moorage.channel()).watch(request).await?.into_inner();
+    let mut shared_watch_says = async |kind: EventType| loop {
+        let event = timeout(WAIT_TIMEOUT, shared.message()).await??.context("it ended")?;
+        if event.r#type() == kind {
+            return anyhow::Ok(event);
+        }
+    };
+
+    // The last time the API server is not restarted, so no connection breaks.
+    for (bump, restart) in [(false, true), (true, true), (false, false)] {
+        eventually("the disk is reserved", || async {
+            has(&sandbox.get("LocalDisk", "disk").await?["spec"].to_string(), r#""reserved":true"#)
+        })
+        .await?;
+        sandbox.raise_revision(sandbox.raise_revision(0).await? + 500).await?;
+        sandbox.create(&objects::pv("lost", DRIVER, "lost")).await?;
+        shows(&moorage, &["kept", "lost"]).await?;
+        eventually("a write is stored", || async { Ok(declare(&moorage, "declared").await?) })
+            .await?;
+
+        if restart {
+            sandbox.restore_cluster(&snapshot, bump).await?;
+        } else {
+            sandbox.restore_etcd(&snapshot, bump).await?;
+            eventually("the answers say why they are stale", || async {
+                let page = reads(&moorage)
+                    .list_volumes(moorage_proto::volumecache::v1::ListVolumesRequest::default())
+                    .await?;
+                has(&page.into_inner().stale.context("they are not")?.cause, "went back")
+            })
+            .await?;
+            sandbox.restart_api_server().await?;
+        }
+        while shared_watch_says(EventType::StalenessChanged).await?.stale.is_none() {}
+        let deleted = shared_watch_says(EventType::Deleted).await?;
+        assert_eq!(deleted.resource.context("no object")?.name, "lost");
+        shows(&moorage, &["kept"]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_heals_a_cache_that_differs_from_the_store() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_crds().await?;
+    let proxy = sandbox.proxy().await?;
+    let cache =
+        crate::volume_cache::leader(&sandbox, &["--kubeconfig", proxy.kubeconfig()]).await?;
+    declare(&cache, "v").await?;
+    proxy.cause(moorage_e2e::ProxyFault::StallWatches);
+    let name = objects::key(&sandbox.list("VolumeDeclaration").await?[0]);
+    sandbox.patch("VolumeDeclaration", &name, json!({"metadata": {"labels": {"a": "b"}}})).await?;
+    Ok(declare(&cache, "v").await?)
+}
