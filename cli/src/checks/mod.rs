@@ -1,3 +1,4 @@
 //! Checks of the workspace as a whole.
 
+mod imports;
 mod released;
