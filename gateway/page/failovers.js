@@ -37,6 +37,7 @@ function events({ since, cause, failTime, endTime, phase, failover }) {
 function timeline(failure) {
   const { node, since, failover, endTime } = failure;
   const proof = failover?.proof;
+  const badge = isHalted(failover) ? "Halted" : word(failure.phase, "PHASE");
   const steps = events(failure).map(({ time, label, tone }, index, all) =>
     make(
       "li",
@@ -55,7 +56,7 @@ function timeline(failure) {
     make(
       "div",
       { class: "heading" },
-      make("span", { class: "badge" }, isHalted(failover) ? "Halted" : word(failure.phase, "PHASE")),
+      make("span", { class: "badge" }, badge),
       make("h3", {}, make("a", { href: address("node", node) }, node)),
       failure.claims.length > 0 &&
         make("span", { class: "quiet" }, count(failure.claims.length, "claim")),
