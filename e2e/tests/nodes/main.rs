@@ -2,6 +2,7 @@
 
 mod containment;
 mod demo;
+mod fencer;
 mod findings;
 mod observe;
 mod release;

@@ -103,7 +103,7 @@ const PHRASES: [(&str, Cause); 18] = [
     ("ReadWriteOncePod access mode already in-use", Cause::ReadWriteOncePod),
     ("exceed max volume count", Cause::AttachLimit),
     ("didn't match PersistentVolume's node affinity", Cause::NodeAffinity),
-    // As kube-scheduler 1.30 words them.
+    // As older kube-schedulers word them.
     ("had volume node affinity conflict", Cause::NodeAffinity),
     ("same name and ReadWriteOncePod access mode", Cause::ReadWriteOncePod),
     ("didn't find available persistent volumes", Cause::NoVolume),
