@@ -100,6 +100,17 @@ fn every_way_of_saving_gives_the_same_reading() {
 }
 
 #[test]
+fn an_event_that_cannot_be_read_is_a_gap_and_does_not_refuse_the_dump() {
+    let event = |time| json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "lastTimestamp": time});
+    for (time, seen) in [("2026-03-01T09:00:00Z", true), ("yesterday", false)] {
+        let mut dump = Dump::default();
+        load(&list(&[event(time), event("2026-03-01T09:00:00Z")]).to_string(), false, &mut dump)
+            .unwrap();
+        assert_eq!(dump.snapshot.gaps().covers(&[Kind::Event]), seen);
+    }
+}
+
+#[test]
 fn of_two_copies_of_an_object_the_later_version_counts() {
     let pod = |version: &str, node: &str| {
         let mut pod = objects().pop().unwrap();

@@ -1,5 +1,7 @@
 //! A cluster at one time, from a dump or from one pass over its API, with nothing installed.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 use moorage_model::object::{DecodeError, Encoded};
@@ -25,6 +27,7 @@ pub struct Snapshot {
     times: DumpTime,
     read_at: Option<Timestamp>,
     refusals: Vec<ReadError>,
+    unreadable: BTreeSet<Kind>,
 }
 
 /// A kind could not be listed.
@@ -49,6 +52,7 @@ impl Default for Snapshot {
             times: DumpTime::default(),
             read_at: None,
             refusals: Vec::new(),
+            unreadable: BTreeSet::new(),
         }
     }
 }
@@ -114,7 +118,7 @@ impl Snapshot {
             for object in &page.objects {
                 match self.add(kind, object) {
                     // The service skips a declaration that it did not write, too.
-                    Err(_) if kind == Kind::Declaration || kind.is_optional() => {}
+                    Err(_) if kind == Kind::Declaration => {}
                     outcome => outcome?,
                 }
             }
@@ -141,8 +145,16 @@ impl Snapshot {
         Kind::TABLE.iter().copied().find(|kind| self.pages.get(kind) == Some(&false))
     }
 
-    /// Adds an object.
+    /// Adds an object. One of an optional kind that cannot be read makes that kind a gap.
     pub fn add(&mut self, kind: Kind, object: &Encoded) -> Result<(), DecodeError> {
+        match self.insert(kind, object) {
+            Err(_) if kind.is_optional() => drop(self.unreadable.insert(kind)),
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, kind: Kind, object: &Encoded) -> Result<(), DecodeError> {
         let identity = object.slim::<wire::Header>()?.metadata;
         if identity.name.is_empty() {
             return Err(serde_json::Error::custom("it has no name").into());
@@ -150,7 +162,7 @@ impl Snapshot {
         if identity.namespace.is_empty() && kind.is_namespaced() {
             let mut whole: serde_json::Value = object.json()?;
             whole["metadata"]["namespace"] = "default".into();
-            return self.add(kind, &Encoded::Json(whole.to_string().into()));
+            return self.insert(kind, &Encoded::Json(whole.to_string().into()));
         }
         let key =
             name::key(if kind.is_namespaced() { &identity.namespace } else { "" }, &identity.name);
@@ -198,6 +210,7 @@ impl Snapshot {
     /// What it leaves out.
     pub fn gaps(&self) -> Gaps {
         let mut gaps = self.gaps.clone();
+        gaps.kinds.extend(&self.unreadable);
         if !self.cache.graph.csi_drivers().any(|driver| driver.reports_capacity) {
             gaps.kinds.remove(&Kind::Capacity);
         }
