@@ -179,7 +179,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: "Claims or pods on a failed node have not been told."
+              summary: "Claims or pods on a failed node have not got their Event."
 
   # There is no wait.
   - interval: 1m

@@ -64,7 +64,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Claims or pods on a failed node have not been told.
+          summary: Claims or pods on a failed node have not got their Event.
       - alert: MoorageFailoverHalted
         expr: max(moorage_failovers{step="Halted"}) > 0
         labels: {severity: critical}

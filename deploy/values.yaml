@@ -41,7 +41,7 @@ nodeHealth:
   failover:
     # Only with this may node-health taint nodes and delete pods.
     enabled: false
-    # Say what would be done. The rights to do it are not granted.
+    # Say what would be done. The permissions to do it are not granted.
     dryRun: false
     shutdownTaint: false
     # Fence deleted Nodes too. Only with this may node-health create and delete Nodes.
@@ -54,7 +54,7 @@ nodeHealth:
 
 csiUpdater:
   enabled: true
-  # Report only. The right to write CSINodes is not granted.
+  # Report only. The permission to write CSINodes is not granted.
   observeOnly: false
   # The leader has a connection from every node's agent.
   resources:
@@ -86,9 +86,9 @@ fencer:
 
 gateway:
   enabled: true
-  # ResourceService, with the right to list and watch its kinds.
+  # ResourceService, with the permission to list and watch its kinds.
   sharedWatches: true
-  # The extender's bind, with the right to bind pods.
+  # The extender's bind, with the permission to bind pods.
   extenderBind: false
   # Accept the client certificates that the API server accepts, such as kube-scheduler's.
   clusterClientCA: true

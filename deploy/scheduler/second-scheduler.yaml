@@ -10,7 +10,7 @@ kind: KubeSchedulerConfiguration
 clientConnection:
   kubeconfig: /etc/kubernetes/scheduler.conf
 leaderElection:
-  # Not the default scheduler's Lease, so its account needs the right to get and update this one.
+  # Not the default scheduler's Lease, so its account needs the permission to get and update this one.
   resourceName: moorage-scheduler
 # An extender sees only the nodes that the scheduler sampled, and a local volume may be on none.
 percentageOfNodesToScore: 100

@@ -1,14 +1,14 @@
 {{/*
-What each part may do. Each takes the part, and gives:
+What each service may do. Each takes the service, and gives:
 
   roles:       ClusterRoles that are defined elsewhere
   cluster:     rules for the whole cluster
   namespaces:  rules for one namespace each
 
-The end-to-end tests fail if a part is refused a request, or has a right that it never uses.
+The end-to-end tests fail if a service is refused a request, or has a permission that it never uses.
 */}}
 
-{{- define "moorage.rights.volume-cache" -}}
+{{- define "moorage.permissions.volume-cache" -}}
 roles: [system:auth-delegator]
 cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
@@ -25,10 +25,10 @@ cluster:
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshots], verbs: [list, watch]}
   - {apiGroups: [moorage.io], resources: [nodefailures], verbs: [list, watch]}
 namespaces:
-  - {{ include "moorage.rights.lease" . }}
+  - {{ include "moorage.permissions.lease" . }}
 {{- end -}}
 
-{{- define "moorage.rights.node-health" -}}
+{{- define "moorage.permissions.node-health" -}}
 roles: [system:auth-delegator, moorage-read{{ if .failover.enabled }}, moorage-place{{ end }}]
 cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -48,13 +48,13 @@ cluster:
   {{- end }}
   {{- end }}
 namespaces:
-  - {{ include "moorage.rights.lease" . }}
+  - {{ include "moorage.permissions.lease" . }}
   {{- if .failover.enabled }}
   - {name: kube-node-lease, rules: [{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}]}
   {{- end }}
 {{- end -}}
 
-{{- define "moorage.rights.csi-updater" -}}
+{{- define "moorage.permissions.csi-updater" -}}
 roles: [system:auth-delegator, moorage-read]
 cluster:
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes], verbs: [list, watch]}
@@ -62,30 +62,30 @@ cluster:
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [patch]}
   {{- end }}
 namespaces:
-  - {{ include "moorage.rights.lease" . }}
+  - {{ include "moorage.permissions.lease" . }}
   {{- if not .observeOnly }}
-  - {{ include "moorage.rights.events" . }}
+  - {{ include "moorage.permissions.events" . }}
   {{- end }}
 {{- end -}}
 
-{{- define "moorage.rights.disk-action" -}}
+{{- define "moorage.permissions.disk-action" -}}
 roles: [system:auth-delegator, moorage-read]
 cluster:
   - {apiGroups: [hwameistor.io], resources: [localdisks], verbs: [list, watch, patch]}
   - {apiGroups: [hwameistor.io], resources: [localdiskactions], verbs: [get, list, watch]}
   - {apiGroups: [hwameistor.io], resources: [localdiskactions/status], verbs: [patch]}
 namespaces:
-  - {{ include "moorage.rights.lease" . }}
-  - {{ include "moorage.rights.events" . }}
+  - {{ include "moorage.permissions.lease" . }}
+  - {{ include "moorage.permissions.events" . }}
 {{- end -}}
 
-{{- define "moorage.rights.fencer" -}}
+{{- define "moorage.permissions.fencer" -}}
 roles: [system:auth-delegator]
 cluster:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- end -}}
 
-{{- define "moorage.rights.gateway" -}}
+{{- define "moorage.permissions.gateway" -}}
 roles: [system:auth-delegator, moorage-relay]
 cluster:
   {{- if .extenderBind }}
@@ -113,12 +113,12 @@ namespaces:
   {{- end }}
 {{- end -}}
 
-{{- define "moorage.rights.agent" -}}
+{{- define "moorage.permissions.agent" -}}
 roles: [moorage-report]
 {{- end -}}
 
 {{/* RBAC cannot confine `create` to a name. */}}
-{{- define "moorage.rights.lease" -}}
+{{- define "moorage.permissions.lease" -}}
 name: {{ quote .namespace }}
     rules:
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -126,6 +126,6 @@ name: {{ quote .namespace }}
 {{- end -}}
 
 {{/* Events about objects without a namespace go to `default`. */}}
-{{- define "moorage.rights.events" -}}
+{{- define "moorage.permissions.events" -}}
 {name: default, rules: [{apiGroups: [""], resources: [events], verbs: [create]}]}
 {{- end -}}

@@ -5,8 +5,8 @@ subjects:
 
 {{- $labels := include "moorage.labels" . | fromYaml | toJson }}
 {{- range $name, $part := include "moorage.parts" . | fromYaml }}
-{{- $rights := include (print "moorage.rights." $name) $part | fromYaml }}
-{{- with $rights.Error }}{{ fail . }}{{ end }}
+{{- $permissions := include (print "moorage.permissions." $name) $part | fromYaml }}
+{{- with $permissions.Error }}{{ fail . }}{{ end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -16,8 +16,8 @@ metadata:
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 
-{{- $roles := $rights.roles }}
-{{- with $rights.cluster }}
+{{- $roles := $permissions.roles }}
+{{- with $permissions.cluster }}
 {{- $roles = append $roles (print "moorage:" $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,7 +37,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 
 {{- /* The release's namespace may be one of those that are named. */}}
 {{- $rules := dict }}
-{{- range $rights.namespaces }}
+{{- range $permissions.namespaces }}
 {{- $_ := set $rules .name (concat (get $rules .name | default list) .rules) }}
 {{- end }}
 {{- range $namespace, $own := $rules }}

@@ -22,7 +22,7 @@ export class Refusal extends Error {
     this.status = status;
   }
 
-  /** The user has to sign in, or lacks a right. */
+  /** The user has to sign in, or lacks a permission. */
   get isOfAccess() {
     return this.status === 401 || this.status === 403;
   }

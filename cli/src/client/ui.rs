@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let port = match server::bind(&args.listen, false).await {
         Err(ListenError::Exposed(address)) => bail!(
             "{address} is not a loopback address, and whoever reached it would read with your \
-             rights; to share the page, run `moorage serve all` with --tls-cert and --tls-key"
+             permissions; to share the page, run `moorage serve all` with --tls-cert and --tls-key"
         ),
         outcome => outcome?,
     };

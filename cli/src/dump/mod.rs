@@ -78,7 +78,7 @@ fn manifests(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Adds the objects in `text`. In a folder, documents that are not Kubernetes' are passed over.
+/// Adds the objects in `text`. In a folder, documents that are not Kubernetes' are skipped.
 fn load(text: &str, in_folder: bool, dump: &mut Dump) -> Result<(), Fault> {
     for segment in segments::split(text) {
         for document in document::parse(&segment?)? {

@@ -2,7 +2,7 @@
 //!
 //! `kubectl get -o yaml >> dump` leaves no separator, so a YAML document also ends where one of its
 //! top-level keys comes a second time. The logs in `kubectl cluster-info dump`, and kubectl's own
-//! remarks, are passed over.
+//! remarks, are skipped.
 
 use serde::de::IgnoredAny;
 

@@ -29,7 +29,7 @@ async fn the_python_scheduler_places_pods_within_limits_and_outlives_the_gateway
     let inherited = env::var_os("PATH").unwrap_or_default();
     let with_kubectl =
         [sandbox.tools().folder().to_owned()].into_iter().chain(env::split_paths(&inherited));
-    // -P passes over any stubs that were generated beside the script.
+    // -P skips any stubs that were generated beside the script.
     let scheduler = sandbox
         .command(&python)
         .arg("-P")

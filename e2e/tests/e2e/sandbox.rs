@@ -103,7 +103,7 @@ async fn objects_are_stored_as_built_and_survive_restarts() -> Result<()> {
 }
 
 #[tokio::test]
-async fn limited_kubeconfigs_have_only_the_rights_granted() -> Result<()> {
+async fn limited_kubeconfigs_have_only_the_permissions_granted() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]);
     for (user, kubeconfig) in [

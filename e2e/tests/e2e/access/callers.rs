@@ -94,7 +94,7 @@ async fn a_service_and_the_gateway_each_check_the_caller_and_the_write_is_in_its
 }
 
 #[tokio::test]
-async fn streams_end_with_their_right_or_token_and_all_is_refused_without_the_api_server()
+async fn streams_end_with_their_permission_or_token_and_all_is_refused_without_the_api_server()
 -> Result<()> {
     let rig = Rig::start().await?;
     let cache = rig.secured("volume-cache", &["--require-audience"]).await?;

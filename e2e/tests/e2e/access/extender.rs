@@ -13,7 +13,8 @@ use crate::volume_cache::DRIVER;
 const SCHEDULER: &str = "system:kube-scheduler";
 
 #[tokio::test]
-async fn the_scheduler_places_and_binds_by_its_certificate_and_with_its_own_rights() -> Result<()> {
+async fn the_scheduler_places_and_binds_by_its_certificate_and_with_its_own_permissions()
+-> Result<()> {
     let rig = Rig::start().await?;
     for node in ["n1", "n2"] {
         let zoned = objects::node(node).with(json!({"metadata": {"labels": {ZONE: node}}}));

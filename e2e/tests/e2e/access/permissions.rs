@@ -22,7 +22,7 @@ const ROLES: [(&str, &str); 7] = [
 ];
 
 #[tokio::test]
-async fn no_call_is_open_and_no_role_gives_the_right_of_another() -> Result<()> {
+async fn no_call_is_open_and_no_role_gives_the_permission_of_another() -> Result<()> {
     let rig = Rig::start().await?;
     for (role, _) in ROLES {
         rig.allow(&user(role), role).await?;

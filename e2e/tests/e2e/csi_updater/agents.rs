@@ -7,7 +7,7 @@ use moorage_e2e::{Behaviour, Plugin};
 use super::*;
 
 #[tokio::test]
-async fn agents_pass_over_what_is_odd_and_follow_the_leader() -> Result<()> {
+async fn agents_skip_what_is_odd_and_follow_the_leader() -> Result<()> {
     let sandbox = sandbox(true).await?;
     let drivers =
         [DRIVER, OTHER].map(|driver| objects::csi_driver(driver).with(sandbox.poll_period(NEVER)));

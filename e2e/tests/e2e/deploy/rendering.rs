@@ -166,7 +166,7 @@ async fn a_services_own_value_replaces_the_default_for_it_alone() -> Result<()> 
 }
 
 #[tokio::test]
-async fn an_options_rights_are_granted_only_with_it() -> Result<()> {
+async fn an_options_permissions_are_granted_only_with_it() -> Result<()> {
     let failover = |failover| json!({"nodeHealth": {"failover": failover}});
     let plain = Rendered::with(json!({})).await?;
     for (values, part, difference) in [

@@ -19,7 +19,7 @@ const OPERATOR: &str = "ann";
 const SCHEDULER: &str = "system:kube-scheduler";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_releases_pods_play_the_whole_story_with_exactly_their_rights() -> Result<()> {
+async fn the_releases_pods_play_the_whole_story_with_exactly_their_permissions() -> Result<()> {
     let audit = Audit::new()?;
     let builder = Sandbox::builder().mutable_attach_limits();
     let sandbox = audit.enable(builder).controllers().start().await?;

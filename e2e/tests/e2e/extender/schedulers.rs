@@ -14,7 +14,7 @@ use super::placing;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[tokio::test]
-async fn beside_the_plugins_it_mends_their_verdicts_and_is_ignored_when_down() -> Result<()> {
+async fn beside_the_plugins_it_fixes_their_verdicts_and_is_ignored_when_down() -> Result<()> {
     let fixture = Fixture::new("beside-plugins.yaml", "default-scheduler").await?;
     let _scheduler = fixture.with_names_and_with_whole_nodes().await?;
 

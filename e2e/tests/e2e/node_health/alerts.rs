@@ -7,7 +7,7 @@ use moorage_e2e::{With, eventually, objects};
 use moorage_proto::nodehealth::v1::GetNodeHealthRequest;
 use serde_json::json;
 
-use super::rig::{DRIVER, FAILED, HOUR, RECOVERED, Rig, ago, client, reports, rights, time};
+use super::rig::{DRIVER, FAILED, HOUR, RECOVERED, Rig, ago, client, permissions, reports, time};
 
 #[tokio::test]
 async fn claims_and_pods_hear_of_each_kind_of_failure_once() -> Result<()> {
@@ -140,7 +140,7 @@ async fn no_event_is_dropped_in_a_burst_or_while_events_are_forbidden() -> Resul
         .try_collect::<()>()
         .await?;
 
-    let mut without_events = rights();
+    let mut without_events = permissions();
     without_events.retain(|rule| rule["resources"][0] != "events");
     rig.grant("health", json!(without_events)).await?;
     let health = rig.leader(&["--kubeconfig", &rig.kubeconfig_for_user("health")?]).await?;
@@ -148,7 +148,7 @@ async fn no_event_is_dropped_in_a_burst_or_while_events_are_forbidden() -> Resul
         rig.fail(&node(index)).await?;
     }
     reports(&health, "cannot create resource \"events\"").await?;
-    rig.grant("health", json!(rights())).await?;
+    rig.grant("health", json!(permissions())).await?;
 
     for index in 0..NODES {
         rig.marked(&node(index), 10, 10).await?;

@@ -30,8 +30,8 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
 }
 
-/// The rights that the manual lists for node-health.
-pub fn rights() -> Vec<Value> {
+/// The permissions that the manual lists for node-health.
+pub fn permissions() -> Vec<Value> {
     vec![
         rule("", "nodes", &["get", "list", "watch"]),
         rule("moorage.io", "nodefailures", &["get", "list", "watch", "create", "patch", "delete"]),
@@ -40,10 +40,10 @@ pub fn rights() -> Vec<Value> {
     ]
 }
 
-/// Those, and the rights that it lists for failover.
-pub fn failover_rights() -> Value {
+/// Those, and the permissions that it lists for failover.
+pub fn failover_permissions() -> Value {
     let more = [rule("", "nodes", &["patch"]), rule("", "pods", &["list", "delete"])];
-    rights().into_iter().chain(more).collect()
+    permissions().into_iter().chain(more).collect()
 }
 
 pub fn client(service: &Service) -> NodeHealthServiceClient<Channel> {

@@ -54,7 +54,7 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
         .values()
         .filter(|it| it.claims.is_empty() && (it.attached || it.attachment.is_some()));
     let inline = inline.flat_map(|it| &it.pods).map(|(_, pod)| (None, Source::Name(pod.clone())));
-    let trials: Vec<_> =
+    let probes: Vec<_> =
         claims.into_iter().map(|claim| (Some(claim), pod_with(claim))).chain(inline).collect();
     let victims = volumes.values().flat_map(|volume| &volume.pods).map(|(uid, _)| uid.clone());
     let victims =
@@ -62,9 +62,9 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
 
     let at_once = BYTES_OF_NAMES / nodes.iter().map(|name| name.len() + 3).sum::<usize>();
     let (mut any_movable, mut pinned) = (false, Vec::new());
-    for trials in trials.chunks(at_once.clamp(1, MOST_PODS)) {
+    for probes in probes.chunks(at_once.clamp(1, MOST_PODS)) {
         let mut request = Request::new(FilterRequest {
-            pods: trials.iter().map(|(_, pod)| PodSource { source: Some(pod.clone()) }).collect(),
+            pods: probes.iter().map(|(_, pod)| PodSource { source: Some(pod.clone()) }).collect(),
             nodes: nodes.clone(),
             rules: PlacementRules::Strict.into(),
             victims: vec![victims.clone()],
@@ -77,7 +77,7 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
         if let Some(stale) = answer.stale {
             return Err(Status::unavailable(format!("its view is stale: {}", stale.cause)));
         }
-        for ((claim, _), fit) in trials.iter().zip(&answer.fits) {
+        for ((claim, _), fit) in probes.iter().zip(&answer.fits) {
             any_movable |= !fit.feasible_nodes.is_empty();
             pinned.extend(claim.filter(|_| is_pinned(fit)).cloned());
         }

@@ -87,7 +87,7 @@ pub enum Listener {
 pub struct InProcessConnector(mpsc::UnboundedSender<DuplexStream>);
 
 impl InProcessConnector {
-    /// A door, and the listener behind it.
+    /// A connector, and the listener behind it.
     pub fn new() -> (Self, Listener) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), Listener::InProcess(receiver))

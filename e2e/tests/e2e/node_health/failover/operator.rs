@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::steps::{OUT_OF_SERVICE, refused};
-use crate::node_health::rig::{DRIVER, HOUR, LONG_THRESHOLD, Rig, ago, client, failover_rights};
+use crate::node_health::rig::{
+    DRIVER, HOUR, LONG_THRESHOLD, Rig, ago, client, failover_permissions,
+};
 
 #[tokio::test]
 async fn a_fence_touches_only_what_it_must_and_only_while_its_proof_holds() -> Result<()> {
     let rig = Rig::start().await?;
-    rig.grant("health", failover_rights()).await?;
+    rig.grant("health", failover_permissions()).await?;
     let kubeconfig = format!("--kubeconfig={}", rig.kubeconfig_for_user("health")?);
     let flags =
         ["--failover", "--failover-hold-down=1s", "--failover-max-at-once=9", LONG_THRESHOLD];

@@ -31,7 +31,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// Gives the node `name` these labels, or with none removes it. Returns whether that is news.
+    /// Gives the node `name` these labels, or with none removes it. Returns whether that changed it.
     pub(super) fn set(&mut self, name: &Name, labels: Option<&Labels>) -> bool {
         let known = self.id(name);
         if known.map(|id| &self.nodes[id].1) == labels {

@@ -123,7 +123,7 @@ proptest! {
     fn the_index_equals_a_fresh_audit_its_changes_add_up_and_it_empties_with_the_cluster(rounds in steps()) {
         let (objects, mut cache) = (objects(), cluster(&[], &[]));
         let (mut gaps, mut releases, mut now) = (Gaps::default(), Releases::default(), NOW);
-        let (mut index, mut told) = (FindingIndex::default(), BTreeMap::new());
+        let (mut index, mut watched) = (FindingIndex::default(), BTreeMap::new());
         let everything = (0..objects.len()).map(Step::Take).collect();
         for round in rounds.into_iter().chain([everything]) {
             let mut touched = crate::graph::Touched::default();
@@ -146,14 +146,14 @@ proptest! {
             let state = ClusterState { cache: &cache, gaps: &gaps, releases: &releases, now };
             for FindingChange { old, new } in index.update(state, touched) {
                 let id = old.as_ref().or(new.as_ref()).unwrap().finding.id.clone();
-                prop_assert_eq!(told.remove(&id), old);
-                told.extend(new.map(|new| (id, new)));
+                prop_assert_eq!(watched.remove(&id), old);
+                watched.extend(new.map(|new| (id, new)));
             }
 
             let fresh = FindingIndex::of(state);
             prop_assert_eq!(by_id(&index), by_id(&fresh));
             prop_assert!(index.list("ns", ALL).eq(fresh.list("ns", ALL)) && index.totals("") == fresh.totals(""));
-            prop_assert_eq!(told.len(), index.everything().filter(|it| it.finding.totals.is_none()).count());
+            prop_assert_eq!(watched.len(), index.everything().filter(|it| it.finding.totals.is_none()).count());
             for target in Target::all(state).iter().filter(|target| target.is_sound(state)) {
                 prop_assert_eq!(target.check(ClusterReader::new(state, &Reads::default())), [], "{:?}", target);
             }

@@ -91,14 +91,14 @@ fn upstream_rules_give_kube_schedulers_nodes_and_reasons() {
 }
 
 #[test]
-fn strict_rules_mend_every_quirk_and_differ_only_where_listed() {
+fn strict_rules_fix_every_quirk_and_differ_only_where_listed() {
     let mut wrong = Vec::new();
     for (name, cache, pod, expected) in cases() {
         let fit =
             SchedulingState::new(&cache, Rules::Strict).filter(&pod, None, &Victims::default());
         let upstream: Vec<_> = expected.feasible.iter().map(String::as_str).collect();
         let listed = STRICT.iter().find(|(case, _)| *case == name).map(|(_, nodes)| *nodes);
-        assert!(listed.is_some() || !name.starts_with("quirk-"), "{name} is not mended");
+        assert!(listed.is_some() || !name.starts_with("quirk-"), "{name} is not fixed");
         assert_ne!(listed, Some(&*upstream), "{name}");
         if sorted(&fit.feasible) != listed.unwrap_or(&upstream) {
             wrong.push(format!("{name}: {fit:?}"));

@@ -7,14 +7,14 @@ use super::*;
 const TTL: Duration = Duration::from_secs(60);
 
 /// A cache, a store and a clock.
-struct Books {
+struct Fixture {
     cache: Cache,
     store: ReservationStore,
     rules: Rules,
     now: Instant,
 }
 
-impl Books {
+impl Fixture {
     fn new(rules: Rules, parts: &[&[Value]]) -> Self {
         Self {
             cache: cluster(parts),
@@ -76,56 +76,60 @@ fn claims(class: &str, gibibytes: u32) -> [Value; 3] {
 fn under_either_rules_a_volume_a_slot_and_capacity_each_go_to_one_pod() {
     for rules in BOTH {
         let scarce = [
-            Books::new(rules, &[&node("a", 9), &claims("local", 1), &[free("pv", "a", 1)]]),
-            Books::new(rules, &[&node("a", 1), &claims("made", 1)]),
-            Books::new(
+            Fixture::new(rules, &[&node("a", 9), &claims("local", 1), &[free("pv", "a", 1)]]),
+            Fixture::new(rules, &[&node("a", 1), &claims("made", 1)]),
+            Fixture::new(
                 rules,
                 &[&node("a", 9), &claims("made", 60), &[metered_driver(), pool("a", 100)]],
             ),
         ];
-        for mut books in scarce {
-            let first = books.reserve("p1", &["c1"], "a").unwrap();
+        for mut fixture in scarce {
+            let first = fixture.reserve("p1", &["c1"], "a").unwrap();
             assert!(matches!(
-                books.reserve("p2", &["c2"], "a"),
+                fixture.reserve("p2", &["c2"], "a"),
                 Err(ReserveError::DoesNotFit { .. })
             ));
-            assert_eq!((books.feasible(&["c2"]), books.feasible(&["c1"])), ("".into(), "a".into()));
-            let own = SchedulingState::new(&books.cache, rules)
-                .with(&books.store)
+            assert_eq!(
+                (fixture.feasible(&["c2"]), fixture.feasible(&["c1"])),
+                ("".into(), "a".into())
+            );
+            let own = SchedulingState::new(&fixture.cache, rules)
+                .with(&fixture.store)
                 .plan(&first.pod, &first.node);
             assert_eq!(own.unwrap(), first.claims);
 
-            books.store.release(&first.token);
-            assert!(books.store.is_empty());
-            books.reserve("p2", &["c2"], "a").unwrap();
+            fixture.store.release(&first.token);
+            assert!(fixture.store.is_empty());
+            fixture.reserve("p2", &["c2"], "a").unwrap();
         }
     }
 }
 
 #[test]
 fn a_gang_that_does_not_all_fit_holds_nothing_and_renews_nothing() {
-    let mut books = Books::new(Rules::Strict, &[&node("a", 2), &claims("made", 1)]);
-    let first = books.reserve("p1", &["c1"], "a").unwrap();
-    books.wait(30);
+    let mut fixture = Fixture::new(Rules::Strict, &[&node("a", 2), &claims("made", 1)]);
+    let first = fixture.reserve("p1", &["c1"], "a").unwrap();
+    fixture.wait(30);
     let gang = [1, 2, 3].map(|n| (pod(&format!("p{n}"), "", &[&format!("c{n}")]), "a"));
     assert_eq!(
-        books.reserve_all(&gang).unwrap_err().to_string(),
+        fixture.reserve_all(&gang).unwrap_err().to_string(),
         format!(
             "pod ns/p3 does not fit on node a: the node has too few free attach slots for driver {DRIVER}"
         )
     );
-    assert!(books.store.all().map(|it| it.expires).eq([first.expires]));
+    assert!(fixture.store.all().map(|it| it.expires).eq([first.expires]));
     let twice = [gang[1].clone(), gang[1].clone()];
-    assert_eq!(books.reserve_all(&twice).unwrap_err(), ReserveError::Repeated("ns/p2".into()));
-    assert_eq!(books.reserve_all(&gang[..2]).unwrap()[0].token, first.token);
+    assert_eq!(fixture.reserve_all(&twice).unwrap_err(), ReserveError::Repeated("ns/p2".into()));
+    assert_eq!(fixture.reserve_all(&gang[..2]).unwrap()[0].token, first.token);
 }
 
 #[test]
 fn a_pod_is_known_by_its_uid_or_until_it_has_one_by_its_name() {
-    let mut books = Books::new(Rules::Upstream, &[&node("a", 1), &node("b", 1), &bound("data")]);
+    let mut fixture =
+        Fixture::new(Rules::Upstream, &[&node("a", 1), &node("b", 1), &bound("data")]);
     let with_uid = |uid: &str| with(pod("p", "", &["data"]), json!({"metadata": {"uid": uid}}));
     let mut token =
-        |uid, node| books.reserve_all(&[(with_uid(uid), node)]).map(|it| it[0].token.clone());
+        |uid, node| fixture.reserve_all(&[(with_uid(uid), node)]).map(|it| it[0].token.clone());
     let early = token("", "a").unwrap();
     assert_eq!(token("first", "a").unwrap(), early);
     assert_eq!(
@@ -137,31 +141,31 @@ fn a_pod_is_known_by_its_uid_or_until_it_has_one_by_its_name() {
 
 #[test]
 fn a_reservation_expires_unless_it_is_renewed_or_binding() {
-    let mut books = Books::new(Rules::Strict, &[&node("a", 3), &claims("made", 1)]);
+    let mut fixture = Fixture::new(Rules::Strict, &[&node("a", 3), &claims("made", 1)]);
     let [idle, renewed, binding] =
-        ["c1", "c2", "c3"].map(|it| books.reserve(it, &[it], "a").unwrap().token);
-    books.store.begin_bind(&binding);
-    books.wait(59);
-    books.store.renew(&renewed, TTL, books.now);
-    books.wait(1);
+        ["c1", "c2", "c3"].map(|it| fixture.reserve(it, &[it], "a").unwrap().token);
+    fixture.store.begin_bind(&binding);
+    fixture.wait(59);
+    fixture.store.renew(&renewed, TTL, fixture.now);
+    fixture.wait(1);
     assert_eq!(
-        [&idle, &renewed, &binding].map(|it| books.store.get(it).is_some()),
+        [&idle, &renewed, &binding].map(|it| fixture.store.get(it).is_some()),
         [false, true, true]
     );
-    books.wait(1000);
-    books.store.complete_bind(&binding, vec!["pv".into()], books.now);
-    books.wait(59);
-    assert_eq!(books.store.all().len(), 1);
-    books.wait(1);
-    assert!(books.store.is_empty());
+    fixture.wait(1000);
+    fixture.store.complete_bind(&binding, vec!["pv".into()], fixture.now);
+    fixture.wait(59);
+    assert_eq!(fixture.store.all().len(), 1);
+    fixture.wait(1);
+    assert!(fixture.store.is_empty());
 }
 
 #[test]
 fn a_slot_is_counted_once_at_every_step_from_reservation_to_running_pod() {
     for rules in BOTH {
-        let mut books =
-            Books::new(rules, &[&node("a", 2), &claims("made", 1), &[pod("p", "", &["c1"])]]);
-        books.write("p", "c1", "a");
+        let mut fixture =
+            Fixture::new(rules, &[&node("a", 2), &claims("made", 1), &[pod("p", "", &["c1"])]]);
+        fixture.write("p", "c1", "a");
         let claim = selected(waiting("c1", "made", 1), "a");
         let steps = [
             claim.clone(),
@@ -171,40 +175,42 @@ fn a_slot_is_counted_once_at_every_step_from_reservation_to_running_pod() {
             samples::attachment("pv", "pv", "a"),
         ];
         for step in steps {
-            books.observe(std::slice::from_ref(&step));
-            let room = (books.feasible(&["c2"]), books.feasible(&["c2", "c3"]));
+            fixture.observe(std::slice::from_ref(&step));
+            let room = (fixture.feasible(&["c2"]), fixture.feasible(&["c2", "c3"]));
             assert_eq!(room, ("a".into(), "".into()), "{rules:?} {step}");
         }
-        assert_eq!(books.store.all().len(), 1, "a bind under way is finished first");
+        assert_eq!(fixture.store.all().len(), 1, "a bind under way is finished first");
     }
 }
 
 #[test]
 fn a_reservation_ends_when_its_pod_is_placed_or_deleted() {
     let pods = [pod("placed", "", &["c1"]), pod("deleted", "", &["c2"])];
-    let mut books =
-        Books::new(Rules::Strict, &[&node("a", 3), &node("b", 3), &claims("made", 1), &pods]);
-    books.reserve_all(&pods.clone().map(|pod| (pod, "a"))).unwrap();
-    books.reserve("not-made-yet", &["c3"], "a").unwrap();
-    books.cache.take(&pods[1]);
-    books.observe(&[pod("placed", "b", &["c1"])]);
-    assert!(books.store.all().map(|it| &*it.pod.key).eq(["ns/not-made-yet"]));
+    let mut fixture =
+        Fixture::new(Rules::Strict, &[&node("a", 3), &node("b", 3), &claims("made", 1), &pods]);
+    fixture.reserve_all(&pods.clone().map(|pod| (pod, "a"))).unwrap();
+    fixture.reserve("not-made-yet", &["c3"], "a").unwrap();
+    fixture.cache.take(&pods[1]);
+    fixture.observe(&[pod("placed", "b", &["c1"])]);
+    assert!(fixture.store.all().map(|it| &*it.pod.key).eq(["ns/not-made-yet"]));
     let refusal = ReserveError::Assigned { pod: "ns/placed".into(), node: "b".into() };
-    assert_eq!(books.reserve("placed", &["c1"], "a").unwrap_err(), refusal);
+    assert_eq!(fixture.reserve("placed", &["c1"], "a").unwrap_err(), refusal);
 }
 
 #[test]
 fn a_written_volume_stays_held_after_a_release_until_the_watch_shows_it() {
     let volumes = [free("pv", "a", 1), free("other", "b", 1)];
-    let mut books =
-        Books::new(Rules::Upstream, &[&node("a", 9), &node("b", 9), &claims("local", 1), &volumes]);
-    let written = books.write("p", "c1", "a");
-    books.store.release(&written.token);
-    books.wait(10);
-    assert_eq!((books.feasible(&["c1"]), books.feasible(&["c2"])), ("a".into(), "b".into()));
-    books.observe(&[kept_for(free("pv", "a", 1), "c1")]);
-    assert!(books.store.is_empty());
-    assert_eq!((books.feasible(&["c1"]), books.feasible(&["c2"])), ("a".into(), "b".into()));
+    let mut fixture = Fixture::new(
+        Rules::Upstream,
+        &[&node("a", 9), &node("b", 9), &claims("local", 1), &volumes],
+    );
+    let written = fixture.write("p", "c1", "a");
+    fixture.store.release(&written.token);
+    fixture.wait(10);
+    assert_eq!((fixture.feasible(&["c1"]), fixture.feasible(&["c2"])), ("a".into(), "b".into()));
+    fixture.observe(&[kept_for(free("pv", "a", 1), "c1")]);
+    assert!(fixture.store.is_empty());
+    assert_eq!((fixture.feasible(&["c1"]), fixture.feasible(&["c2"])), ("a".into(), "b".into()));
 }
 
 #[test]
@@ -226,15 +232,15 @@ fn capacity_is_held_until_a_report_counts_the_volume_or_two_minutes_pass() {
     ];
     for (case, events, seconds, held) in cases {
         let objects = [metered_driver(), pool("a", 100)];
-        let mut books =
-            Books::new(Rules::Upstream, &[&node("a", 9), &claims("made", 50), &objects]);
-        let written = books.write("p", "c1", "a");
-        books.store.release(&written.token);
-        events.into_iter().for_each(|event| books.observe(&[event]));
-        books.observe(&[waiting("large", "made", 51)]);
-        books.wait(seconds);
-        assert_eq!(!books.store.is_empty(), held, "{case}");
-        assert!(!held || books.feasible(&["large"]).is_empty(), "{case}");
+        let mut fixture =
+            Fixture::new(Rules::Upstream, &[&node("a", 9), &claims("made", 50), &objects]);
+        let written = fixture.write("p", "c1", "a");
+        fixture.store.release(&written.token);
+        events.into_iter().for_each(|event| fixture.observe(&[event]));
+        fixture.observe(&[waiting("large", "made", 51)]);
+        fixture.wait(seconds);
+        assert_eq!(!fixture.store.is_empty(), held, "{case}");
+        assert!(!held || fixture.feasible(&["large"]).is_empty(), "{case}");
     }
 }
 
@@ -243,13 +249,13 @@ fn a_reserved_pod_keeps_others_from_its_exclusive_claim_and_its_inline_disk() {
     let alone =
         with(bound("solo")[0].clone(), json!({"spec": {"accessModes": ["ReadWriteOncePod"]}}));
     let objects = [&node("a", 9)[..], &node("b", 9), &bound("solo"), &bound("once"), &[alone]];
-    let mut books = Books::new(Rules::Strict, &objects);
-    books.reserve("p", &["solo", "once"], "a").unwrap();
-    assert_eq!((books.feasible(&["solo"]), books.feasible(&["once"])), ("".into(), "a".into()));
+    let mut fixture = Fixture::new(Rules::Strict, &objects);
+    fixture.reserve("p", &["solo", "once"], "a").unwrap();
+    assert_eq!((fixture.feasible(&["solo"]), fixture.feasible(&["once"])), ("".into(), "a".into()));
 
     let disk = json!({"spec": {"volumes": [{"name": "v", "iscsi": {"iqn": "q"}}]}});
     let mut reserve =
-        |name, node| books.reserve_all(&[(with(pod(name, "", &[]), disk.clone()), node)]).is_ok();
+        |name, node| fixture.reserve_all(&[(with(pod(name, "", &[]), disk.clone()), node)]).is_ok();
     assert_eq!([reserve("x", "a"), reserve("y", "a"), reserve("y", "b")], [true, false, true]);
 }
 
