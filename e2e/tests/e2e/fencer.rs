@@ -90,6 +90,7 @@ async fn checks_change_nothing_and_only_off_then_status_is_a_proof() -> Result<(
     }
 
     let gateway = sandbox.serve("gateway", &["--fencer", &fencer.address()]).await?;
+    gateway.serving("moorage.fencer.v1.FenceTargetService").await?;
     let targets =
         |args| sandbox.moorage(&["fence-targets", "--server", &gateway.address()]).args(args);
     let all = targets(&["--check"][..]).run().await?;
