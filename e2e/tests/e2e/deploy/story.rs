@@ -74,6 +74,7 @@ impl<'a> Release<'a> {
         let namespaces = [namespace(NAMESPACE, "restricted"), namespace(AGENTS, "privileged")];
         sandbox.create_all(namespaces).await?;
         sandbox.apply_crds(hwameistor::CRDS).await?;
+        sandbox.apply_crds(include_str!("../../../crds/snapshots.yaml")).await?;
         let values = json!({
             "nodeHealth": {
                 "failureThreshold": "1s",
