@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::StreamExt;
 use futures::future::{AbortHandle, abortable};
@@ -13,6 +14,7 @@ use moorage_node_health_core::state::State;
 use moorage_node_health_core::volumes::NodeVolumes;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::lease::Term;
+use moorage_runtime::readiness::Condition;
 use tokio::sync::watch;
 
 use super::context::Context;
@@ -44,6 +46,10 @@ impl<'a> TermGuard<'a> {
 impl Drop for TermGuard<'_> {
     fn drop(&mut self) {
         self.0.change(State::end_term);
+        // A standby writes nothing, so no later write would clear these.
+        for guard in [&self.0.record_guard, &self.0.event_guard, &self.0.failover_guard] {
+            guard.set(Condition::Ready);
+        }
     }
 }
 
@@ -75,9 +81,18 @@ async fn run_reconcilers(context: &Context) {
 }
 
 async fn reconcile(reconciler: NodeReconciler<'_>) {
+    let failed = AtomicBool::new(false);
+    let update_record = || async {
+        let next = record::round(&reconciler).await;
+        // A write that lost only its answer is not made again, so its success cannot clear this.
+        if failed.swap(next.is_err(), Ordering::Relaxed) && next.is_ok() {
+            reconciler.context.record_guard.set(Condition::Ready);
+        }
+        next
+    };
     tokio::join!(
         reconciler.follow_volumes(),
-        reconciler.run("update the record", || record::round(&reconciler)),
+        reconciler.run("update the record", update_record),
         reconciler.run("remove a stand-in Node", || stand_in::round(&reconciler)),
         reconciler.run("record Events", || events::round(&reconciler)),
         reconciler.run("go on with the failover", || failover::round(&reconciler)),
