@@ -190,6 +190,9 @@ fn describe(failover: &api::Failover) -> Option<String> {
         Step::Fenced | Step::Done if failover.volumes_free => {
             Some("fenced; its volumes are free to attach elsewhere".into())
         }
+        Step::Fenced if failover.claims.is_empty() && failover.volumes.is_empty() => {
+            Some("fenced; no volume was in use on it, and a local volume cannot leave it".into())
+        }
         Step::Fenced => Some(
             "fenced; its volumes are off it, but it is not known whether they can attach elsewhere"
                 .into(),

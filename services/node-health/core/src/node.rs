@@ -6,7 +6,7 @@ use moorage_model::{Name, wire};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::taint::{self, OutOfService};
+use crate::taint::{self, OutOfService, Taint};
 
 /// The label, or annotation, by which a node opts out of failover, and its value.
 pub const OPT_OUT: (&str, &str) = ("moorage.io/failover", "disabled");
@@ -71,6 +71,8 @@ pub struct Node {
     pub shut_down: bool,
     pub zone: Name,
     pub unschedulable: bool,
+    /// The taints that reserve it for some pods, such as a control plane's.
+    pub reserved_by: Vec<Taint>,
     /// The boot ID that our taint was added for. Empty if unknown.
     pub fenced_boot_id: Name,
     /// It has the label of a stand-in, though a kubelet may have taken it since.
@@ -131,6 +133,7 @@ impl From<&wire::Node> for Node {
             shut_down: node.spec.taints.iter().any(|taint| taint.key == taint::SHUTDOWN),
             zone: name(zone),
             unschedulable: node.spec.unschedulable,
+            reserved_by: node.spec.taints.iter().filter_map(Taint::reserving).collect(),
             fenced_boot_id: name(metadata.annotations.get(taint::FENCED_BOOT_ID)),
             stand_in_label: metadata.labels.contains_key(STAND_IN),
         }

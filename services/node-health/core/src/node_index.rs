@@ -10,10 +10,11 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use moorage_model::Name;
 
-use crate::live::Heartbeats;
+use crate::live::{Heartbeats, Pod};
 use crate::node::{Node, Reading};
 use crate::proof::shutdown_taint;
 use crate::settings::Settings;
+use crate::taint::{OutOfService, Taint};
 
 /// Bounds the memory of a node that moves between False and Unknown for ever.
 const MOST_READINGS: usize = 64;
@@ -206,9 +207,22 @@ impl NodeIndex {
         }
     }
 
-    /// The nodes that could take another node's pods.
-    pub fn destinations(&self) -> impl Iterator<Item = &Name> {
-        self.present.iter().filter(|(_, tracked)| tracked.node.takes_pods()).map(|(name, _)| name)
+    /// The nodes that take pods, whichever those are.
+    pub fn destinations(&self) -> impl Iterator<Item = (&Name, &Node)> {
+        self.present.iter().map(|(name, it)| (name, &it.node)).filter(|(_, node)| node.takes_pods())
+    }
+
+    /// Those of them whose taints all of `pods`, which are on the node `from`, tolerate. Where no
+    /// pod is left to tell, the taints of that node count as tolerated.
+    pub fn destinations_for(&self, from: &str, pods: &[Pod]) -> Vec<&Name> {
+        let pods: Vec<_> = pods.iter().filter(|pod| pod.is_to_go(&OutOfService::Absent)).collect();
+        let is_tolerated = |taint: &Taint| match pods[..] {
+            [] => self.get(from).is_some_and(|it| it.node.reserved_by.contains(taint)),
+            _ => pods.iter().all(|pod| pod.tolerations.iter().any(|it| taint.is_tolerated_by(it))),
+        };
+        let open =
+            self.destinations().filter(|(_, node)| node.reserved_by.iter().all(is_tolerated));
+        open.map(|(name, _)| name).collect()
     }
 
     pub fn deletion(&self, name: &str) -> Option<&DeletedNode> {
@@ -270,6 +284,41 @@ mod tests {
                 );
             }
             assert_eq!(index.get("n").unwrap().since, at(since), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_node_whose_taint_the_pods_do_not_tolerate_is_no_destination() {
+        let mut index = NodeIndex::default();
+        for (name, ready, key) in [
+            ("failed", "Unknown", "pool"),
+            ("sibling", "True", "pool"),
+            ("master", "True", "node-role.kubernetes.io/control-plane"),
+            ("plain", "True", "node.kubernetes.io/disk-pressure"),
+        ] {
+            let node = serde_json::json!({
+                "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]},
+                "status": {"conditions": [{"type": "Ready", "status": ready}]},
+            });
+            let node = Node::from(&serde_json::from_value(node).unwrap());
+            index.observe(&name.into(), node, Continuous, Timestamp::UNIX_EPOCH);
+        }
+        let pod = |key: &str| {
+            let toleration = serde_json::json!({"key": key, "operator": "Exists"});
+            let tolerations = vec![serde_json::from_value(toleration).unwrap()];
+            Pod { holds_volumes: true, tolerations, ..Pod::default() }
+        };
+        for (pods, expected) in [
+            (vec![], "plain sibling"),
+            (vec![pod("other")], "plain"),
+            (vec![pod("pool")], "plain sibling"),
+            (vec![pod("node-role.kubernetes.io/control-plane")], "master plain"),
+            (vec![pod("pool"), pod("other")], "plain"),
+        ] {
+            let mut names: Vec<_> =
+                index.destinations_for("failed", &pods).into_iter().map(Name::as_str).collect();
+            names.sort_unstable();
+            assert_eq!(names.join(" "), expected, "{pods:?}");
         }
     }
 

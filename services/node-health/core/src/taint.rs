@@ -70,10 +70,38 @@ impl OutOfService {
             Self::Foreign(value) => value,
             _ => VALUE,
         };
-        ["", EFFECT].contains(&&*toleration.effect)
-            && ["", OUT_OF_SERVICE].contains(&&*toleration.key)
-            && (toleration.operator == "Exists" || toleration.value == value)
+        tolerates(toleration, OUT_OF_SERVICE, value, EFFECT)
     }
+}
+
+/// A taint that keeps pods off a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    key: Name,
+    value: Name,
+    effect: Name,
+}
+
+impl Taint {
+    /// `taint`, unless it is only a preference, or one of Kubernetes' own for a node's condition.
+    pub fn reserving(wire::Taint { key, value, effect, .. }: &wire::Taint) -> Option<Self> {
+        let reserves = effect != "PreferNoSchedule" && !key.starts_with("node.kubernetes.io/");
+        reserves.then(|| Self {
+            key: Name::new(key),
+            value: Name::new(value),
+            effect: Name::new(effect),
+        })
+    }
+
+    pub fn is_tolerated_by(&self, toleration: &wire::Toleration) -> bool {
+        tolerates(toleration, &self.key, &self.value, &self.effect)
+    }
+}
+
+fn tolerates(toleration: &wire::Toleration, key: &str, value: &str, effect: &str) -> bool {
+    ["", effect].contains(&&*toleration.effect)
+        && ["", key].contains(&&*toleration.key)
+        && (toleration.operator == "Exists" || toleration.value == value)
 }
 
 /// A kubelet can write the annotation, and the name in it goes into a request's path.

@@ -1,6 +1,7 @@
 //! An operator's requests: fence and unfence. Both are stored before they are answered.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use moorage_model::Name;
@@ -48,6 +49,10 @@ pub enum Refusal {
     Removed(Name),
     #[error("there is nothing to power a node off with; start node-health with --failover-webhook")]
     NoWebhook,
+    #[error(
+        "node {0} is already fenced, and was not powered off now; if it may be running, power it off at its BMC or cloud, or unfence it and try again"
+    )]
+    AlreadyFenced(Name),
     #[error("node {0} has no failover and no taint of Moorage's")]
     NotFenced(Name),
     #[error(
@@ -94,9 +99,11 @@ pub async fn fence(
         _ => return Err(Refusal::Deleted(node.clone())),
     };
     let name = &record.name;
+    let is_late = AtomicBool::new(false);
     let give = |status: &mut Status| {
         if status.end_time.is_none() {
             let failover = status.failover.take().unwrap_or_default();
+            is_late.store(!failover.needs_proof(), Ordering::Relaxed);
             status.failover = Some(own(
                 context,
                 match power {
@@ -113,6 +120,9 @@ pub async fn fence(
     // A failover that is past needing this gets no write, which would show that we remember it wrongly.
     context.load_record(name).await?;
     context.amend_record(name, give).await?;
+    if power == Power::SwitchOff && is_late.into_inner() {
+        return Err(Refusal::AlreadyFenced(node.clone()));
+    }
     let took = |record: &Arc<Record>| {
         record.is_open() && !matches!(record.step(), None | Some(Step::Untainting | Step::Other))
     };

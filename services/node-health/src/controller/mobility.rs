@@ -7,17 +7,21 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use moorage_model::name::split_key;
+use moorage_node_health_core::failover::status::Step;
+use moorage_node_health_core::live::Pod;
 use moorage_node_health_core::record::Record;
 use moorage_node_health_core::volumes::{Mobility, NodeVolumes, Volumes};
 use moorage_proto::volumecache::v1::pod_source::Source;
 use moorage_proto::volumecache::v1::{
     FilterRequest, PlacementRules, PodFit, PodSource, RefusalReason, Victims,
 };
+use moorage_runtime::cluster::ApiError;
 use moorage_runtime::readiness::Condition;
 use serde_json::json;
 use tonic::{Request, Status};
 
 use super::context::Context;
+use super::live;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// An answer names every node that fits each pod, and must stay within gRPC's 4 MiB.
@@ -38,7 +42,7 @@ pub async fn ask(context: &Context, record: &Record, volumes: &NodeVolumes) -> M
 }
 
 async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result<Mobility, Status> {
-    let nodes: Vec<_> = context.state().nodes.destinations().map(ToString::to_string).collect();
+    let nodes = destinations(context, record).await?;
     let recorded = record.status.failover.iter().flat_map(|failover| &failover.claims);
     let bound = volumes.values().flat_map(|volume| &volume.claims).map(|(_, claim)| claim);
     let claims: BTreeSet<_> = recorded.chain(bound).collect();
@@ -85,6 +89,30 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
     Ok(Mobility::Known { any_movable, pinned })
 }
 
+/// A power-off helps only where the pods may follow. Once they are gone, only the volumes matter.
+async fn destinations(context: &Context, record: &Record) -> Result<Vec<String>, ApiError> {
+    let node = &record.spec.node_name;
+    let is_reserved =
+        context.state().nodes.destinations().any(|(_, it)| !it.reserved_by.is_empty());
+    if !is_reserved || record.step() == Some(Step::Detaching) {
+        return Ok(context
+            .state()
+            .nodes
+            .destinations()
+            .map(|(name, _)| name.to_string())
+            .collect());
+    }
+    let pods: Vec<_> =
+        live::pods(&context.cluster, node).await?.into_iter().map(Pod::from).collect();
+    Ok(context
+        .state()
+        .nodes
+        .destinations_for(node, &pods)
+        .iter()
+        .map(ToString::to_string)
+        .collect())
+}
+
 fn pod_with(claim: &str) -> Source {
     let (namespace, name) = split_key(claim);
     let pod = json!({
@@ -94,17 +122,9 @@ fn pod_with(claim: &str) -> Source {
     Source::Json(pod.to_string())
 }
 
-/// A claim that went with its pod, or that a new pod has taken already, waits for no node.
+/// A claim that a new pod has taken already waits for no node.
 fn is_pinned(fit: &PodFit) -> bool {
-    use RefusalReason::{
-        ClaimMissing, ClaimTerminating, ReadWriteOnceInUse, ReadWriteOncePodInUse,
-    };
-    let is_settled = |reason| {
-        matches!(
-            reason,
-            ClaimMissing | ClaimTerminating | ReadWriteOnceInUse | ReadWriteOncePodInUse
-        )
-    };
-    fit.feasible_nodes.is_empty()
-        && !fit.refusals.iter().any(|refusal| is_settled(refusal.reason()))
+    use RefusalReason::{ReadWriteOnceInUse, ReadWriteOncePodInUse};
+    let is_taken = |reason| matches!(reason, ReadWriteOnceInUse | ReadWriteOncePodInUse);
+    fit.feasible_nodes.is_empty() && !fit.refusals.iter().any(|refusal| is_taken(refusal.reason()))
 }

@@ -194,6 +194,7 @@ impl From<Refusal> for Status {
             Refusal::NotFenced(_) | Refusal::ForeignTaint(_) => {
                 (Code::FailedPrecondition, ErrorReason::NotFenced)
             }
+            Refusal::AlreadyFenced(_) => (Code::FailedPrecondition, ErrorReason::NodeChanged),
             Refusal::Changed(_) => (Code::Aborted, ErrorReason::NodeChanged),
         };
         failure(code, reason, message)

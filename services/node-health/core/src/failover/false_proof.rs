@@ -52,8 +52,9 @@ impl StateMachine<'_> {
         };
         let failover =
             Failover { false_proof: Some(sign.into()), volumes_free: false, ..failover.clone() };
+        let failover = failover.voided(sign);
         let message = two_writers(&failover).unwrap_or_default();
-        self.go(failover.voided(sign), Step::Halted, message).map(Some)
+        self.go(failover, Step::Halted, message).map(Some)
     }
 
     /// When to read the Lease again.
@@ -74,7 +75,7 @@ impl StateMachine<'_> {
         };
         may_be_alive
             && failover.has_tainted()
-            && failover.false_proof.is_none()
+            && !failover.is_disproved()
             && failover.unfenced_by.is_none()
     }
 
@@ -109,5 +110,8 @@ pub(super) fn two_writers(failover: &Failover) -> Option<String> {
         (named, []) => named.join(", "),
         (named, more) => format!("{} and {} more", named.join(", "), more.len()),
     };
-    Some(format!("halted, as the proof was false ({sign}): {which} may have two writers"))
+    Some(match failover.standing_proof() {
+        None => format!("halted, as the proof was false ({sign}): {which} may have two writers"),
+        Some(_) => format!("an earlier proof was false ({sign}): {which} may have had two writers"),
+    })
 }

@@ -45,6 +45,10 @@ impl StateMachine<'_> {
                 _ if !self.has_our_taint(&self.live()?.node) => self.recheck(),
                 // A deposed leader's patch can land after its successor has given the failover up.
                 Some(_) => self.halt(failover, "the taint is on the node without a failover"),
+                // A power-off has failed after a false proof.
+                None if failover.is_disproved() => {
+                    self.go(failover.clone(), Step::Halted, &*failover.message)
+                }
                 // The proof went with a deleted record. Kubernetes deletes the pods by itself.
                 None => self.go(self.with_evictees(failover)?, Step::Detaching, ""),
             };

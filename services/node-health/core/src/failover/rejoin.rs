@@ -10,7 +10,6 @@ use super::false_proof::two_writers;
 use super::machine::{Action, Need, StateMachine, Verdict};
 use super::status::{Failover, Step};
 use crate::node_index::TrackedNode;
-use crate::taint::OutOfService;
 use crate::time::after;
 
 /// A pod that a finalizer holds may have no volume left, and then sends no change.
@@ -53,12 +52,9 @@ impl StateMachine<'_> {
         if self.has_our_taint(live) {
             return self.recheck();
         }
-        // Losing the taint does not undo a false proof. A reboot or a later failover does.
-        let may_still_write = match &live.out_of_service {
-            _ if !live.is_real() => failover.proof.as_ref().is_some_and(|proof| proof.node_deleted),
-            OutOfService::Ours(_) => false,
-            _ => self.is_fenced_boot(&failover, live),
-        };
+        // Losing the taint, or the Node, does not stop the machine.
+        let may_still_write =
+            failover.is_disproved() && (!live.is_real() || self.is_fenced_boot(&failover, live));
         if let Some(warning) = two_writers(&failover).filter(|_| may_still_write) {
             let message = format!("{warning}; this lasts until the node reboots or is unfenced");
             return self.stay(failover.at(Step::Halted, message, self.now), None);
@@ -112,7 +108,8 @@ impl StateMachine<'_> {
 /// The step of a failover whose taint stays, and what an operator must know before all else.
 fn account(failover: &Failover) -> (Step, String) {
     if let Some(warning) = two_writers(failover) {
-        return (Step::Halted, format!("{warning}; "));
+        let step = if failover.is_disproved() { Step::Halted } else { Step::Fenced };
+        return (step, format!("{warning}; "));
     }
     if let Some(reason) = failover.proof.as_ref().and_then(|proof| proof.void_reason.as_ref()) {
         return (Step::Halted, format!("halted, as {reason}; "));

@@ -131,7 +131,9 @@ impl StateMachine<'_> {
         }
         let (volumes_free, claims_pinned) = match self.mobility()? {
             Mobility::Known { pinned, .. } => {
-                (pinned.is_empty() && failover.pods_left.is_empty(), pinned.clone())
+                // A local volume that no pod uses is not seen, so an empty node shows nothing.
+                let saw_any = !failover.claims.is_empty() || !failover.volumes.is_empty();
+                (saw_any && pinned.is_empty() && failover.pods_left.is_empty(), pinned.clone())
             }
             Mobility::Unknown => (false, Vec::new()),
         };

@@ -202,19 +202,37 @@ impl Failover {
         self.restarted(None, Some(request), now)
     }
 
-    fn restarted(self, proof: Option<Proof>, power_off: Option<PowerOff>, now: Timestamp) -> Self {
-        let needs_proof = match self.step {
+    /// Whether an operator's proof or request would be acted on.
+    pub fn needs_proof(&self) -> bool {
+        match self.step {
             Step::Waiting | Step::PoweringOff | Step::Halted | Step::Done | Step::DryRun => true,
             // It has adopted a taint whose proof was lost with the record.
             Step::Detaching => self.proof.is_none(),
             _ => false,
-        };
-        if !needs_proof {
+        }
+    }
+
+    /// A proof was false, and none has been given since: the machine may be running.
+    pub fn is_disproved(&self) -> bool {
+        self.false_proof.is_some() && self.standing_proof().is_none()
+    }
+
+    fn restarted(self, proof: Option<Proof>, power_off: Option<PowerOff>, now: Timestamp) -> Self {
+        if !self.needs_proof() {
             return self;
         }
-        let Self { attachments, volumes, claims, history, webhook_failures, .. } = self;
-        let kept =
-            Self { attachments, volumes, claims, history, webhook_failures, ..Self::default() };
+        // A new proof does not undo what two writers may have done.
+        let Self { attachments, volumes, claims, history, webhook_failures, false_proof, .. } =
+            self;
+        let kept = Self {
+            attachments,
+            volumes,
+            claims,
+            history,
+            webhook_failures,
+            false_proof,
+            ..Self::default()
+        };
         Self { proof, power_off, ..kept }.at(Step::Waiting, "", now)
     }
 

@@ -23,7 +23,7 @@ impl Record for FalseProof {
         let failover = &record["status"]["failover"];
         let sign = failover["falseProof"]
             .as_str()
-            .filter(|it| !it.is_empty() && failover["step"] == "Halted");
+            .filter(|it| !it.is_empty() && failover["step"] != "Done");
         let volumes =
             failover["volumes"].as_array().into_iter().flatten().filter_map(Value::as_str);
         Ok(sign.zip(record["spec"]["nodeName"].as_str()).map(|(sign, node)| Self {

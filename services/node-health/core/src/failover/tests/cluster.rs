@@ -81,6 +81,7 @@ impl Cluster {
                 self.pods.retain(|pod| !pod.terminating || !pod.uid.starts_with(DATABASE));
             }
             Event::Detach => self.attached &= self.pods.iter().any(|pod| pod.uid == DATABASE),
+            Event::DeleteOtherPods => self.pods.retain(|pod| pod.uid.starts_with(DATABASE)),
             Event::NewPod => {
                 let uid = format!("{DATABASE}-{}", self.fresh_name());
                 self.pods.push(Pod { uid, holds_volumes: true, ..Pod::default() });

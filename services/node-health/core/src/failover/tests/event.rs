@@ -33,6 +33,8 @@ pub enum Event {
     CollectPods,
     Detach,
     NewPod,
+    /// The pods that a failover would leave are deleted.
+    DeleteOtherPods,
     /// The database's pod tolerates the taint for this many seconds.
     Tolerate(i64),
     /// The brake holds every failover, automatic ones, or automatic ones in this zone.

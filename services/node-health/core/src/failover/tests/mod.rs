@@ -169,6 +169,36 @@ fn life_without_a_reboot_after_the_taint_is_a_false_proof() {
 }
 
 #[test]
+fn a_false_proof_stays_on_record_until_the_machine_has_rebooted() {
+    use Step::{Done, Fenced, Halted};
+    let (moved, off) = ("taint, release", "taint, release, power off");
+    let halted = &[FENCED, &[Renew, Settle, Pass(10), Settle]].concat()[..];
+    let again = &[PowerOff, Settle, Pass(14), Settle][..];
+    let stories: &[Story] = &[
+        (&[halted, again], off, Fenced, "shop/data may have had two writers"),
+        (&[halted, again, &[Resume, Settle]], off, Halted, "may have two writers"),
+        (&[halted, again, RETURN], "taint, release, power off, untaint", Done, "back in service"),
+        (&[halted, &[WebhookWorks(false)], again], off, Halted, "may have two writers"),
+        (&[halted, &[DeleteNode, Settle]], moved, Halted, "may have two writers"),
+        (&[halted, &[DeleteNode, Settle, Unfence, Settle]], moved, Done, "unfenced"),
+    ];
+    check(|| World::new(true, false, false), stories);
+}
+
+#[test]
+fn only_a_node_that_was_seen_to_have_volumes_is_called_free() {
+    for (before, is_free) in
+        [(&[][..], true), (&[ForeignTaint, Evict, CollectPods, Detach, RemoveTaint], false)]
+    {
+        let mut world = World::new(false, false, false);
+        world.run(&[&[DeleteOtherPods], before, FENCED].concat());
+        let failover = world.failover();
+        assert_eq!((failover.step, failover.volumes_free), (Step::Fenced, is_free));
+        assert!(!failover.needs_proof());
+    }
+}
+
+#[test]
 fn no_clock_of_another_machine_shortens_or_lengthens_a_wait() {
     use Step::{Fenced, Releasing, Waiting};
     let (asked, moved) = ("power off, taint", "taint, release");
