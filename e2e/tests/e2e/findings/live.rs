@@ -111,10 +111,12 @@ async fn findings_stream_as_they_open_and_clear_and_an_optional_kind_is_a_named_
             objects::csi_driver(DRIVER),
         ])
         .await?;
-    sandbox.create_all(attached("db", "a")).await?;
+    let pending = || json!({"status": {"phase": "Pending", "conditions": null}});
+    let [volume, claim, db, attachment] = attached("db", "a");
+    sandbox.create_all([volume, claim, db.with(pending()), attachment]).await?;
     let secret =
         json!({"spec": {"volumes": [{"name": "tls", "secret": {"secretName": "web-tls"}}]}});
-    let web = sandbox.create(&objects::pod("web", "a", &[]).with(secret)).await?;
+    let web = sandbox.create(&objects::pod("web", "a", &[]).with(secret).with(pending())).await?;
     let db = sandbox.get("Pod", "db").await?;
     sandbox
         .create(&failed_mount(

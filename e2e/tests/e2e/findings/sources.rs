@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::says::says;
 use crate::volume_cache::{DRIVER, attached};
 
-const KINDS: &str = "pods,pvc,pv,volumeattachments,nodes,csinodes,csidrivers,storageclasses,events";
+const KINDS: &str = "pods,pvc,pv,volumeattachments,nodes,csinodes,csidrivers,storageclasses";
 
 #[tokio::test]
 async fn a_rollout_raises_nothing_and_a_stopped_kubelet_is_named_as_what_holds_the_volume()
@@ -121,7 +121,7 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
         appended += &get(&[kind, "-o", if index == 2 { "json" } else { "yaml" }]).await?;
     }
     appended += &sandbox.kubectl(&["get", "storageclass/fast", "-o", "yaml"]).stdout().await?;
-    for plural in ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"] {
+    for plural in ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes"] {
         raw += &sandbox.get_path(&format!("/api/v1/{plural}")).await?;
     }
     for plural in ["volumeattachments", "csinodes", "csidrivers", "storageclasses"] {
@@ -177,7 +177,9 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
         }
     }
     let left_out = from_stdin(&["audit", "-n", "blog"], json.as_bytes()).await?;
-    assert_eq!(left_out.stdout, "No claim and no pod with volumes was seen in namespace blog.\n");
+    let unseen =
+        "No claim and no pod with volumes was seen in namespace blog.\n\nNo Event was seen";
+    ensure!(left_out.stdout.starts_with(unseen), "{left_out:?}");
     let left_out = from_stdin(&["why", "pod/web", "-n", "blog"], json.as_bytes()).await?;
     ensure!(left_out.stderr.contains("The dump has no Pod in namespace blog"), "{left_out:?}");
     let covered = from_stdin(&["audit", "-n", "default", "-o", "json"], json.as_bytes()).await?;
