@@ -105,6 +105,7 @@ async fn checks_change_nothing_and_only_off_then_status_is_a_proof() -> Result<(
         ("bare", 404, "it has no target"),
         ("sneak", 404, "is not a name"),
         ("forger", 409, "node victim has the same target"),
+        ("swapped", 409, "off while it was Ready"),
         ("denied", 502, "no login with ***"),
         ("liar", 502, "the machine is on"),
         ("hung", 504, "did not end within 10s"),

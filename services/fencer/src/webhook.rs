@@ -65,7 +65,7 @@ async fn answer(fencer: &Fencer, request: Request) -> Result<Json<Value>, (Statu
 fn status_of(error: &PowerOffError) -> StatusCode {
     match error {
         PowerOffError::Refused(Refusal::NoTarget(_)) => StatusCode::NOT_FOUND,
-        PowerOffError::Refused(Refusal::Shared(_) | Refusal::Replaced) => StatusCode::CONFLICT,
+        PowerOffError::Refused(_) => StatusCode::CONFLICT,
         PowerOffError::Stale(_) | PowerOffError::Busy => StatusCode::SERVICE_UNAVAILABLE,
         PowerOffError::Agent(AgentError { cause: Cause::TimedOut(_), .. }) => {
             StatusCode::GATEWAY_TIMEOUT

@@ -47,6 +47,8 @@ pub enum Refusal {
     Shared(Name),
     #[error("a newer Node of that name is Ready")]
     Replaced,
+    #[error("its target was off while it was Ready, so the target is likely another machine")]
+    OffButReady,
 }
 
 /// One run of `status`.
@@ -63,6 +65,8 @@ struct Entry {
     shared_with: Option<Name>,
     ready: bool,
     check: Option<Check>,
+    /// The target's power when it was last learnt with the node Ready.
+    while_ready: Option<Power>,
 }
 
 pub struct Inventory {
@@ -106,8 +110,9 @@ impl Inventory {
                 Err(_) if node.opted_out => continue,
                 Err(_) => {}
             }
-            let check = old.remove(name).filter(|it| it.target == target).and_then(|it| it.check);
-            let entry = Entry { target, shared_with: None, ready: node.ready, check };
+            let kept = old.remove(name).filter(|it| it.target == target);
+            let (check, while_ready) = kept.map_or((None, None), |it| (it.check, it.while_ready));
+            let entry = Entry { target, shared_with: None, ready: node.ready, check, while_ready };
             self.entries.insert(name.clone(), entry);
         }
         for group in by_address.values() {
@@ -132,6 +137,10 @@ impl Inventory {
         if self.nodes.get(node).is_some_and(|current| current.ready && current.uid != uid) {
             return Err(Refusal::Replaced);
         }
+        let own = self.entries.get(node).filter(|it| it.target.as_deref() == Ok(&target));
+        if own.is_some_and(|it| it.while_ready == Some(Power::Off)) {
+            return Err(Refusal::OffButReady);
+        }
         let mut others = self.entries.iter().filter(|(other, _)| other.as_str() != node);
         match others.find(|(_, entry)| entry.target.as_ref().is_ok_and(|it| it.overlaps(&target))) {
             Some((other, _)) => Err(Refusal::Shared(other.clone())),
@@ -149,6 +158,9 @@ impl Inventory {
     pub fn record(&mut self, node: &str, target: &Target, check: Check) {
         let entry = self.entries.get_mut(node);
         if let Some(entry) = entry.filter(|entry| entry.target.as_deref() == Ok(target)) {
+            if let (Ok(power), true) = (&check.outcome, check.was_ready && entry.ready) {
+                entry.while_ready = Some(*power);
+            }
             entry.check = Some(check);
         }
     }
@@ -190,7 +202,7 @@ impl Entry {
             _ if self.target.is_err() => State::NoTarget,
             _ if self.shared_with.is_some() => State::Shared,
             Some((Err(_), _)) => State::Failing,
-            Some((Ok(Power::Off), true)) if self.ready => State::OffButReady,
+            _ if self.while_ready == Some(Power::Off) => State::OffButReady,
             // A node that has come or gone since may have been switched on or off.
             Some((Ok(_), was_ready)) if was_ready != self.ready => State::Unchecked,
             Some((Ok(Power::On), _)) => State::On,
@@ -206,7 +218,7 @@ impl Entry {
             (_, Some(other), _) => Refusal::Shared(other.clone()).to_string(),
             (.., Some(Check { outcome: Err(why), .. })) => why.clone(),
             _ if state == State::OffButReady => {
-                "the target is off while the node is Ready; check that it is this node's machine"
+                "the target was off while the node was Ready; check that it is this node's machine"
                     .into()
             }
             _ => String::new(),
@@ -271,9 +283,9 @@ mod tests {
     fn a_check_is_due_by_its_result_and_holds_only_for_its_target_and_readiness() {
         let (mut inventory, start) = (inventory(), Instant::now());
         for (outcome, ready, state, wait) in [
+            (Ok(Power::Off), true, State::OffButReady, RECHECK),
             (Ok(Power::On), true, State::On, HOUR),
             (Err("dead".into()), true, State::Failing, RECHECK),
-            (Ok(Power::Off), true, State::OffButReady, RECHECK),
             (Ok(Power::Off), false, State::Off, HOUR),
         ] {
             inventory.apply([node("a", "vm://i-1", ready)]);
@@ -288,6 +300,29 @@ mod tests {
             inventory.apply([change]);
             assert_eq!(inventory.due(HOUR, start), ["a", "fixed", "own"].map(Name::new));
         }
+    }
+
+    #[test]
+    fn a_target_that_was_off_under_a_ready_node_gives_no_proof_until_it_is_on_under_one() {
+        let mut inventory = inventory();
+        for (outcome, ready, refused) in [
+            (Ok(Power::Off), false, false),
+            (Ok(Power::Off), true, true),
+            (Ok(Power::Off), false, true),
+            (Err("dead".into()), true, true),
+            (Ok(Power::On), false, true),
+            (Ok(Power::On), true, false),
+            (Ok(Power::Off), true, true),
+        ] {
+            inventory.apply([node("a", "vm://i-1", ready)]);
+            let (target, was_ready) = inventory.to_check("a").unwrap();
+            let (ended, time) = (Instant::now(), Timestamp::UNIX_EPOCH);
+            inventory.record("a", &target, Check { outcome, was_ready, ended, time });
+            let refusal = inventory.resolve("a", "uid", "vm://i-1").err();
+            assert_eq!(refusal, refused.then_some(Refusal::OffButReady));
+        }
+        inventory.apply([node("a", "vm://i-2", false)]);
+        assert!(inventory.resolve("a", "uid", "vm://i-2").is_ok());
     }
 
     #[test]
