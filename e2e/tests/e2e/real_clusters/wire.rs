@@ -60,6 +60,8 @@ const KINDS: &[(&str, &str, &str, &str, &[&str])] = &[
 ];
 /// No object has these. Every list and every refusal reads them.
 const NOT_STORED: [&str; 2] = ["ListMeta", "Status"];
+/// Times that JSON must give to the microsecond.
+const MICRO_TIMES: [&str; 2] = ["eventTime", "lastObservedTime"];
 
 type Path = Vec<FieldDescriptor>;
 
@@ -103,7 +105,11 @@ fn sample(kind: &Kind) -> Value {
 
 /// JSON that has only the value at the end of `path`.
 fn filled(path: &[FieldDescriptor]) -> Value {
-    let value = if path.len() == 1 { sample(&path[0].kind()) } else { filled(&path[1..]) };
+    let value = match path {
+        [field] if MICRO_TIMES.contains(&field.name()) => json!("2020-01-02T03:04:05.000000Z"),
+        [field] => sample(&field.kind()),
+        _ => filled(&path[1..]),
+    };
     match path[0].name() {
         "inline" => value,
         name if path[0].is_list() => json!({name: [value]}),
@@ -118,7 +124,11 @@ fn in_json(object: &Value, path: &[FieldDescriptor]) -> Value {
         name if field.is_map() => &value[name]["key"],
         name => &value[name],
     });
-    if found.is_object() { json!({}) } else { found.clone() }
+    match found {
+        Value::Object(_) => json!({}),
+        Value::String(text) => json!(text.replace(".000000Z", "Z")),
+        other => other.clone(),
+    }
 }
 
 fn in_protobuf(message: &DynamicMessage, path: &[FieldDescriptor]) -> Option<Value> {
