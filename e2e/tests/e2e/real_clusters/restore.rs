@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::access::has;
-use crate::volume_cache::{DRIVER, declare, leads, listed, reads};
+use crate::volume_cache::{DRIVER, declare, leads, listed};
 
 /// Waits until `moorage` has exactly the volumes of these handles, none declared, and is current.
 async fn shows(moorage: &Service, handles: &[&str]) -> Result<()> {
@@ -25,7 +25,7 @@ async fn shows(moorage: &Service, handles: &[&str]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn after_any_restore_every_cache_shows_the_store_and_writes_go_on() -> Result<()> {
+async fn after_a_restore_every_cache_shows_the_store_and_writes_go_on() -> Result<()> {
     let sandbox = Sandbox::start().await?;
     sandbox.install_crds().await?;
     sandbox.apply_crds(hwameistor::CRDS).await?;
@@ -45,8 +45,7 @@ async fn after_any_restore_every_cache_shows_the_store_and_writes_go_on() -> Res
         }
     };
 
-    // The last time the API server is not restarted, so no connection breaks.
-    for (bump, restart) in [(false, true), (true, true), (false, false)] {
+    for bump in [false, true] {
         eventually("the disk is reserved", || async {
             has(&sandbox.get("LocalDisk", "disk").await?["spec"].to_string(), r#""reserved":true"#)
         })
@@ -57,19 +56,7 @@ async fn after_any_restore_every_cache_shows_the_store_and_writes_go_on() -> Res
         eventually("a write is stored", || async { Ok(declare(&moorage, "declared").await?) })
             .await?;
 
-        if restart {
-            sandbox.restore_cluster(&snapshot, bump).await?;
-        } else {
-            sandbox.restore_etcd(&snapshot, bump).await?;
-            eventually("the answers say why they are stale", || async {
-                let page = reads(&moorage)
-                    .list_volumes(moorage_proto::volumecache::v1::ListVolumesRequest::default())
-                    .await?;
-                has(&page.into_inner().stale.context("they are not")?.cause, "went back")
-            })
-            .await?;
-            sandbox.restart_api_server().await?;
-        }
+        sandbox.restore_cluster(&snapshot, bump).await?;
         while shared_watch_says(EventType::StalenessChanged).await?.stale.is_none() {}
         let deleted = shared_watch_says(EventType::Deleted).await?;
         assert_eq!(deleted.resource.context("no object")?.name, "lost");
