@@ -32,7 +32,7 @@ esac
 "#;
 
 /// Writes the agent and a configuration, and returns the flag that names it.
-fn configure(sandbox: &Sandbox) -> Result<String> {
+pub fn configure(sandbox: &Sandbox) -> Result<String> {
     let [agent, config] = ["fence_script", "fence.yaml"].map(|name| sandbox.folder().join(name));
     fs::write(&agent, AGENT)?;
     fs::set_permissions(&agent, fs::Permissions::from_mode(0o755))?;

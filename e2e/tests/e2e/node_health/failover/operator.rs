@@ -14,6 +14,37 @@ use crate::node_health::rig::{
 };
 
 #[tokio::test]
+async fn the_fencer_powers_off_on_request_unless_the_node_is_fenced_already() -> Result<()> {
+    let rig = Rig::start().await?;
+    for node in ["metal", "liar"] {
+        rig.add_silent_node(node).await?;
+    }
+    let fencer = rig.serve("fencer", &[&crate::fencer::configure(&rig)?]).await?;
+    fencer.ready().await?;
+    let webhook = format!("--failover-webhook=http://{}/fencer/power-off", fencer.address());
+    let flags = ["--failover", "--failover-max-at-once=9", &webhook, LONG_THRESHOLD];
+    let health = rig.leader(&flags).await?;
+    let power_off =
+        async |node| rig.order(&health, &["fence", node, "--power-off", "--wait=0s"]).await;
+
+    let output = power_off("metal").await?;
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(rig.step("metal", "Releasing", "").await?["proof"]["source"], "Webhook");
+    assert!(rig.folder().join("metal.off").exists());
+    refused(power_off("metal").await?, "already")?;
+
+    power_off("liar").await?;
+    eventually("the fencer's refusal is on record", || async {
+        let record = rig.records("liar").await?.pop().unwrap_or_default();
+        let failover = &record["status"]["failover"];
+        ensure!(failover.to_string().contains("the machine is on"), "{failover}");
+        assert!(failover["proof"].is_null(), "{failover}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_fence_touches_only_what_it_must_and_only_while_its_proof_holds() -> Result<()> {
     let rig = Rig::start().await?;
     rig.grant("health", failover_permissions()).await?;
