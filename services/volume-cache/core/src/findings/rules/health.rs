@@ -143,7 +143,7 @@ fn remedy(fault: Fault) -> (&'static str, &'static str) {
         Fault::Full => ("is full", "Make the claim larger, or free space on it."),
         Fault::ReadOnly => (
             "is read-only",
-            "Check the storage: a file system turns read-only after errors. Then delete the pod, so that the volume is mounted afresh.",
+            "Unless the pod's volume or the PersistentVolume says readOnly, check the storage: a file system turns read-only after errors. Then delete the pod, so that the volume is mounted afresh.",
         ),
         Fault::MountedReadOnly => (
             "is mounted read-only, as the pod asks",
