@@ -227,7 +227,10 @@ impl Sandbox {
         Command::new(&self.host, Program::At(program.into()))
     }
 
-    /// Applies the output of `moorage crds`, and waits until each is established.
+    /// Applies the output of `moorage crds`, and waits until each can be watched.
+    ///
+    /// The first request for a new kind starts its watch cache, which answers 429 until it is full.
+    /// A list at version 0 comes from that cache.
     pub async fn install_crds(&self) -> Result<()> {
         self.apply_crds(&self.moorage(&["crds"]).stdout().await?).await
     }
@@ -237,11 +240,16 @@ impl Sandbox {
         for crd in serde_saphyr::from_multiple::<Value>(yaml)? {
             let applied = self.apply(&crd).await?;
             let name = crate::kubernetes::objects::key(&applied);
-            eventually(&format!("{name} is established"), || async {
+            let spec = &applied["spec"];
+            let [group, version, plural] =
+                [&spec["group"], &spec["versions"][0]["name"], &spec["names"]["plural"]]
+                    .map(crate::kubernetes::objects::text);
+            let from_cache = format!("/apis/{group}/{version}/{plural}?resourceVersion=0");
+            eventually(&format!("{name} can be watched"), || async {
                 let crd = self.get("CustomResourceDefinition", &name).await?;
                 let established = crate::kubernetes::objects::condition(&crd, "Established");
                 ensure!(established == Some("True"), "its status is {}", crd["status"]);
-                Ok(())
+                self.get_path(&from_cache).await.map(drop)
             })
             .await?;
         }
