@@ -100,8 +100,12 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let namespace = args.namespace.only().unwrap_or_default().to_owned();
     let mut parents = BTreeMap::new();
     let mut answer = listing::gather(async |page_token| {
-        let request =
-            api::ListFindingsRequest { namespace: namespace.clone(), page_size: 5000, page_token };
+        let request = api::ListFindingsRequest {
+            namespace: namespace.clone(),
+            page_size: 5000,
+            page_token,
+            ..Default::default()
+        };
         let mut page = client.clone().list_findings(request).await?;
         parents.extend(page.get_mut().parents.drain(..).map(|it| (it.id.clone(), it)));
         Ok(page)

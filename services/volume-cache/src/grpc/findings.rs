@@ -114,6 +114,7 @@ pub async fn list(
             gaps: state.gaps.describe(),
             time: Some(timestamp(state.now)),
             stale: findings.live.readiness.staleness(),
+            ..Default::default()
         }
     }))
 }

@@ -25,6 +25,7 @@ fn totals(children: &[&Found]) -> FindingTotals {
         pods: count(SubjectKind::Pod),
         nodes: count(SubjectKind::Node),
         namespaces: namespaces.len() as i32,
+        ignored: children.iter().filter(|child| child.finding.ignored).count() as i32,
     }
 }
 
