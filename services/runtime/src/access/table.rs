@@ -192,6 +192,7 @@ const TABLE: &[(&str, &[Row])] = &[
             (&["Explain", "ListFindings", "WatchFindings", "Search"], READ),
         ],
     ),
+    ("moorage.volumecache.v1.PlanService", &[(&["Plan"], READ)]),
     (
         "moorage.volumecache.v1.PlacementService",
         &[

@@ -7,6 +7,7 @@ use moorage_model::{Name, wire};
 
 use super::migration::Plugin;
 use super::record::record;
+use super::scheduling::Taint;
 
 /// The taint that says that a node is powered off.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -37,9 +38,9 @@ pub struct Node {
     /// It is marked unschedulable.
     #[doc(hidden)]
     pub cordoned: bool,
-    /// The keys of its taints that keep pods off it.
+    /// Its taints that keep pods off it.
     #[doc(hidden)]
-    pub taints: Box<[Name]>,
+    pub taints: Box<[Taint]>,
     /// Set while node-health has it fenced.
     #[doc(hidden)]
     pub fence: Option<Fence>,
@@ -80,11 +81,10 @@ impl Node {
         let taint = taints.max_by_key(|taint| taint.time_added.get());
         let zones = [ZONE, BETA_ZONE];
         let zone = zones.iter().find_map(|key| node.metadata.labels.get(*key));
-        let repelling = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
         Self {
             created: node.metadata.creation_timestamp.get(),
             cordoned: node.spec.unschedulable,
-            taints: repelling.map(|taint| Name::new(&taint.key)).collect(),
+            taints: node.spec.taints.iter().filter_map(Taint::new).collect(),
             fence: Fence::of(node),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             unready: ready.is_some_and(|ready| ready.status != "True"),

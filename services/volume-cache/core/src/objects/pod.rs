@@ -1,13 +1,16 @@
 //! A pod, as far as its volumes go.
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use moorage_model::object::{DecodeError, Encoded};
+use moorage_model::selector::Labels;
 use moorage_model::{Key, Name, name, wire};
 
 use super::deletion::Deletion;
 use super::owner::Owner;
 use super::pod_status::{Named, PodStatus};
 use super::record::Record;
+use super::scheduling::Scheduling;
 use super::source::{Source, rbd_pool};
 
 /// A pod. The cache keeps those that have storage, and of the others only those that a mount may
@@ -39,6 +42,12 @@ pub struct Pod {
     /// Set unless it is simply running, or done.
     #[doc(hidden)]
     pub status: Option<Box<PodStatus>>,
+    /// Its labels.
+    #[doc(hidden)]
+    pub labels: Labels,
+    /// What it asks of a node apart from volumes.
+    #[doc(hidden)]
+    pub scheduling: ArcIntern<Scheduling>,
 }
 
 /// One way in which a pod's inline disk can clash with another pod's.
@@ -91,6 +100,8 @@ impl Pod {
             workload: Owner::of(metadata),
             ready_since: became("Ready"),
             status: None,
+            labels: Labels::new(&metadata.labels),
+            scheduling: ArcIntern::default(),
         }
     }
 
@@ -109,7 +120,12 @@ impl Pod {
             Some((Name::new(&volume.name), named))
         };
         let storage = || pod.spec.volumes.iter().filter_map(named).collect();
-        Ok(Self { status: PodStatus::of(pod, &object.slim()?, storage), ..Self::of_any(pod) })
+        let detail: wire::PodDetail = object.slim()?;
+        Ok(Self {
+            status: PodStatus::of(pod, &detail, storage),
+            scheduling: Scheduling::of(pod, &detail.spec),
+            ..Self::of_any(pod)
+        })
     }
 
     /// Its status, while it is on a node and no container shows that its volumes are mounted.

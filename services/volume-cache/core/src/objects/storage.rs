@@ -10,6 +10,7 @@ use moorage_model::{Key, Name, name, wire};
 use super::claim_status::ClaimStatus;
 use super::class::bytes;
 use super::deletion::Deletion;
+use super::location::Location;
 use super::record::{Message, Record, message, record};
 use super::source::Source;
 
@@ -123,6 +124,9 @@ pub struct Claim {
     /// Set while it is being filled or changed, or is unhealthy.
     #[doc(hidden)]
     pub status: Option<Box<ClaimStatus>>,
+    /// When its last pod went, in a cluster that records that.
+    #[doc(hidden)]
+    pub unused_since: Option<Timestamp>,
 }
 
 impl Claim {
@@ -149,6 +153,7 @@ impl Claim {
             selector: spec.selector.as_ref().map(Selector::of_labels),
             selected_node: metadata.annotations.get(SELECTED_NODE).map(|node| Name::new(node)),
             status: None,
+            unused_since: None,
         }
     }
 
@@ -201,6 +206,9 @@ pub struct PersistentVolume {
     /// Its reclaim policy is Delete, so its data goes with its claim.
     #[doc(hidden)]
     pub deletes_data: bool,
+    /// Its reclaim policy.
+    #[doc(hidden)]
+    pub reclaim_policy: Name,
     /// Why it is Failed.
     #[doc(hidden)]
     pub failure: Option<Box<Message>>,
@@ -246,8 +254,13 @@ impl PersistentVolume {
             affinity: spec.node_affinity.required.as_ref().map(Selector::of_nodes),
             uid: if in_use { Name::EMPTY } else { Name::new(&volume.metadata.uid) },
             deletes_data: spec.persistent_volume_reclaim_policy == "Delete",
+            reclaim_policy: Name::new(&spec.persistent_volume_reclaim_policy),
             failure: failure.map(|words| Box::new(message(words))),
         }
+    }
+
+    pub(crate) fn location(&self) -> Location<'_> {
+        Location { affinity: self.affinity.as_ref(), labels: &self.labels }
     }
 
     /// Whether any claim may take it.
@@ -277,8 +290,14 @@ fn hosts(affinity: &wire::VolumeNodeAffinity) -> Box<[Name]> {
 
 impl Record for Claim {
     fn read(object: &Encoded) -> Result<Option<Self>, DecodeError> {
-        let claim = object.slim()?;
-        Ok(Some(Self { status: ClaimStatus::of(&claim, &object.slim()?), ..Self::new(&claim) }))
+        let (claim, detail): (_, wire::ClaimDetail) = (object.slim()?, object.slim()?);
+        let mut conditions = detail.status.conditions.iter();
+        let unused = conditions.find(|it| it.r#type == "Unused" && it.status == "True");
+        Ok(Some(Self {
+            status: ClaimStatus::of(&claim, &detail),
+            unused_since: unused.and_then(|it| it.last_transition_time.get()),
+            ..Self::new(&claim)
+        }))
     }
 }
 

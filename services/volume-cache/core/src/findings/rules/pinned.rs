@@ -2,7 +2,6 @@
 
 use jiff::SignedDuration;
 use moorage_model::Name;
-use moorage_model::selector::{BETA_ZONE, Test, ZONE, ZONE_SEPARATOR};
 use moorage_proto::volumecache::v1::{FindingReason, SubjectKind};
 
 use super::subjects::keys;
@@ -11,7 +10,7 @@ use crate::findings::finding::{Cause, Found, critical_if, info_while};
 use crate::findings::reader::{ClusterReader, NodeState};
 use crate::findings::wording::{kubectl, lasting, listed};
 use crate::graph::Volume;
-use crate::objects::{Kind, PersistentVolume, Topic};
+use crate::objects::{Kind, Topic};
 
 pub const REPAIR_NODE: &str = "Bring the node back with its disk, or restore the data into a new claim. Deleting the claim gives the data up.";
 pub const REPAIR_ZONE: &str = "Repair the nodes there, or add one.";
@@ -29,7 +28,7 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
     }
     let backing = volume.backings.iter().find(|backing| !backing.claims.is_empty())?;
     let record = cluster.persistent_volume(&backing.name)?;
-    let (hosts, zones) = (hosts(record), zones(record));
+    let (hosts, zones) = (record.location().hosts(), record.location().zones());
     let pods: Vec<_> = claimants(cluster, volume).filter(|(_, pod)| !pod.finished).collect();
     // A zone may be scaled to nothing while nobody needs its volumes. A node's own disk is lost.
     let lost_disk = backing.local.as_ref().is_some_and(|local| !local.hosts.iter().any(is_up));
@@ -53,8 +52,11 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
         (critical_if(!pods.is_empty()), kubectl("describe", "pv", &backing.name));
 
     if record.local.is_some() || !hosts.is_empty() || reach.nodes.len() == 1 && zones.is_empty() {
-        let names =
-            if gone { places(record) } else { reach.nodes.iter().map(Name::as_str).collect() };
+        let names = if gone {
+            record.location().places()
+        } else {
+            reach.nodes.iter().map(Name::as_str).collect()
+        };
         let state = match gone {
             true => "no longer exists".into(),
             false => format!("has not been Ready{}", lasting(since)),
@@ -81,7 +83,7 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
         && (cluster.within(if gone { wanted } else { reach.newest }, NEW_NODE)
             || cluster.within(scaling.flatten(), SCALE_UP));
     let place = match &zones[..] {
-        [] => format!("pinned by its node affinity to {}", listed(places(record))),
+        [] => format!("pinned by its node affinity to {}", listed(record.location().places())),
         zones => format!("in a lost zone, {}", listed(zones)),
     };
     let state = match gone {
@@ -107,42 +109,4 @@ pub fn check(cluster: ClusterReader, volume: &Volume) -> Option<Found> {
             .waiting_may_help(hope)
             .next(if coming { "Check that one comes, or add one." } else { REPAIR_ZONE }, look),
     )
-}
-
-/// The values that the volume's affinity asks of the labels and fields that pass `wanted`.
-fn values(record: &PersistentVolume, wanted: fn(&str) -> bool) -> Vec<&str> {
-    let terms = record.affinity.iter().flat_map(|affinity| affinity.terms());
-    let rules = terms.flat_map(|term| term.labels.iter().chain(&term.fields));
-    let asked = rules.filter_map(|rule| match &rule.test {
-        Test::In(values) if wanted(&rule.key) => Some(values),
-        _ => None,
-    });
-    let mut values: Vec<_> =
-        asked.flatten().map(Name::as_str).filter(|it| !it.is_empty()).collect();
-    values.dedup();
-    values
-}
-
-/// The nodes that the volume is tied to by name. Local drivers have labels of their own for that.
-fn hosts(record: &PersistentVolume) -> Vec<&str> {
-    values(record, |key| {
-        key == "metadata.name"
-            || ["/hostname", "/node", "/nodename"].iter().any(|it| key.ends_with(it))
-    })
-}
-
-/// The zones that the volume is tied to. Cloud drivers have labels of their own for that.
-pub fn zones(record: &PersistentVolume) -> Vec<&str> {
-    let mut zones = values(record, |key| key.ends_with("/zone"));
-    if zones.is_empty() {
-        let label = record.labels.get(ZONE).or_else(|| record.labels.get(BETA_ZONE));
-        zones.extend(label.into_iter().flat_map(|zones| zones.split(ZONE_SEPARATOR)));
-    }
-    zones
-}
-
-/// The best names for where the volume is.
-pub fn places(record: &PersistentVolume) -> Vec<&str> {
-    let named = [hosts(record), zones(record), values(record, |_| true)];
-    named.into_iter().find(|names| !names.is_empty()).unwrap_or_else(|| vec!["a place"])
 }

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use moorage_model::Name;
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
-use super::{drivers, held_claim, pinned};
+use super::{drivers, held_claim};
 use crate::findings::finding::{FindingBuilder, Found, info_while, subject};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD};
 use crate::findings::wording::{kubectl, lasting, listed, says};
@@ -96,7 +96,7 @@ pub fn check(cluster: ClusterReader, backing: &Backing) -> Option<Found> {
     if let Some(reach) = &lost {
         let (hosts, state) = match reach.nodes.first() {
             Some(_) => (listed(reach.nodes.iter().map(Name::as_str)), "is not Ready"),
-            None => (listed(pinned::places(record)), "no longer exists"),
+            None => (listed(record.location().places()), "no longer exists"),
         };
         what += &format!(" Only {hosts} can reach it, and that {state}.");
     } else if let Some(driver) = driver.filter(|_| !ordinary) {

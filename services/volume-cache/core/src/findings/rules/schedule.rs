@@ -163,7 +163,7 @@ impl Unscheduled<'_> {
         });
         let tied: Vec<_> = volumes
             .filter(|(_, it)| it.affinity.is_some())
-            .map(|(key, it)| (key, pinned::places(it), cluster.reach(it)))
+            .map(|(key, it)| (key, it.location().places(), cluster.reach(it)))
             .collect();
         let apart = tied.iter().find(|(.., reach)| {
             !reach.nodes.iter().any(|node| tied[0].2.nodes.binary_search(node).is_ok())
@@ -240,15 +240,18 @@ impl Unscheduled<'_> {
         }
 
         let volume = cluster.claim(claim).and_then(|it| cluster.persistent_volume(it.bound_to()?));
-        let zones = volume.map(pinned::zones).filter(|zones| !zones.is_empty());
+        let zones = volume.map(|it| it.location().zones()).filter(|zones| !zones.is_empty());
         let zonal = zones.is_some() || nodes.len() > 1;
         let place = format!(
             "node {}{}",
             listed(&nodes),
             zones.map(|it| format!(", in zone {}", listed(it))).unwrap_or_default()
         );
-        let mut taints = records().next().into_iter().flat_map(|node| &node.taints);
-        let state = match taints.find(|taint| records().all(|node| node.taints.contains(taint))) {
+        let mut taints =
+            records().next().into_iter().flat_map(|node| &node.taints).map(|it| &it.key);
+        let state = match taints
+            .find(|key| records().all(|node| node.taints.iter().any(|it| it.key == **key)))
+        {
             _ if cordoned => "Every such node is cordoned.".into(),
             Some(taint) => {
                 format!("Something else keeps it off; every such node has the taint {taint}.")
