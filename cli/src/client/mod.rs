@@ -20,6 +20,7 @@ mod server;
 mod source;
 mod suggestion;
 mod table;
+mod unused;
 
 pub use self::output::is_closed_pipe;
 pub use self::server::check_target;

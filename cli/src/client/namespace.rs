@@ -42,7 +42,8 @@ impl<'a> Scope<'a> {
 
     pub fn holds(&self, volume: &api::Volume) -> bool {
         let Some(namespace) = self.namespace else { return true };
-        let mut claims = volume.persistent_volumes.iter().flat_map(|backing| &backing.claims);
+        let backings = volume.persistent_volumes.iter();
+        let mut claims = backings.flat_map(|it| it.claims.iter().chain(&it.claim_ref));
         let mut pods = volume.nodes.iter().flat_map(|node| &node.pods);
         claims.any(|claim| claim.namespace == namespace)
             || pods.any(|pod| pod.pod.split_once('/').is_some_and(|(own, _)| own == namespace))

@@ -1,5 +1,7 @@
 //! `moorage volumes`.
 
+use std::io::{Write, stdout};
+
 use anyhow::ensure;
 use futures::TryStreamExt;
 use jiff::Timestamp;
@@ -7,17 +9,19 @@ use moorage_model::text::printable;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
+use moorage_volume_cache::total_bytes;
 
 use super::listing::{self, Event, Item};
 use super::namespace::{NamespaceArgs, Scope};
-use super::output::OutputArgs;
+use super::output::{Format, OutputArgs};
 use super::server::{Connection, failed};
 use super::source::SourceArgs;
 use super::table::{age, some_of, word};
+use super::unused;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  moorage volumes --node worker-3\n  moorage volumes -n shop -o wide\n  moorage volumes --claim shop/data-db-0 -o yaml\n  moorage volumes --failing --watch"
+    after_help = "Examples:\n  moorage volumes --node worker-3\n  moorage volumes -n shop -o wide\n  moorage volumes --claim shop/data-db-0 -o yaml\n  moorage volumes --failing --watch\n  moorage volumes --unused"
 )]
 pub struct Args {
     /// Only the volume of this name
@@ -47,6 +51,10 @@ pub struct Args {
     #[arg(long, env = "MOORAGE_FAILING")]
     failing: bool,
 
+    /// Only volumes that no pod uses, with their sizes and a total
+    #[arg(long, env = "MOORAGE_UNUSED")]
+    unused: bool,
+
     /// After listing, print changes as they happen
     #[arg(short, long, env = "MOORAGE_WATCH")]
     watch: bool,
@@ -74,6 +82,9 @@ impl Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let source = args.source.open_to(args.watch).await?;
+    if args.unused {
+        unused::check_gaps(&source.gaps)?;
+    }
     source.warn_of_gaps();
     let mut client = VolumeServiceClient::new(source.channel);
     let namespace = args.namespace.only();
@@ -94,7 +105,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut scope = Scope::new(namespace);
     let [volume, persistent_volume, claim, pod, node, driver] =
         [args.volume, args.pv, claim, pod, args.node, args.driver].map(Option::unwrap_or_default);
-    let (failing, format) = (args.failing, args.output.output);
+    let (failing, unused, format) = (args.failing, args.unused, args.output.output);
     if args.watch {
         let request = api::WatchVolumesRequest {
             volume,
@@ -104,9 +115,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             node,
             driver,
             failing,
+            unused,
         };
         let events = client.watch_volumes(request).await.map_err(failed)?.into_inner();
-        let events = events.try_filter_map(|event| std::future::ready(Ok(scope.narrow(event))));
+        let events = events.try_filter_map(|event| {
+            let checked = unused::check_filtered(unused, event.volume.as_slice());
+            std::future::ready(checked.map(|()| scope.narrow(event)))
+        });
         return listing::watch(format, events).await;
     }
     let request = api::ListVolumesRequest {
@@ -117,20 +132,29 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         node,
         driver,
         failing,
+        unused,
         ..Default::default()
     };
     let mut whole = listing::gather(async |page_token| {
         client.list_volumes(api::ListVolumesRequest { page_token, ..request.clone() }).await
     })
     .await?;
+    unused::check_filtered(unused, &whole.volumes).map_err(failed)?;
     whole.volumes.retain(|volume| scope.holds(volume));
+    whole.total_bytes = total_bytes(&whole.volumes);
     if whole.volumes.is_empty() && namespace.is_none() {
         // The namespace may have come from the kubeconfig.
         for key in [&request.claim, &request.pod].into_iter().filter(|key| !key.is_empty()) {
             eprintln!("Looked for {}.", printable(key));
         }
     }
-    listing::print_at(format, whole, source.time)
+    if unused && format == Format::Table {
+        return unused::print(whole, source.time);
+    }
+    let total = (unused && format == Format::Wide && !whole.volumes.is_empty())
+        .then(|| unused::total(&whole));
+    listing::print_at(format, whole, source.time)?;
+    Ok(total.map_or(Ok(()), |total| writeln!(stdout(), "\n{total}"))?)
 }
 
 async fn has_pod(client: &mut VolumeServiceClient<Connection>, pod: &str) -> anyhow::Result<bool> {
@@ -141,7 +165,8 @@ async fn has_pod(client: &mut VolumeServiceClient<Connection>, pod: &str) -> any
 impl Item for api::Volume {
     const PLURAL: &str = "volumes";
     const COLUMNS: &[&str] = &["VOLUME", "CLAIM", "NODE", "STATE", "PODS", "AGE"];
-    const WIDE_COLUMNS: &[&str] = &["PV", "IN USE", "LAYER", "ERROR"];
+    const WIDE_COLUMNS: &[&str] =
+        &["PV", "IN USE", "LAYER", "SIZE", "ZONE", "PHASE", "RECLAIM", "IDLE", "ERROR"];
 
     /// One for each of its nodes.
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
@@ -150,6 +175,7 @@ impl Item for api::Volume {
         let backings = some_of(self.persistent_volumes.iter().map(|volume| {
             if volume.missing { format!("{}(missing)", volume.name) } else { volume.name.clone() }
         }));
+        let [size, zone, phase, reclaim, idle] = unused::cells(self, now);
         let row = |on: &api::VolumeNode, state: String| {
             let layer = match (on.observed, on.declared.is_some()) {
                 (true, true) => "observed,declared",
@@ -166,6 +192,11 @@ impl Item for api::Volume {
                 backings.clone(),
                 on.in_use.to_string(),
                 layer.into(),
+                size.clone(),
+                zone.clone(),
+                phase.clone(),
+                reclaim.clone(),
+                idle.clone(),
                 on.error.as_ref().map(|error| error.message.clone()).unwrap_or_default(),
             ]
         };

@@ -24,6 +24,8 @@ use moorage_proto::volumecache::v1::volume_service_server::VolumeServiceServer;
 use moorage_runtime::lease::{self, LeaseArgs};
 use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Part};
+#[doc(hidden)]
+pub use moorage_volume_cache_core::messages::total_bytes;
 use moorage_volume_cache_core::objects::Kind;
 use moorage_volume_cache_core::placement::Rules;
 

@@ -11,6 +11,7 @@ use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use moorage_volume_cache_core::cache::{ALL, Facet, Filter};
+use moorage_volume_cache_core::messages::total_bytes;
 use moorage_volume_cache_core::search::search;
 use tonic::{Code, Request, Response, Status};
 
@@ -64,7 +65,10 @@ macro_rules! volume_filter {
             (Facet::Node, NODE, &*$request.node),
             (Facet::Driver, DRIVER, &*$request.driver),
         ];
-        filter(VOLUME.optional(&$request.volume)?, &terms, $request.failing)
+        filter(VOLUME.optional(&$request.volume)?, &terms, $request.failing).map(|mut filter| {
+            filter.terms.extend($request.unused.then_some((Facet::Unused, Name::EMPTY)));
+            filter
+        })
     }};
 }
 
@@ -116,8 +120,8 @@ impl VolumeService for Volumes {
         let found = cache.volumes().find(&filter, page.range());
         let (volumes, next_page_token) =
             page.fill(found.map(|view| (view.name.as_str(), (&**view).into())));
-        let stale = self.live.readiness.staleness();
-        Ok(Response::new(api::ListVolumesResponse { volumes, next_page_token, stale }))
+        let (total_bytes, stale) = (total_bytes(&volumes), self.live.readiness.staleness());
+        Ok(Response::new(api::ListVolumesResponse { volumes, next_page_token, stale, total_bytes }))
     }
 
     async fn watch_volumes(

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use moorage_model::selector::{Labels, Selector};
 use moorage_model::{Key, Name};
 
 use super::store::Graph;
 use crate::objects::declaration::{Declaration, Stamp};
 use crate::objects::source::{self, Attacher};
-use crate::objects::{AttachError, Attachment, ClaimRef, Local, Pod, PodVolume};
+use crate::objects::{AttachError, Attachment, ClaimRef, Local, Phase, Pod, PodVolume};
 
 /// A piece of storage, with the nodes that have it or want it.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,6 +27,12 @@ pub struct Volume {
     pub backings: Box<[Backing]>,
     /// Its nodes, in order of name.
     pub nodes: Box<[OnNode]>,
+    /// No pod or client is known to use it or to wait for it.
+    #[doc(hidden)]
+    pub unused: bool,
+    /// Since when, where Kubernetes records that.
+    #[doc(hidden)]
+    pub idle_since: Option<Timestamp>,
 }
 
 /// A PersistentVolume that stands for a volume.
@@ -41,6 +48,21 @@ pub struct Backing {
     pub class: Name,
     /// Set for a local volume.
     pub local: Option<Arc<Local>>,
+    /// Set unless it is missing.
+    #[doc(hidden)]
+    pub details: Option<BackingDetails>,
+}
+
+/// What lists show of a PersistentVolume.
+#[derive(Debug, PartialEq, Eq)]
+pub struct BackingDetails {
+    pub bytes: i64,
+    pub phase: Phase,
+    pub reclaim_policy: Name,
+    pub affinity: Option<Selector>,
+    pub labels: Labels,
+    /// Its `claimRef`, while no claim has it.
+    pub claim_ref: Option<Box<ClaimRef>>,
 }
 
 /// What is so of a volume on a node.
@@ -120,6 +142,13 @@ impl Volume {
     }
 }
 
+impl Backing {
+    /// It is Bound to a claim that is not here, as in a dump of another namespace.
+    pub(crate) fn has_unseen_claim(&self) -> bool {
+        self.claims.is_empty() && self.details.as_ref().is_some_and(|it| it.phase == Phase::Bound)
+    }
+}
+
 impl OnNode {
     /// Its entry for `pod`.
     pub fn user(&self, pod: &str) -> Option<&User> {
@@ -159,7 +188,9 @@ impl Graph {
         for &(held, attachment) in &attachments {
             nodes.entry(&attachment.node).or_default().attachment.get_or_insert((held, attachment));
         }
-        for (key, pod) in self.users(name, &backings) {
+        let users = self.users(name, &backings);
+        let wanted = users.iter().any(|(_, pod)| !pod.finished);
+        for (key, pod) in users {
             if let Some(node) = pod.active_on() {
                 nodes.entry(node).or_default().pods.entry(key).or_default().observed = Some(pod);
             }
@@ -175,8 +206,13 @@ impl Graph {
         let skips_attach =
             self.records.csi_drivers.get(&driver).is_some_and(|driver| !driver.attach_required);
         let effective = if skips_attach { Attacher::Nobody } else { attacher };
+        let unused = !wanted
+            && nodes.values().all(|on| on.declared.is_none() && !on.in_use)
+            && !backings.iter().any(Backing::has_unseen_claim);
         Some(Volume {
             name: name.clone(),
+            unused,
+            idle_since: self.idle_since(&backings).filter(|_| unused),
             driver,
             takes_slot: attacher == Attacher::Csi,
             declared: declaration.map(|declaration| declaration.stamp.clone()),
@@ -205,13 +241,31 @@ impl Graph {
             let accepted = record.is_none_or(|record| record.accepts(key, claim));
             accepted.then(|| ClaimRef { key: key.clone(), uid: claim.uid.clone() })
         });
+        let claims: Box<[_]> = claims.collect();
         Backing {
             name: name.clone(),
             missing: record.is_none(),
-            claims: claims.collect(),
+            details: record.map(|record| BackingDetails {
+                bytes: record.shape.bytes,
+                phase: record.phase,
+                reclaim_policy: record.reclaim_policy.clone(),
+                affinity: record.affinity.clone(),
+                labels: record.labels.clone(),
+                claim_ref: record.claim.clone().filter(|_| claims.is_empty()).map(Box::new),
+            }),
+            claims,
             class: record.map(|record| record.class.clone()).unwrap_or_default(),
             local: record.and_then(|record| record.local.clone()),
         }
+    }
+
+    /// A finished pod's end is no such time: a later pod may have come and gone without a trace.
+    fn idle_since(&self, backings: &[Backing]) -> Option<Timestamp> {
+        let since = |backing: &Backing| match &*backing.claims {
+            [] => self.records.persistent_volumes.get(&backing.name)?.phase_changed,
+            [claim, ..] => self.records.claims.get(&claim.key)?.unused_since,
+        };
+        backings.iter().map(since).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     /// The pods that have the volume inline or through a claim, scheduled or not.

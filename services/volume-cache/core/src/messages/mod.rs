@@ -2,3 +2,5 @@
 
 pub mod placement;
 mod volumes;
+
+pub use self::volumes::total_bytes;

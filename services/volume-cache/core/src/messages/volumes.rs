@@ -10,7 +10,7 @@ use crate::cache::{NodeView, Presence, Slots};
 use crate::declaration::Stamp;
 use crate::findings::Chain;
 use crate::graph::{AttachState, Backing, OnNode, User, Volume};
-use crate::objects::{AttachError, ClaimRef, source};
+use crate::objects::{AttachError, ClaimRef, Location, source};
 
 impl From<&Volume> for api::Volume {
     fn from(volume: &Volume) -> Self {
@@ -22,8 +22,16 @@ impl From<&Volume> for api::Volume {
             persistent_volumes: volume.backings.iter().map(Into::into).collect(),
             nodes: volume.nodes.iter().map(Into::into).collect(),
             unidentified: source::is_stand_in(&volume.name),
+            unused: volume.unused,
+            idle_since: volume.idle_since.map(timestamp),
         }
     }
+}
+
+/// The sizes of `volumes`, added up. PersistentVolumes that stand for one volume count once.
+pub fn total_bytes(volumes: &[api::Volume]) -> i64 {
+    let size = |it: &api::Volume| it.persistent_volumes.iter().map(|it| it.capacity_bytes).max();
+    volumes.iter().filter_map(size).fold(0, i64::saturating_add)
 }
 
 impl From<&Stamp> for api::Declaration {
@@ -38,6 +46,19 @@ impl From<&Stamp> for api::Declaration {
 
 impl From<&Backing> for api::PersistentVolume {
     fn from(backing: &Backing) -> Self {
+        let details = backing.details.as_ref().map(|it| {
+            let mut zones = Location { affinity: it.affinity.as_ref(), labels: &it.labels }.zones();
+            zones.sort_unstable();
+            zones.dedup();
+            Self {
+                capacity_bytes: it.bytes,
+                zones: zones.into_iter().map(Into::into).collect(),
+                phase: format!("{:?}", it.phase),
+                reclaim_policy: it.reclaim_policy.to_string(),
+                claim_ref: it.claim_ref.as_deref().map(Into::into),
+                ..Self::default()
+            }
+        });
         Self {
             name: backing.name.to_string(),
             claims: backing.claims.iter().map(Into::into).collect(),
@@ -47,6 +68,7 @@ impl From<&Backing> for api::PersistentVolume {
                 hosts: local.hosts.iter().map(ToString::to_string).collect(),
             }),
             missing: backing.missing,
+            ..details.unwrap_or_default()
         }
     }
 }

@@ -29,9 +29,12 @@ pub enum Facet {
     Driver,
     /// A volume is failing, or a node is missing. The term's name is empty.
     Troubled,
+    /// No pod uses a volume. The term's name is empty.
+    #[doc(hidden)]
+    Unused,
 }
 
-const FACETS: usize = Facet::Troubled as usize + 1;
+const FACETS: usize = Facet::Unused as usize + 1;
 
 /// The name in a [`Facet::Troubled`] term.
 pub(super) static NO_NAME: Name = Name::EMPTY;

@@ -18,5 +18,6 @@ impl View for Volume {
             .chain(self.claims().map(|claim| (Facet::Claim, &claim.key)))
             .chain(pods.map(|user| (Facet::Pod, &user.pod)))
             .chain(self.is_failing().then_some((Facet::Troubled, &NO_NAME)))
+            .chain(self.unused.then_some((Facet::Unused, &NO_NAME)))
     }
 }
