@@ -35,7 +35,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Say what holds up a pod, a claim, a volume or a node
-    Why(client::findings::WhyArgs),
+    Why(client::why::WhyArgs),
     /// List everything that is stuck, worst first
     Audit(client::findings::AuditArgs),
     /// Serve a map of the cluster for a browser
@@ -75,7 +75,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         let done = match self {
-            Self::Why(args) => client::findings::why(args).await,
+            Self::Why(args) => client::why::why(args).await,
             Self::Audit(args) => return client::findings::audit(args).await,
             Self::Ui(args) => client::ui::run(args).await,
             Self::Volumes(args) => client::volumes::run(args).await,

@@ -10,6 +10,7 @@ mod namespace;
 pub mod nodes;
 pub mod ui;
 pub mod volumes;
+pub mod why;
 
 mod listing;
 mod output;
