@@ -57,7 +57,8 @@ impl View {
             }
             Self::Failures => failures(backend.failures(caller).await?),
             Self::Search => {
-                let request = SearchRequest { text: value.into(), limit: MOST_MATCHES };
+                let request =
+                    SearchRequest { text: value.into(), limit: MOST_MATCHES, ..Default::default() };
                 to_value(cache.search(request).await?.get_ref())
             }
             Self::Why => {

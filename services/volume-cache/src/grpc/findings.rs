@@ -41,7 +41,7 @@ pub async fn explain(
         Some(Subject::Node(name)) => {
             (SubjectKind::Node, Kind::Node, NODE.required(name)?, ErrorReason::NodeNotFound)
         }
-        None => {
+        _ => {
             return Err(invalid(
                 "subject",
                 "is not set: give pod, claim, persistent_volume or node",

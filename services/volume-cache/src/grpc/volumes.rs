@@ -162,7 +162,7 @@ impl VolumeService for Volumes {
     }
 
     async fn search(&self, request: Request<api::SearchRequest>) -> Reply<api::SearchResponse> {
-        let api::SearchRequest { text, limit } = request.get_ref();
+        let api::SearchRequest { text, limit, .. } = request.get_ref();
         let limit = match usize::try_from(*limit) {
             Ok(0) => DEFAULT_MATCHES,
             Ok(limit) => limit.min(MOST_MATCHES),

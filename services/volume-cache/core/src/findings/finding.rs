@@ -6,7 +6,7 @@ use moorage_model::name::{digest, split_key};
 use moorage_model::text::{abridge, span};
 use moorage_proto::time;
 use moorage_proto::volumecache::v1::{
-    Finding, FindingReason, Outlook, Severity, Subject, SubjectKind, VolumeStage,
+    Finding, FindingReason, Outlook, Severity, Subject, SubjectKind, VolumeStage, Workload,
 };
 
 use super::wording::AGE;
@@ -22,7 +22,12 @@ pub fn subject(kind: SubjectKind, key: &str) -> Subject {
         matches!(kind, Pod | Claim | StatefulSet | ReplicaSet | DaemonSet | Job | VolumeSnapshot)
     };
     let (namespace, name) = if namespaced { split_key(key) } else { ("", key) };
-    Subject { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    Subject {
+        kind: kind.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+        workload_kind: None,
+    }
 }
 
 /// Whether any object of `finding` passes `test`.
@@ -96,6 +101,11 @@ impl Found {
         };
         finding.related.truncate(MOST_RELATED);
         finding
+    }
+
+    /// The workload that it holds up.
+    pub fn workload(&self) -> Option<&Workload> {
+        self.finding.workload.as_ref()
     }
 
     /// Whether an audit lists it.
