@@ -4,6 +4,7 @@ mod agent;
 #[cfg(test)]
 mod checks;
 mod client;
+mod command_line;
 mod completion;
 mod crds;
 mod dump;
@@ -98,7 +99,8 @@ impl Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = command_line::parse(Cli::command(), std::env::args_os().collect())
+        .unwrap_or_else(|error| error.exit());
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         client::check_target(&matches)?;

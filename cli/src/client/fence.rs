@@ -10,7 +10,7 @@ use moorage_proto::nodehealth::v1::{self as api, FailoverStep as Step};
 use moorage_proto::volumecache::v1::Volume;
 use tonic::{Code, Status};
 
-use super::output::OutputArgs;
+use super::output::{Format, OutputArgs};
 use super::reach::reach;
 use super::server::{Connection, ServerArgs, failed};
 
@@ -98,7 +98,8 @@ pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
         ("proof", client.fence_node(request).await.map_err(failed)?.into_inner().failure)
     };
     let mut failure = failure.context("the reply has no NodeFailure")?;
-    let mut progress = Progress { quiet: format.is_data(), last_line: String::new() };
+    let mut progress =
+        Progress { quiet: format.is_data() || format == Format::Name, last_line: String::new() };
     progress.say(format!("{node}: the {what} is in NodeFailure {}", failure.name))?;
     // The proof is stored, so losing sight of the failover is no failure of the command.
     let following = async {
@@ -114,6 +115,8 @@ pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
     let failover = failure.failover.clone().unwrap_or_default();
     if format.is_data() {
         format.print(&mut std::io::stdout(), &failure)?;
+    } else if format == Format::Name {
+        writeln!(std::io::stdout(), "node/{node}")?;
     }
     match outcome(&failover) {
         Some(Err(reason)) => bail!("the failover of {node} stopped: {}", printable(reason)),
@@ -236,6 +239,8 @@ pub async fn unfence(args: UnfenceArgs) -> anyhow::Result<()> {
     let reply = client.unfence_node(request).await.map_err(failed)?.into_inner();
     if format.is_data() {
         return format.print(&mut std::io::stdout(), &reply);
+    } else if format == Format::Name {
+        return Ok(writeln!(std::io::stdout(), "node/{node}")?);
     }
     let result = match (reply.taint_removed, reply.foreign_taint) {
         (true, _) => "unfenced; the out-of-service taint is removed",

@@ -8,6 +8,7 @@ use moorage_proto::fencer::v1::FenceTargetState as State;
 use moorage_proto::fencer::v1::fence_target_service_client::FenceTargetServiceClient;
 
 use super::listing::{self, Item};
+use super::names::Names;
 use super::output::OutputArgs;
 use super::server::{ServerArgs, failed};
 use super::table::{age, word};
@@ -32,11 +33,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut client = FenceTargetServiceClient::new(args.server.connect().await?);
+    let server = args.server.connect().await?;
+    let mut client = FenceTargetServiceClient::new(server.clone());
     let node = args.node.unwrap_or_default();
     let mut all = api::ListFenceTargetsResponse::default();
     if args.check {
-        let request = api::CheckFenceTargetsRequest { node };
+        let request = api::CheckFenceTargetsRequest { node: node.clone() };
         let mut results = client.check_fence_targets(request).await.map_err(failed)?.into_inner();
         while let Some(result) = results.message().await.map_err(failed)? {
             all.targets.extend(result.target);
@@ -51,15 +53,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
         .await?;
     }
+    if all.targets.is_empty() {
+        Names { node: &node, ..Default::default() }.check(&server).await?;
+    }
     let sound = all.targets.iter().all(|it| matches!(it.state(), State::On | State::Off));
     let sound = sound && all.stale.is_none() && !all.targets.is_empty();
-    listing::print(args.output.output, all)?;
+    listing::print(args.output, all)?;
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Item for api::FenceTarget {
     const PLURAL: &str = "fence targets";
     const COLUMNS: &[&str] = &["NODE", "AGENT", "STATUS", "CHECKED", "MESSAGE"];
+
+    fn name(&self) -> String {
+        format!("node/{}", self.node)
+    }
 
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
         let checked = self.check_time.map_or("never".into(), |time| age(Some(time), now) + " ago");

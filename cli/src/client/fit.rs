@@ -10,7 +10,8 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_client::PlacementServiceClient;
 use moorage_volume_cache::placement::Rules;
 
-use super::output::{Format, OutputArgs, warn_if_stale};
+use super::names::Names;
+use super::output::{Format, OutputArgs, print_names, warn_if_stale};
 use super::report;
 use super::server::failed;
 use super::source::SourceArgs;
@@ -62,8 +63,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "no {kind} was seen, so nothing can be judged"
         );
     }
-    if args.output.output.is_data() {
+    if !matches!(args.output.output, Format::Table | Format::Wide) {
         source.warn_of_gaps();
+    }
+    for node in &request.nodes {
+        Names { node, ..Default::default() }.check(&source.channel).await?;
     }
     let mut client = PlacementServiceClient::new(source.channel);
     let reply = client.filter(request).await.map_err(failed)?.into_inner();
@@ -84,6 +88,10 @@ fn print(
     }
     if format.is_data() {
         return format.print(out, &reply);
+    }
+    if format == Format::Name {
+        let nodes = reply.fits.iter().flat_map(|fit| &fit.feasible_nodes);
+        return Ok(print_names(out, nodes.map(|node| format!("node/{node}")))?);
     }
     if !gaps.is_empty() {
         writeln!(

@@ -7,6 +7,7 @@ use moorage_proto::csiupdater::v1 as api;
 use moorage_proto::csiupdater::v1::attach_limit_service_client::AttachLimitServiceClient;
 
 use super::listing::{self, Item};
+use super::names::Names;
 use super::output::OutputArgs;
 use super::server::{ServerArgs, failed};
 use super::table::{age, word};
@@ -39,7 +40,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut client = AttachLimitServiceClient::new(args.server.connect().await?);
+    let server = args.server.connect().await?;
+    let mut client = AttachLimitServiceClient::new(server.clone());
     let [node, driver] = [args.node, args.driver].map(Option::unwrap_or_default);
     let mut progress = None;
     if args.refresh {
@@ -57,7 +59,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .await
     })
     .await?;
-    listing::print(args.output.output, limits)?;
+    if limits.limits.is_empty() {
+        let names = Names { node: &request.node, driver: &request.driver, ..Default::default() };
+        names.check(&server).await?;
+    }
+    listing::print(args.output, limits)?;
 
     if let Some(api::RefreshAttachLimitsResponse { refreshed, failed, pending, skipped }) = progress
     {
@@ -75,6 +81,10 @@ impl Item for api::AttachLimit {
     const COLUMNS: &[&str] =
         &["NODE", "DRIVER", "PUBLISHED", "LIVE", "USED", "STATUS", "REFRESHED", "MESSAGE"];
     const WIDE_COLUMNS: &[&str] = &["PERIOD", "PUBLICATION"];
+
+    fn name(&self) -> String {
+        format!("node/{}", self.node)
+    }
 
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
         let limit =

@@ -10,9 +10,9 @@ use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_runtime::paging::{Paged, drain};
 use tonic::{Response, Status};
 
-use super::output::{Format, warn_if_stale};
+use super::output::{Format, OutputArgs, print_names, warn_if_stale};
 use super::server::failed;
-use super::table::{Table, word};
+use super::table::word;
 
 /// Something that a command lists.
 pub trait Item {
@@ -21,6 +21,9 @@ pub trait Item {
     const COLUMNS: &[&str];
     /// The columns that `-o wide` adds.
     const WIDE_COLUMNS: &[&str] = &[];
+
+    /// What `-o name` prints of it.
+    fn name(&self) -> String;
 
     /// Its rows, with a cell for each column, the wide ones too.
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>>;
@@ -46,13 +49,16 @@ pub async fn gather<P: Paged>(
 }
 
 /// Prints a whole list as one table or one message.
-pub fn print<P: Paged<Item: Item> + prost::Name>(format: Format, whole: P) -> anyhow::Result<()> {
-    print_at(format, whole, Timestamp::now())
+pub fn print<P: Paged<Item: Item> + prost::Name>(
+    output: OutputArgs,
+    whole: P,
+) -> anyhow::Result<()> {
+    print_at(output, whole, Timestamp::now())
 }
 
 /// Like [`print`], with ages that count from `now`.
 pub fn print_at<P: Paged<Item: Item> + prost::Name>(
-    format: Format,
+    output: OutputArgs,
     mut whole: P,
     now: Timestamp,
 ) -> anyhow::Result<()> {
@@ -61,25 +67,27 @@ pub fn print_at<P: Paged<Item: Item> + prost::Name>(
     }
     let (items, _, stale) = whole.parts();
     warn_if_stale(stale.as_ref());
-    let mut out = BufWriter::new(stdout());
+    let (mut out, format) = (BufWriter::new(stdout()), output.output);
     if format.is_data() {
         format.print(&mut out, &whole)?;
+    } else if format == Format::Name {
+        print_names(&mut out, items.iter().map(Item::name))?;
     } else if items.is_empty() {
         eprintln!("No {} found.", P::Item::PLURAL);
     } else {
         let rows = items.iter().flat_map(|item| item.rows(now)).collect();
-        Table::new(columns::<P::Item>(format)).print(&mut out, rows)?;
+        output.table(columns::<P::Item>(format)).print(&mut out, rows)?;
     }
     Ok(out.flush()?)
 }
 
 /// Prints a watch until it ends, which is always an error.
 pub async fn watch<E: Event>(
-    format: Format,
+    output: OutputArgs,
     events: impl Stream<Item = Result<E, Status>>,
 ) -> anyhow::Result<()> {
-    let mut events = std::pin::pin!(events);
-    let mut table = Table::new(["EVENT"].into_iter().chain(columns::<E::Item>(format)));
+    let (mut events, format) = (std::pin::pin!(events), output.output);
+    let mut table = output.table(["EVENT"].into_iter().chain(columns::<E::Item>(format)));
     // The snapshot is printed in one go, so that its columns line up.
     let (mut rows, mut synced, mut out) = (Vec::new(), false, stdout());
     while let Some(event) = events.next().await.transpose().map_err(failed)? {
@@ -93,6 +101,10 @@ pub async fn watch<E: Event>(
         }
         if format.is_data() {
             format.print(&mut out, &event)?;
+            continue;
+        }
+        if format == Format::Name {
+            print_names(&mut out, item.map(Item::name))?;
             continue;
         }
         for row in item.iter().flat_map(|item| item.rows(Timestamp::now())) {

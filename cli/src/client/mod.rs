@@ -13,6 +13,7 @@ pub mod volumes;
 pub mod why;
 
 mod listing;
+mod names;
 mod output;
 mod reach;
 mod report;

@@ -6,6 +6,7 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self, Event, Item};
+use super::names::Names;
 use super::output::OutputArgs;
 use super::server::failed;
 use super::source::SourceArgs;
@@ -41,14 +42,17 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let source = args.source.open_to(args.watch).await?;
     source.warn_of_gaps();
-    let mut client = VolumeServiceClient::new(source.channel);
+    let mut client = VolumeServiceClient::new(source.channel.clone());
     let [node, driver] = [args.node, args.driver].map(Option::unwrap_or_default);
-    let (missing, format) = (args.missing, args.output.output);
+    let (missing, format) = (args.missing, args.output);
+    let names = Names { node: &node, driver: &driver, ..Default::default() };
     if args.watch {
+        names.warn(&source.channel).await;
         let request = api::WatchNodesRequest { node, driver, missing };
         let events = client.watch_nodes(request).await.map_err(failed)?.into_inner();
         return listing::watch(format, events).await;
     }
+    names.check(&source.channel).await?;
     let request = api::ListNodesRequest { node, driver, missing, ..Default::default() };
     let whole = listing::gather(async |page_token| {
         client.list_nodes(api::ListNodesRequest { page_token, ..request.clone() }).await
@@ -60,6 +64,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 impl Item for api::Node {
     const PLURAL: &str = "nodes";
     const COLUMNS: &[&str] = &["NODE", "STATUS", "FOR", "ZONE", "VOLUMES", "SLOTS"];
+
+    fn name(&self) -> String {
+        format!("node/{}", self.name)
+    }
 
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
         let status = match self.presence() {

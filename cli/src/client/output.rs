@@ -1,5 +1,6 @@
 //! Messages as JSON or YAML, in protobuf's standard mapping, which is also what grpcurl prints.
 
+use std::collections::HashSet;
 use std::io::Write;
 
 use moorage_model::text::{printable, steers};
@@ -7,7 +8,7 @@ use moorage_proto::json;
 use moorage_proto::meta::v1::Staleness;
 use serde_json::Value;
 
-use super::table::age;
+use super::table::{Table, age};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -19,14 +20,39 @@ pub enum Format {
     Json,
     /// The API's messages as YAML
     Yaml,
+    /// Only KIND/NAME, one a line
+    Name,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Copy, Debug, clap::Args)]
 pub struct OutputArgs {
     /// How to print the answer
     #[arg(short, long, env = "MOORAGE_OUTPUT", default_value = "table", value_name = "FORMAT")]
     #[arg(global = true)]
     pub output: Format,
+
+    /// Leave out the line that names a table's columns
+    #[arg(long, env = "MOORAGE_NO_HEADERS", global = true)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_headers: bool,
+}
+
+impl OutputArgs {
+    /// A table of these columns, with their names unless `--no-headers` was given.
+    pub fn table<'a>(self, columns: impl IntoIterator<Item = &'a str>) -> Table {
+        let table = Table::new(columns);
+        if self.no_headers { table.without_header() } else { table }
+    }
+}
+
+/// Prints what `-o name` asks for: each of `names` once.
+pub fn print_names(
+    out: &mut impl Write,
+    names: impl IntoIterator<Item = String>,
+) -> std::io::Result<()> {
+    let mut seen = HashSet::new();
+    let mut new = names.into_iter().filter(|name| seen.insert(name.clone()));
+    new.try_for_each(|name| writeln!(out, "{}", printable(&name)))
 }
 
 impl Format {

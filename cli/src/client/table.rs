@@ -21,6 +21,10 @@ impl Table {
         Self { widths: vec![0; header.len()], header: Some(header) }
     }
 
+    pub fn without_header(self) -> Self {
+        Self { header: None, ..self }
+    }
+
     /// Prints `rows`, under the header the first time. Cells are made safe for a terminal.
     pub fn print(&mut self, out: &mut impl Write, rows: Vec<Vec<String>>) -> io::Result<()> {
         let safe = |row: Vec<String>| {

@@ -11,8 +11,8 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_volume_cache::total_bytes;
 use tonic::Status;
 
-use super::output::warn_if_stale;
-use super::table::{Table, age, some_of};
+use super::output::{OutputArgs, warn_if_stale};
+use super::table::{age, some_of};
 
 const COLUMNS: [&str; 9] =
     ["PV", "CLAIM", "CLASS", "SIZE", "ZONE", "PHASE", "RECLAIM", "IDLE", "ATTACHED"];
@@ -55,7 +55,11 @@ pub fn cells(volume: &api::Volume, now: Timestamp) -> [String; 5] {
 }
 
 /// Prints the volumes, largest first, and their total.
-pub fn print(mut whole: api::ListVolumesResponse, now: Timestamp) -> anyhow::Result<()> {
+pub fn print(
+    output: OutputArgs,
+    mut whole: api::ListVolumesResponse,
+    now: Timestamp,
+) -> anyhow::Result<()> {
     warn_if_stale(whole.stale.as_ref());
     if whole.volumes.is_empty() {
         eprintln!("No unused volumes found.");
@@ -63,7 +67,7 @@ pub fn print(mut whole: api::ListVolumesResponse, now: Timestamp) -> anyhow::Res
     }
     whole.volumes.sort_by_cached_key(|it| Reverse(total_bytes(std::slice::from_ref(it))));
     let mut out = BufWriter::new(stdout());
-    Table::new(COLUMNS).print(&mut out, whole.volumes.iter().map(|it| row(it, now)).collect())?;
+    output.table(COLUMNS).print(&mut out, whole.volumes.iter().map(|it| row(it, now)).collect())?;
     writeln!(out, "\n{}", total(&whole))?;
     Ok(out.flush()?)
 }

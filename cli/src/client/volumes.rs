@@ -5,13 +5,13 @@ use std::io::{Write, stdout};
 use anyhow::ensure;
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use moorage_model::text::printable;
 use moorage_proto::meta::v1::{EventType, Staleness};
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_volume_cache::total_bytes;
 
 use super::listing::{self, Event, Item};
+use super::names::Names;
 use super::namespace::{NamespaceArgs, Scope};
 use super::output::{Format, OutputArgs};
 use super::server::{Connection, failed};
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         unused::check_gaps(&source.gaps)?;
     }
     source.warn_of_gaps();
-    let mut client = VolumeServiceClient::new(source.channel);
+    let mut client = VolumeServiceClient::new(source.channel.clone());
     let namespace = args.namespace.only();
     let claim = match &args.claim {
         Some(claim) => Some(args.key("claim", claim).await?),
@@ -105,8 +105,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut scope = Scope::new(namespace);
     let [volume, persistent_volume, claim, pod, node, driver] =
         [args.volume, args.pv, claim, pod, args.node, args.driver].map(Option::unwrap_or_default);
-    let (failing, unused, format) = (args.failing, args.unused, args.output.output);
+    let (failing, unused, format) = (args.failing, args.unused, args.output);
+    let names = Names {
+        volume: &volume,
+        persistent_volume: &persistent_volume,
+        claim: &claim,
+        pod: &pod,
+        node: &node,
+        driver: &driver,
+    };
     if args.watch {
+        names.warn(&source.channel).await;
         let request = api::WatchVolumesRequest {
             volume,
             persistent_volume,
@@ -125,12 +134,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return listing::watch(format, events).await;
     }
     let request = api::ListVolumesRequest {
-        volume,
-        persistent_volume,
-        claim,
-        pod,
-        node,
-        driver,
+        volume: volume.clone(),
+        persistent_volume: persistent_volume.clone(),
+        claim: claim.clone(),
+        pod: pod.clone(),
+        node: node.clone(),
+        driver: driver.clone(),
         failing,
         unused,
         ..Default::default()
@@ -140,18 +149,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     })
     .await?;
     unused::check_filtered(unused, &whole.volumes).map_err(failed)?;
+    if whole.volumes.is_empty() {
+        names.check(&source.channel).await?;
+    }
     whole.volumes.retain(|volume| scope.holds(volume));
     whole.total_bytes = total_bytes(&whole.volumes);
-    if whole.volumes.is_empty() && namespace.is_none() {
-        // The namespace may have come from the kubeconfig.
-        for key in [&request.claim, &request.pod].into_iter().filter(|key| !key.is_empty()) {
-            eprintln!("Looked for {}.", printable(key));
-        }
+    if unused && format.output == Format::Table {
+        return unused::print(format, whole, source.time);
     }
-    if unused && format == Format::Table {
-        return unused::print(whole, source.time);
-    }
-    let total = (unused && format == Format::Wide && !whole.volumes.is_empty())
+    let total = (unused && format.output == Format::Wide && !whole.volumes.is_empty())
         .then(|| unused::total(&whole));
     listing::print_at(format, whole, source.time)?;
     Ok(total.map_or(Ok(()), |total| writeln!(stdout(), "\n{total}"))?)
@@ -167,6 +173,11 @@ impl Item for api::Volume {
     const COLUMNS: &[&str] = &["VOLUME", "CLAIM", "NODE", "STATE", "PODS", "AGE"];
     const WIDE_COLUMNS: &[&str] =
         &["PV", "IN USE", "LAYER", "SIZE", "ZONE", "PHASE", "RECLAIM", "IDLE", "ERROR"];
+
+    fn name(&self) -> String {
+        let backing = self.persistent_volumes.first();
+        backing.map_or_else(|| self.name.clone(), |it| format!("persistentvolume/{}", it.name))
+    }
 
     /// One for each of its nodes.
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {

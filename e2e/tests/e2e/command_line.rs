@@ -28,7 +28,7 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
         (&["-n", "other", "-A"], 2),
         (&["--claim", "data-db"], 1),
         (&["--pod", "db"], 1),
-        (&["--pod", "db", "-n", "other"], 0),
+        (&["--node", "a", "--failing"], 0),
     ] {
         let table = plugin(&[&["volumes"], flags].concat()).await?;
         assert_eq!(table.lines().skip(1).count(), rows, "{flags:?}: {table}");
@@ -37,12 +37,23 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
     for (command, words) in [
         (&["volumes", "--pod", "db", "-A"][..], "give --pod NAMESPACE/NAME"),
         (&["volumes", "--claim", "data-db", "-A"], "give --claim NAMESPACE/NAME"),
-        (&["volumes", "--pod", "absent"], "Looked for default/absent."),
+        (&["volumes", "--pod", "absent"], r#"there is no Pod "default/absent""#),
+        (&["volumes", "--pod", "db", "-n", "other"], r#"there is no Pod "other/db""#),
+        (&["volumes", "--claim", "typo"], "there is no PersistentVolumeClaim"),
+        (&["volumes", "--pv", "typo"], "there is no PersistentVolume"),
+        (&["volumes", "--node", "typo"], "there is no node"),
+        (&["volumes", "--driver", "typo"], "has a driver"),
+        (&["volumes", "typo"], "there is no volume"),
+        (&["nodes", "typo"], "there is no node"),
         (&["audit", "--context", "absent"], "kubectl config get-contexts"),
     ] {
         let output = sandbox.moorage(command).run().await?;
         ensure!(output.stdout.is_empty() && output.stderr.contains(words), "{output:?}");
+        assert_eq!(output.status.code(), Some(2), "{command:?}");
     }
+    assert_eq!(plugin(&["-n", "other", "-o", "name", "nodes"]).await?, "node/a\n");
+    let rows = plugin(&["-n", "default", "volumes", "--no-headers"]).await?;
+    ensure!(rows.lines().count() == 2 && !rows.contains("VOLUME"), "{rows}");
 
     let leftover = sandbox.free_address()?.to_string();
     for command in [&["audit"][..], &["disks", "rules"], &["fence", "a", "--powered-off"]] {

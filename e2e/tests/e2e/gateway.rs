@@ -114,7 +114,7 @@ async fn the_client_commands_print_tables_data_and_changes_from_serve_all() -> R
     let yaml: Value = serde_saphyr::from_str(&moorage(&["volumes", "-o", "yaml"]).stdout().await?)?;
     assert_eq!(json["volumes"][0]["nodes"][0]["state"], "ATTACH_STATE_ATTACHED");
     assert_eq!(json, yaml);
-    let none = moorage(&["volumes", "--node", "elsewhere"]).run().await?;
+    let none = moorage(&["volumes", "--node", "a", "--failing"]).run().await?;
     assert_eq!(
         (none.status.code(), &*none.stdout, &*none.stderr),
         (Some(0), "", "No volumes found.\n")

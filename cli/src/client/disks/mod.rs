@@ -10,6 +10,7 @@ use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionService
 
 use self::cells::{identify, messages, warn_if_waiting};
 use super::listing::{self, Item};
+use super::names::Names;
 use super::output::OutputArgs;
 use super::server::ServerArgs;
 use super::table::{age, some_of};
@@ -43,20 +44,24 @@ enum Command {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let format = args.output.output;
+    let format = args.output;
     let connect = async || args.server.connect().await.map(DiskActionServiceClient::new);
     if args.node.is_some() && args.command.is_some() {
         eprintln!("warning: --node is ignored, as a rule applies on every node");
     }
     match args.command {
         None => {
-            let (mut client, node) = (connect().await?, args.node.unwrap_or_default());
+            let (server, node) = (args.server.connect().await?, args.node.unwrap_or_default());
+            let mut client = DiskActionServiceClient::new(server.clone());
             let disks = listing::gather(async |page_token| {
                 let request =
                     api::ListDisksRequest { node: node.clone(), page_token, page_size: 0 };
                 client.list_disks(request).await
             })
             .await?;
+            if disks.disks.is_empty() {
+                Names { node: &node, ..Default::default() }.check(&server).await?;
+            }
             warn_if_waiting(&disks.missing_crds);
             listing::print(format, disks)
         }
@@ -81,6 +86,10 @@ impl Item for api::Disk {
     const COLUMNS: &[&str] = &["DISK", "NODE", "DEVICE", "SIZE", "STATE", "RESERVED", "RULE"];
     const WIDE_COLUMNS: &[&str] = &["RESERVED FOR", "CLAIM", "OWNER"];
 
+    fn name(&self) -> String {
+        format!("localdisk/{}", self.name)
+    }
+
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
         let (reserved, rule) = match (self.reserved, self.pending_rule.as_str()) {
             (true, _) => ("yes", self.reserved_by.as_str()),
@@ -96,6 +105,10 @@ impl Item for api::Disk {
 impl Item for api::RuleReport {
     const PLURAL: &str = "rules";
     const COLUMNS: &[&str] = &["RULE", "RESERVES", "MATCHED", "PENDING", "LATEST", "WARNINGS"];
+
+    fn name(&self) -> String {
+        format!("localdiskaction/{}", self.rule.as_ref().map_or("", |rule| &rule.name))
+    }
 
     fn rows(&self, _: Timestamp) -> Vec<Vec<String>> {
         vec![vec![

@@ -12,9 +12,8 @@ use moorage_proto::diskaction::v1::disk_action_service_client::DiskActionService
 use super::cells::{identify, messages, warn_if_waiting};
 use super::rule_file::{self, RuleFile};
 use crate::client::listing::{self, Item};
-use crate::client::output::{Format, warn_if_stale};
+use crate::client::output::{Format, OutputArgs, print_names, warn_if_stale};
 use crate::client::server::Connection;
-use crate::client::table::Table;
 use crate::input;
 
 const LARGEST_FILE_MIB: u64 = 16;
@@ -78,7 +77,7 @@ impl Args {
 pub async fn run(
     mut client: DiskActionServiceClient<Connection>,
     rules: Vec<api::Rule>,
-    format: Format,
+    output: OutputArgs,
 ) -> anyhow::Result<()> {
     let preview = listing::gather(async |page_token| {
         let request =
@@ -90,10 +89,10 @@ pub async fn run(
     warn_if_stale(preview.stale.as_ref());
     warn_if_waiting(&preview.missing_crds);
     let mut out = BufWriter::new(stdout());
-    if format.is_data() {
-        format.print(&mut out, &preview)?;
-    } else {
-        describe(&mut out, &preview)?;
+    match output.output {
+        format if format.is_data() => format.print(&mut out, &preview)?,
+        Format::Name => print_names(&mut out, preview.matches.iter().map(Item::name))?,
+        _ => describe(&mut out, output, &preview)?,
     }
     out.flush()?;
 
@@ -103,7 +102,11 @@ pub async fn run(
     Ok(())
 }
 
-fn describe(out: &mut impl Write, preview: &api::PreviewRulesResponse) -> io::Result<()> {
+fn describe(
+    out: &mut impl Write,
+    output: OutputArgs,
+    preview: &api::PreviewRulesResponse,
+) -> io::Result<()> {
     for report in &preview.rules {
         let subject = match report.rule.as_ref().map_or("", |rule| &rule.name) {
             "" => "The rule".to_owned(),
@@ -118,7 +121,7 @@ fn describe(out: &mut impl Write, preview: &api::PreviewRulesResponse) -> io::Re
         let now = Timestamp::now();
         let rows = preview.matches.iter().flat_map(|found| found.rows(now)).collect();
         writeln!(out)?;
-        Table::new(api::Match::COLUMNS.iter().copied()).print(out, rows)?;
+        output.table(api::Match::COLUMNS.iter().copied()).print(out, rows)?;
     }
 
     let disks = preview.matches.iter().flat_map(|found| &found.disk);
@@ -137,6 +140,10 @@ fn describe(out: &mut impl Write, preview: &api::PreviewRulesResponse) -> io::Re
 impl Item for api::Match {
     const PLURAL: &str = "disks";
     const COLUMNS: &[&str] = &["DISK", "NODE", "DEVICE", "SIZE", "RULE", "EFFECT", "WARNINGS"];
+
+    fn name(&self) -> String {
+        self.disk.as_ref().map(Item::name).unwrap_or_default()
+    }
 
     fn rows(&self, _: Timestamp) -> Vec<Vec<String>> {
         let row = |disk: &api::Disk| {
