@@ -1,12 +1,14 @@
 //! Files that people hand to a command, as text.
 //!
 //! They are UTF-8, or UTF-16 with a byte order mark as Windows PowerShell's `>` saves it, with any
-//! line ending, and may be gzipped. Other bytes are refused with their line, never replaced.
+//! line ending, and may be packed with gzip or xz. Other bytes are refused with their line, never replaced.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
+
+use crate::packing::{self, Budget};
 
 /// What to call `path` in a message.
 pub fn name(path: &Path) -> String {
@@ -19,43 +21,40 @@ fn is_stdin(path: &Path) -> bool {
 
 /// The text of the file at `path`, or of standard input for `-`, with `\n` for line endings.
 pub fn read(path: &Path, most_mib: u64) -> anyhow::Result<String> {
-    let read = || {
-        let most = most_mib << 20;
-        let too_large = || anyhow!("it is larger than {most_mib} MiB");
-        let mut source: Box<dyn BufRead> = if is_stdin(path) {
-            Box::new(std::io::stdin().lock())
-        } else {
-            let file = std::fs::File::open(path)?;
-            if file.metadata()?.len() > most {
-                return Err(too_large());
-            }
-            Box::new(BufReader::new(file))
-        };
-        let mut bytes = Vec::new();
-        source.by_ref().take(most + 1).read_to_end(&mut bytes)?;
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            bytes = unzip(&bytes, most + 1)?;
-        }
-        if bytes.len() as u64 > most { Err(too_large()) } else { decode(&bytes) }
+    let text = || {
+        let bytes = bytes(path, most_mib)?;
+        let budget = Budget::of(bytes.len() as u64);
+        decode(&unpack(bytes, &budget, most_mib)?)
     };
-    read().with_context(|| format!("cannot read {}", name(path)))
+    text().with_context(|| format!("cannot read {}", name(path)))
 }
 
-/// Unpacks up to `most` bytes. Real text packs to a hundredth at best, and a bomb to a thousandth.
-fn unzip(packed: &[u8], most: u64) -> anyhow::Result<Vec<u8>> {
-    const MOST_RATIO: u64 = 400;
-    let plausible = (packed.len() as u64 * MOST_RATIO).max(64 << 20);
+/// The bytes of the file at `path`, or of standard input for `-`, as they are stored.
+pub fn bytes(path: &Path, most_mib: u64) -> anyhow::Result<Vec<u8>> {
+    if is_stdin(path) {
+        return read_up_to(std::io::stdin().lock(), most_mib);
+    }
+    let file = std::fs::File::open(path)?;
+    ensure!(file.metadata()?.len() <= most_mib << 20, "it is larger than {most_mib} MiB");
+    read_up_to(file, most_mib)
+}
+
+/// All of `source`, which must not have more than `most_mib`.
+pub fn read_up_to(source: impl Read, most_mib: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut unpacked = flate2::bufread::MultiGzDecoder::new(packed).take(most.min(plausible));
-    unpacked.read_to_end(&mut bytes).context("its gzip data is broken or cut short")?;
-    ensure!(
-        (bytes.len() as u64) < plausible,
-        "it unpacks to more than {MOST_RATIO} times its size"
-    );
+    source.take((most_mib << 20) + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= most_mib << 20, "it is larger than {most_mib} MiB");
     Ok(bytes)
 }
 
-fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+/// `bytes` with their gzip or xz undone.
+pub fn unpack(bytes: Vec<u8>, budget: &Budget, most_mib: u64) -> anyhow::Result<Vec<u8>> {
+    let unpacked = packing::open(&bytes, budget).map(|it| read_up_to(it, most_mib));
+    unpacked.unwrap_or(Ok(bytes))
+}
+
+/// `bytes` as text, with `\n` for line endings.
+pub fn decode(bytes: &[u8]) -> anyhow::Result<String> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if let Some(at) = text.find(|it| it == '\0' || malformed && it == char::REPLACEMENT_CHARACTER) {
         let (line, encoding) = (text[..at].split('\n').count(), encoding.name());

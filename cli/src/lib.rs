@@ -9,6 +9,7 @@ mod completion;
 mod crds;
 mod dump;
 mod input;
+mod packing;
 #[cfg(test)]
 mod reference;
 mod roles;
@@ -39,6 +40,8 @@ enum Command {
     Why(client::why::WhyArgs),
     /// List everything that is stuck, worst first
     Audit(client::findings::AuditArgs),
+    /// Save what Moorage reads of a cluster, to ask about it elsewhere with -f
+    Dump(dump::save::Args),
     /// Serve a map of the cluster for a browser
     Ui(client::ui::Args),
     /// List volumes and the nodes that they are on
@@ -78,6 +81,7 @@ impl Command {
         let done = match self {
             Self::Why(args) => client::why::why(args).await,
             Self::Audit(args) => return client::findings::audit(args).await,
+            Self::Dump(args) => dump::save::run(args).await,
             Self::Ui(args) => client::ui::run(args).await,
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,

@@ -15,7 +15,7 @@ use super::source::SourceArgs;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  kubectl get po,pvc,pv,no,volumeattachments,csinodes,csidrivers,sc,events \\\n    -A -o json | moorage audit -f -"
+    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  moorage audit -f dump.json.gz"
 )]
 pub struct AuditArgs {
     #[command(flatten)]

@@ -25,11 +25,11 @@ use crate::{dump, input};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Source (without --server or -f, the cluster itself is read)")]
 pub struct SourceArgs {
-    /// Read a dump: a file, a folder, or - for standard input. May be repeated
+    /// Read a dump: a file, an archive, a folder, or - for standard input. May be repeated
     #[arg(short, long, env = "MOORAGE_FILENAME", value_name = "PATH")]
     filename: Vec<PathBuf>,
 
-    /// When the dump was taken [default: the latest time that its objects record]
+    /// When the dump was taken [default: the time that it records, else its objects' latest]
     #[arg(long, env = "MOORAGE_AT", value_name = "RFC3339", requires = "filename")]
     at: Option<Timestamp>,
 
@@ -117,16 +117,18 @@ impl SourceArgs {
             }
             (snapshot, Origin::Cluster(cluster), name)
         } else {
-            let report = |path: &_| {
-                progress.set_message(format!("Reading {}", printable(&input::name(path))))
-            };
+            let report = |name: &str| progress.set_message(format!("Reading {}", printable(name)));
             let dump = tokio::task::block_in_place(|| dump::read(&self.filename, report))?;
+            for warning in &dump.warnings {
+                progress.suspend(|| eprintln!("warning: {}", printable(warning)));
+            }
             let names: Vec<_> = self.filename.iter().map(|path| input::name(path)).collect();
             (dump.snapshot, Origin::Dump(dump.failures.into_values().collect()), names.join(", "))
         };
         let time = self.at.or(snapshot.latest_time()).unwrap_or_else(Timestamp::now);
         let mut gaps = snapshot.gaps();
         gaps.kinds.retain(|kind| !kind.is_optional());
+        gaps.not_served.clear();
         let gaps = gaps.describe();
 
         let part = host.part(volume_cache::PART);

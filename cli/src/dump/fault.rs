@@ -7,6 +7,13 @@ pub struct Fault {
     pub cause: String,
 }
 
+impl Fault {
+    /// The text ends too early.
+    pub fn is_cut_short(&self) -> bool {
+        self.cause.starts_with("EOF") || self.cause.ends_with("cut short")
+    }
+}
+
 /// An error's words without serde's position, which counts from the start of a fragment.
 pub fn without_position(error: &impl ToString) -> String {
     let text = error.to_string();

@@ -1,36 +1,46 @@
-//! Dumps of a cluster, as people save them.
+//! Dumps of a cluster: Moorage's own, and the others that people save.
 //!
 //! ```text
-//! files, folders, stdin ─► text ─► segments ─► documents ─► objects ─► Snapshot
+//! cluster ─► allow_list ─► save
+//! files, folders, archives ─► text ─► segments ─► documents ─► objects ─► Snapshot
 //! ```
 //!
 //! What is broken is refused with its file and line. Nothing is guessed, since a dump that is
 //! half read would turn what was dropped into orphans.
 
+pub mod save;
+
+mod allow_list;
+mod clues;
 mod document;
 mod fault;
+mod files;
+mod manifest;
 mod segments;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail};
 use moorage_model::object::Encoded;
+use moorage_model::wire;
 use moorage_node_health::decode_failure;
 use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_volume_cache::objects::Kind;
 use moorage_volume_cache::snapshot::Snapshot;
-use walkdir::WalkDir;
 
+use self::clues::Loss;
 use self::document::Document;
 use self::fault::{Fault, without_position};
+use self::files::{Content, DumpFile};
+use self::manifest::Manifest;
 use crate::input;
 
-/// The most that one file may hold once unpacked. 5,000 nodes come to about a third of it.
-const MOST_MIB: u64 = 4096;
+/// How many skipped files are named.
+const MOST_NAMED: usize = 10;
 
 /// What a dump holds.
 #[derive(Default)]
@@ -38,24 +48,40 @@ pub struct Dump {
     pub snapshot: Snapshot,
     /// The NodeFailures by name. Of two copies, the one that is read last counts.
     pub failures: BTreeMap<String, NodeFailure>,
+    /// What the reader should know of it, such as the files that were skipped.
+    pub warnings: Vec<String>,
+    /// The latest, if `moorage dump` wrote any of the files.
+    manifest: Option<Manifest>,
+    counts: BTreeMap<Kind, usize>,
 }
 
 /// Reads every one of `paths` as one dump, telling `progress` of each file.
-pub fn read(paths: &[PathBuf], progress: impl Fn(&Path)) -> anyhow::Result<Dump> {
-    let mut dump = Dump::default();
+pub fn read(paths: &[PathBuf], progress: impl Fn(&str)) -> anyhow::Result<Dump> {
+    let (mut dump, mut unopened) = (Dump::default(), Vec::new());
     for path in paths {
-        let in_folder = path.is_dir();
-        for file in if in_folder { manifests(path)? } else { vec![path.clone()] } {
-            progress(&file);
-            load(&input::read(&file, MOST_MIB)?, in_folder, &mut dump).map_err(
-                |Fault { line, cause }| anyhow!("{}:{line}: {cause}", input::name(&file)),
-            )?;
-        }
+        progress(&input::name(path));
+        files::walk(path, &mut |file| {
+            progress(&file.name);
+            unopened.extend(dump.add_file(file)?);
+            Ok(())
+        })?;
     }
-    ensure!(
-        !dump.snapshot.is_blank(),
-        "the dump holds no pods, claims, volumes, attachments or nodes"
-    );
+    if dump.warnings.len() > MOST_NAMED {
+        let more = dump.warnings.split_off(MOST_NAMED).len();
+        dump.warnings.push(format!("skipped {more} more files"));
+    }
+    if let Some(manifest) = dump.manifest.take() {
+        dump.warnings.extend(manifest.apply(&mut dump.snapshot, &dump.counts));
+    }
+    if dump.snapshot.is_blank() {
+        unopened.truncate(MOST_NAMED);
+        let skipped = unopened.iter().map(|name| format!("skipped {name}"));
+        let lines = ["the dump holds no pods, claims, volumes, attachments or nodes".into()];
+        bail!(
+            "{}",
+            lines.into_iter().chain(dump.warnings).chain(skipped).collect::<Vec<_>>().join("; ")
+        );
+    }
     if let Some(kind) = dump.snapshot.unfinished() {
         let plural = kind.spelling().2;
         bail!("the dump lacks the last page of {plural}: each list of them has a `continue` token");
@@ -63,26 +89,70 @@ pub fn read(paths: &[PathBuf], progress: impl Fn(&Path)) -> anyhow::Result<Dump>
     Ok(dump)
 }
 
-/// The JSON and YAML files under `folder`. The rest are logs and the like.
-fn manifests(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in WalkDir::new(folder).sort_by_file_name() {
-        let path = entry.with_context(|| format!("cannot read {}", folder.display()))?.into_path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let extension =
-            name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
-        if matches!(extension, Some("json" | "yaml" | "yml")) && path.is_file() {
-            files.push(path);
+impl Dump {
+    /// Adds a file's objects. Returns its name if it is of another sort, such as a log.
+    fn add_file(&mut self, DumpFile { name, content }: DumpFile) -> anyhow::Result<Option<String>> {
+        let (text, path) = match content {
+            Content::Named(bytes) => {
+                (input::decode(&bytes).with_context(|| format!("cannot read {name}"))?, None)
+            }
+            Content::Data(bytes) => match input::decode(&bytes) {
+                Ok(text) => (text, Some(&*name)),
+                Err(error) => {
+                    let fault = Fault { line: 1, cause: error.to_string() };
+                    return self
+                        .skip(&name, &String::from_utf8_lossy(&bytes), fault)
+                        .map(|()| None);
+                }
+            },
+            Content::Text(bytes) => match input::decode(&bytes) {
+                Ok(text) if clues::is_objects(&text) => (text, Some(&*name)),
+                _ => return Ok(Some(name)),
+            },
+            Content::Archive => {
+                self.warnings.push(format!("skipped the archive {name}: give it a -f of its own"));
+                return Ok(None);
+            }
+            Content::Other => return Ok(Some(name)),
+        };
+        match load(&text, path, self) {
+            Err(fault) if path.is_some() => self.skip(&name, &text, fault)?,
+            Err(Fault { line, cause }) => bail!("{name}:{line}: {cause}"),
+            Ok(()) => {}
         }
+        Ok(None)
     }
-    Ok(files)
+
+    /// Goes on without a broken file among many, unless answers could rest on it.
+    fn skip(&mut self, name: &str, text: &str, fault: Fault) -> anyhow::Result<()> {
+        let Fault { line, cause } = &fault;
+        let effect = match clues::loss(name, text, &fault) {
+            Loss::Unknown => bail!("{name}:{line}: {cause}"),
+            Loss::Nothing => "it shows no kind that Moorage reads".into(),
+            Loss::Optional(kind) => {
+                self.snapshot.note_unread(kind);
+                format!("{} count as not seen", kind.spelling().2)
+            }
+        };
+        self.warnings
+            .push(format!("skipped {name}, which is broken at line {line} ({cause}); {effect}"));
+        Ok(())
+    }
 }
 
-/// Adds the objects in `text`. In a folder, documents that are not Kubernetes' are skipped.
-fn load(text: &str, in_folder: bool, dump: &mut Dump) -> Result<(), Fault> {
+/// Adds the objects in `text`. `path` is set for one file of many: there, documents that are not
+/// Kubernetes' are skipped, and the path may give their kind.
+fn load(text: &str, path: Option<&str>, dump: &mut Dump) -> Result<(), Fault> {
     for segment in segments::split(text) {
-        for document in document::parse(&segment?)? {
-            add(document, None, in_folder, dump)?;
+        let segment = segment?;
+        if let Some(what) = clues::for_people(segment.text).filter(|_| path.is_none()) {
+            let cause = format!(
+                "this is {what}, not its objects; use `moorage dump`, or `kubectl get` with `-o yaml`"
+            );
+            return Err(Fault { line: segment.line, cause });
+        }
+        for document in document::parse(&segment)? {
+            add(document, None, path, dump)?;
         }
     }
     Ok(())
@@ -92,19 +162,28 @@ fn load(text: &str, in_folder: bool, dump: &mut Dump) -> Result<(), Fault> {
 fn add(
     document: Document,
     implied: Option<(&str, &str)>,
-    lenient: bool,
+    path: Option<&str>,
     dump: &mut Dump,
 ) -> Result<(), Fault> {
     let fault = |cause: String| Fault { line: document.line, cause };
     let (list_version, list_kind) = implied.unzip();
     let api_version = document.api_version.as_deref().or(list_version);
-    let Some(kind) = document.kind.as_deref().or(list_kind) else {
-        return match (&document.items, api_version) {
+    let object = Encoded::Json(document.json);
+    let by_path = || {
+        let own = object.slim::<wire::Header>().ok()?.metadata;
+        let kind = clues::kind_by_path(path?, &own.namespace, &own.name);
+        Some(kind.filter(|_| !own.name.is_empty())?.spelling().1)
+    };
+    let Some(kind) = document.kind.as_deref().or(list_kind).or_else(by_path) else {
+        return match (document.items, api_version, path) {
             // kubectl writes a list's kind after its items.
-            (Some(_), Some(_)) => {
+            (Some(_), Some(_), _) => {
                 Err(fault("this list has no kind, so the dump is cut short".into()))
             }
-            _ if lenient => Ok(()),
+            (items, _, Some(_)) => {
+                let mut kindless = items.into_iter().flatten().filter(|it| it.kind.is_none());
+                kindless.try_for_each(|item| add(item, None, path, dump))
+            }
             _ => Err(fault("expected a Kubernetes object, with a kind".into())),
         };
     };
@@ -115,13 +194,23 @@ fn add(
             dump.snapshot.note_page(kind, !document.continues);
         }
         let mut items = document.items.into_iter().flatten();
-        return items.try_for_each(|item| add(item, implied, false, dump));
+        return items.try_for_each(|item| add(item, implied, None, dump));
     }
-    let object = Encoded::Json(document.json);
     let known = Kind::named(api_version, kind);
+    known.into_iter().for_each(|known| *dump.counts.entry(known).or_default() += 1);
     let mut added = known.map_or(Ok(()), |known| dump.snapshot.add(known, &object));
-    if (api_version, kind) == (Some("moorage.io/v1"), "NodeFailure") {
-        added = decode_failure(&object).map(|it| drop(dump.failures.insert(it.name.clone(), it)));
+    match (api_version.unwrap_or_default(), kind) {
+        ("moorage.io/v1", "NodeFailure") => {
+            added =
+                decode_failure(&object).map(|it| drop(dump.failures.insert(it.name.clone(), it)));
+        }
+        manifest::TYPE => {
+            added = object.json().map(|new: Manifest| {
+                dump.manifest =
+                    dump.manifest.take().into_iter().chain([new]).max_by_key(|it| it.time);
+            });
+        }
+        _ => {}
     }
     added
         .map_err(|error| fault(format!("this {kind} cannot be read: {}", without_position(&error))))

@@ -10,7 +10,7 @@ use super::fault::{Fault, without_position};
 
 const LOGS_START: &str = "==== START logs for ";
 const LOGS_END: &str = "==== END logs for ";
-const REMARKS: [&str; 2] = ["No resources found", "Warning: "];
+const REMARKS: [&str; 3] = ["No resources found", "Warning: ", "Cluster info dumped to "];
 
 /// The language of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -233,7 +233,33 @@ impl Snapshot {
 
     /// The cache, settled.
     pub fn into_cache(mut self) -> Cache {
+        self.cache.graph.undo_migration();
         self.cache.settle();
         self.cache
+    }
+}
+
+/// What a dump may say of itself.
+#[doc(hidden)]
+impl Snapshot {
+    /// The cluster had no object of `kind`, or did not even serve it.
+    pub fn note_empty(&mut self, kind: Kind, served: bool) {
+        self.expect(kind);
+        self.gaps.not_served.extend((!served).then_some(kind));
+    }
+
+    /// Some or all of `kind` could not be read, so it is a gap whatever was added.
+    pub fn note_unread(&mut self, kind: Kind) {
+        self.unreadable.insert(kind);
+    }
+
+    /// Nothing was left out that is not a gap, so it is judged as the cluster itself would be.
+    pub fn note_whole(&mut self) {
+        self.gaps.dump = false;
+    }
+
+    /// The cluster was read at `time`.
+    pub fn note_time(&mut self, time: Timestamp) {
+        self.read_at = Some(time);
     }
 }

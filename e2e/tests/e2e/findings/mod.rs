@@ -1,6 +1,7 @@
 //! `why`, `audit` and the calls behind them.
 
 mod cases;
+mod dump;
 mod live;
 mod says;
 mod sources;

@@ -36,6 +36,7 @@ pub struct Source {
     kind: &'static str,
     plural: &'static str,
     namespace: Option<String>,
+    json_only: bool,
 }
 
 impl Source {
@@ -51,13 +52,26 @@ impl Source {
         kind: &'static str,
         plural: &'static str,
     ) -> Self {
-        Self { cluster: cluster.clone(), api_version, kind, plural, namespace: None }
+        Self {
+            cluster: cluster.clone(),
+            api_version,
+            kind,
+            plural,
+            namespace: None,
+            json_only: false,
+        }
     }
 
     /// Only the objects in `namespace`.
     pub fn within(mut self, namespace: &str) -> Self {
         self.namespace = Some(namespace.to_owned());
         self
+    }
+
+    /// Asks for JSON even where the API server has protobuf.
+    #[doc(hidden)]
+    pub fn in_json(self) -> Self {
+        Self { json_only: true, ..self }
     }
 
     /// The kind, as Kubernetes spells it.
@@ -172,11 +186,13 @@ impl Source {
             format!("/namespaces/{escaped}")
         });
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let json = "application/json";
+        let accepted = if self.json_only { json.into() } else { format!("{PROTOBUF}, {json}") };
         let get = http::Request::get(format!(
             "/{root}/{}{scope}/{}?{query}",
             self.api_version, self.plural
         ))
-        .header(ACCEPT, format!("{PROTOBUF}, application/json"))
+        .header(ACCEPT, accepted)
         .body(Body::empty())
         .map_err(kube::Error::HttpError)?;
 

@@ -18,6 +18,7 @@ mod lookup;
 mod relate;
 mod relations;
 mod store;
+mod unmigrated;
 mod volume;
 
 pub(crate) use self::lookup::records;

@@ -1,3 +1,6 @@
+mod allow_list;
+mod forms;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -50,7 +53,7 @@ fn raw_list(object: &Value) -> Value {
 /// All that was read, in a form that can be compared.
 fn reading(text: &str) -> Result<String, Fault> {
     let mut dump = Dump::default();
-    load(text, false, &mut dump)?;
+    load(text, None, &mut dump)?;
     let (time, cache) = (dump.snapshot.latest_time(), dump.snapshot.into_cache());
     let class = cache.graph.class("fast");
     Ok(format!(
@@ -104,7 +107,7 @@ fn an_event_that_cannot_be_read_is_a_gap_and_does_not_refuse_the_dump() {
     let event = |time| json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "lastTimestamp": time});
     for (time, seen) in [("2026-03-01T09:00:00Z", true), ("yesterday", false)] {
         let mut dump = Dump::default();
-        load(&list(&[event(time), event("2026-03-01T09:00:00Z")]).to_string(), false, &mut dump)
+        load(&list(&[event(time), event("2026-03-01T09:00:00Z")]).to_string(), None, &mut dump)
             .unwrap();
         assert_eq!(dump.snapshot.gaps().covers(&[Kind::Event]), seen);
     }
@@ -145,7 +148,9 @@ fn a_broken_dump_is_refused_with_its_line() {
         ),
         ("apiVersion: v1\nitems:\n- kind: Node\n  metadata: {name: a}\n", 1, "cut short"),
         ("kind: Node\nspec: {}\n", 1, "has no name"),
-        ("NAME   READY\ndb-0   1/1\n", 1, "expected a Kubernetes object"),
+        ("NAME   READY\ndb-0   1/1\n", 1, "kubectl's table"),
+        ("Name:         db-0\nNamespace:    shop\n", 1, "kubectl describe"),
+        ("just words\n", 1, "expected a Kubernetes object"),
         ("\n==== START logs for x\n", 2, "cut short"),
         (
             &format!("{{\"a\":\n{}{}}}", "[".repeat(9999), "]".repeat(9999)),
