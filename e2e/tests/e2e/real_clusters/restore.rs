@@ -5,11 +5,12 @@ use moorage_e2e::{Sandbox, Service, WAIT_TIMEOUT, eventually, hwameistor, object
 use moorage_proto::gateway::v1::WatchRequest;
 use moorage_proto::gateway::v1::resource_service_client::ResourceServiceClient;
 use moorage_proto::meta::v1::EventType;
+use moorage_proto::volumecache::v1::ListVolumesRequest;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::access::has;
-use crate::volume_cache::{DRIVER, declare, leads, listed};
+use crate::volume_cache::{DRIVER, declare, leads, listed, reads};
 
 /// Waits until `moorage` has exactly the volumes of these handles, none declared, and is current.
 async fn shows(moorage: &Service, handles: &[&str]) -> Result<()> {
@@ -63,6 +64,58 @@ async fn after_a_restore_every_cache_shows_the_store_and_writes_go_on() -> Resul
         shows(&moorage, &["kept"]).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn an_api_server_that_outlives_a_restore_is_named_until_it_restarts() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_crds().await?;
+    sandbox.create(&objects::pv("kept", DRIVER, "kept")).await?;
+    let snapshot = sandbox.snapshot_etcd().await?;
+    let running = sandbox.serve("volume-cache", &[]).await?;
+    let lost = sandbox.raise_revision(sandbox.raise_revision(0).await? + 500).await?;
+    sandbox.create(&objects::pv("lost", DRIVER, "lost")).await?;
+    shows(&running, &["kept", "lost"]).await?;
+
+    sandbox.restore_etcd(&snapshot, false).await?;
+    let is_stale = async || {
+        let page = reads(&running).list_volumes(ListVolumesRequest::default()).await?;
+        ensure!(page.get_ref().stale.is_some(), "it answers as if it were current");
+        anyhow::Ok(())
+    };
+    let names_the_cache = async |moorage: &Service| {
+        let (_, conditions) = moorage.admin("/readyz").await?;
+        let line = conditions.lines().find(|line| line.contains("PersistentVolume watch"));
+        has(line.context(conditions.clone())?, "restart every kube-apiserver")
+    };
+    eventually("the cause is named", || names_the_cache(&running)).await?;
+    is_stale().await?;
+    let started_later = sandbox.serve("volume-cache", &[]).await?;
+    eventually("a new process says so too", || names_the_cache(&started_later)).await?;
+    let early = reads(&started_later).list_volumes(ListVolumesRequest::default()).await;
+    assert_eq!(early.unwrap_err().code(), tonic::Code::Unavailable);
+
+    // That the store catches up mends nothing.
+    sandbox.raise_revision(lost + 100).await?;
+    let doubts = async || -> Result<Vec<String>> {
+        let (_, metrics) = running.admin("/metrics").await?;
+        let is_count = |line: &&str| {
+            line.starts_with("moorage_watch_errors") && line.contains(r#""PersistentVolume""#)
+        };
+        Ok(metrics.lines().filter(is_count).map(str::to_owned).collect())
+    };
+    let before = doubts().await?;
+    eventually("it has listed again, and still doubts", || async {
+        ensure!(doubts().await? != before, "not yet");
+        Ok(())
+    })
+    .await?;
+    names_the_cache(&running).await?;
+    is_stale().await?;
+
+    sandbox.restart_api_server().await?;
+    shows(&running, &["kept"]).await?;
+    shows(&started_later, &["kept"]).await
 }
 
 #[tokio::test]

@@ -11,11 +11,14 @@
 //! A restore of etcd turns versions back, and a watch from a version in the future just waits. So a
 //! watch that brought nothing is checked against the store's version. That cannot tell once the
 //! store has caught up, so every lost connection, which a restore needs, leads to a list too.
+//! An API server that was left running would replay the lost history from its cache, so until it has
+//! dropped that, the loop only lists, and the consumer stays stale.
 //!
 //! Built-in kinds travel as protobuf and custom resources as JSON.
 
 mod encoding;
 mod list;
+mod revision;
 mod source;
 mod tracker;
 
@@ -39,6 +42,8 @@ use crate::readiness::{Condition, Guard, Readiness, Stale};
 pub const LISTING: &str = "listing";
 
 const WENT_BACK: &str = "resource versions went back, as after a restore of etcd";
+const CACHE_OUTLIVED: &str = "resource versions went back, as after a restore of etcd, and the API \
+    server still serves the lost history from its cache: restart every kube-apiserver";
 
 /// How long each watch runs, which with the source's grace bounds how long a stall goes unnoticed.
 const WATCH_LENGTH: Duration = Duration::from_secs(20);
@@ -123,6 +128,7 @@ impl Watch {
             relists: self.source.relist_requests(),
             listed_at: Instant::now(),
             doubts_lists: false,
+            lost_version: None,
             install_poll: INSTALL_POLL,
             watch: self,
             guard,
@@ -155,6 +161,10 @@ enum State {
     Connecting {
         version: String,
     },
+    /// The API server's cache holds history that the store has lost.
+    Outlived {
+        cached: u64,
+    },
     Watching(Box<OpenWatch>),
     /// The CRD is missing, and the empty list that stands for it has been handed over.
     Undefined,
@@ -184,6 +194,9 @@ struct Reflector<D> {
     /// Only a watch that ends in order makes the consumer current again. After a stall, the next
     /// watch may stall too. After a restore, an API server may replay the lost history from its cache.
     doubts_lists: bool,
+    /// A version that was ahead of the store. A cache that is still at it has not been rebuilt, even
+    /// if the store has since caught up.
+    lost_version: Option<u64>,
     relists: tokio::sync::watch::Receiver<()>,
     listed_at: Instant,
     install_poll: Backoff,
@@ -200,11 +213,27 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
             State::Watching(open) => return self.read(open).await,
             State::Listed { version } => {
                 (self.listed_at, self.install_poll) = (Instant::now(), INSTALL_POLL);
-                if !self.doubts_lists {
-                    self.current();
+                match self.outlived_cache().await {
+                    Ok(Some(cached)) => {
+                        self.doubts_lists = true;
+                        self.out_of_sync(CACHE_OUTLIVED.into());
+                        self.state = State::Outlived { cached };
+                    }
+                    Ok(None) => {
+                        if !self.doubts_lists {
+                            self.current();
+                        }
+                        self.state = State::Connecting { version };
+                    }
+                    // Too busy to answer, so ask again: there is no need to list again.
+                    Err(error) if error.code() == Some(429) => {
+                        self.state = State::Listed { version };
+                        self.failed(&error).await;
+                    }
+                    Err(error) => self.failed(&error).await,
                 }
-                self.state = State::Connecting { version };
             }
+            State::Outlived { cached } => self.await_restart(cached).await,
             State::Connecting { version } => {
                 let length = if self.recovering { RECOVERY_WATCH_LENGTH } else { WATCH_LENGTH };
                 let opened = Instant::now();
@@ -310,11 +339,13 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
 
     /// Goes on after a watch's orderly end, unless the store is behind it.
     async fn ended(&mut self, OpenWatch { version, advanced, .. }: OpenWatch) {
-        if self.recovering || !advanced {
-            match self.watch.source.is_ahead(&version).await {
+        if (self.recovering || !advanced)
+            && let Ok(number) = version.parse()
+        {
+            match revision::is_ahead(&self.watch.source, number).await {
                 Ok(false) => {}
                 Ok(true) => {
-                    self.doubts_lists = true;
+                    (self.doubts_lists, self.lost_version) = (true, Some(number));
                     self.out_of_sync(WENT_BACK.into());
                     return self.backoff.wait().await;
                 }
@@ -324,6 +355,35 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
         self.doubts_lists = false;
         self.current();
         self.state = State::Connecting { version };
+    }
+
+    /// The version of the API server's cache, if that holds history which the store has lost.
+    async fn outlived_cache(&mut self) -> Result<Option<u64>, ApiError> {
+        let Some(cached) = revision::cached(&self.watch.source).await? else { return Ok(None) };
+        if self.lost_version.is_none_or(|lost| cached < lost) {
+            let is_ahead = revision::is_ahead(&self.watch.source, cached).await?;
+            self.lost_version = is_ahead.then_some(cached);
+        }
+        Ok(self.lost_version.and(Some(cached)))
+    }
+
+    /// Holds a watch open only to see it cut short. Once the store has caught up, nothing else
+    /// shows that the API server has dropped its cache.
+    async fn await_restart(&mut self, cached: u64) {
+        let opened = Instant::now();
+        let watching = async {
+            let mut events = self.watch.source.watch(&cached.to_string(), WATCH_LENGTH).await?;
+            while events.next().await?.is_some() {}
+            Ok(())
+        };
+        match watching.await {
+            Ok(()) if opened.elapsed() + SHORTEST_WATCH < WATCH_LENGTH => {
+                self.lost_version = None;
+                self.backoff.wait().await;
+            }
+            Ok(()) => {}
+            Err(error) => self.failed(&error).await,
+        }
     }
 
     fn current(&mut self) {
@@ -345,6 +405,10 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
 
     async fn failed(&mut self, error: &ApiError) {
         self.out_of_sync(self.watch.source.explain(error));
+        // The API server may have been restarted, and the store may have caught up meanwhile.
+        if matches!(error, ApiError::Unreachable(_) | ApiError::Refused { code: 502 | 503, .. }) {
+            self.lost_version = None;
+        }
         // Where only watches fail, each failure leads to a list, so the pauses must grow.
         let just_listed = self.listed_at.elapsed() < SHORTEST_WATCH;
         match error {

@@ -1,5 +1,7 @@
 //! The HTTP requests behind a watch, each under a deadline.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -25,18 +27,18 @@ const LARGE_PAGE: u32 = 10_000;
 const PIECE: usize = 128 << 10;
 /// How long a watch may stay silent after it should have ended.
 const WATCH_GRACE: Duration = Duration::from_secs(5);
-/// How long one reading of the store's version serves all of the process's watches.
-const REVISION_TTL: Duration = Duration::from_secs(10);
 
 /// The objects of one kind in one cluster.
 #[derive(Clone)]
 pub struct Source {
-    cluster: Cluster,
+    pub(super) cluster: Cluster,
     api_version: &'static str,
     kind: &'static str,
     plural: &'static str,
-    namespace: Option<String>,
     json_only: bool,
+    pub(super) namespace: Option<String>,
+    /// Set once the API server has shown it.
+    pub(super) is_cluster_scoped: Arc<AtomicBool>,
 }
 
 impl Source {
@@ -59,6 +61,7 @@ impl Source {
             plural,
             namespace: None,
             json_only: false,
+            is_cluster_scoped: Arc::default(),
         }
     }
 
@@ -103,11 +106,11 @@ impl Source {
 
     /// One page of a consistent list: the first if `token` is empty.
     pub async fn list(&self, token: &str) -> Result<Page, ApiError> {
-        self.page(token, SMALL_PAGE).await
+        self.page(&[("limit", &SMALL_PAGE.to_string()), ("continue", token)]).await
     }
 
-    async fn page(&self, token: &str, size: u32) -> Result<Page, ApiError> {
-        let (mut arriving, mut objects) = (self.open(token, size).await?, Vec::new());
+    pub(super) async fn page(&self, query: &[(&str, &str)]) -> Result<Page, ApiError> {
+        let (mut arriving, mut objects) = (self.open_with(query, SMALL_PAGE).await?, Vec::new());
         loop {
             let (more, end) = arriving.next().await?;
             objects.extend(more);
@@ -119,9 +122,12 @@ impl Source {
 
     /// Like [`Self::list`], but the page has `size` objects, to be taken as they arrive.
     pub(super) async fn open(&self, token: &str, size: u32) -> Result<PageStream, ApiError> {
+        self.open_with(&[("limit", &size.to_string()), ("continue", token)], size).await
+    }
+
+    async fn open_with(&self, query: &[(&str, &str)], size: u32) -> Result<PageStream, ApiError> {
         let due = Instant::now() + self.cluster.page_timeout;
-        let query = [("limit", &*size.to_string()), ("continue", token)];
-        let (encoding, body) = self.get(&query, self.cluster.page_timeout).await?;
+        let (encoding, body) = self.get(query, self.cluster.page_timeout).await?;
         let next_size = match encoding {
             Encoding::Protobuf => LARGE_PAGE.min(size * 4),
             Encoding::Json => SMALL_PAGE,
@@ -138,27 +144,6 @@ impl Source {
 
     pub(super) fn relist_requests(&self) -> tokio::sync::watch::Receiver<()> {
         self.cluster.watches.relists.lock().entry(self.kind).or_default().subscribe()
-    }
-
-    /// Whether the store has yet to reach `version`, which it gave out. Versions that are not
-    /// numbers cannot be compared.
-    pub(super) async fn is_ahead(&self, version: &str) -> Result<bool, ApiError> {
-        let Ok(version) = version.parse::<u64>() else { return Ok(false) };
-        let late = |_| ApiError::TimedOut;
-        let due = Instant::now() + WATCH_GRACE * 2;
-        let mut shared =
-            timeout_at(due, self.cluster.watches.revision.lock()).await.map_err(late)?;
-        if shared.is_some_and(|(read, stored)| read.elapsed() < REVISION_TTL && stored >= version) {
-            return Ok(false);
-        }
-        let asked = Instant::now();
-        let page = timeout_at(due, self.page("", 1)).await.map_err(late)??;
-        let Ok(stored) = page.version.parse() else { return Ok(false) };
-        // Large clusters keep Events in an etcd of their own.
-        if self.kind != "Event" {
-            *shared = Some((asked, stored));
-        }
-        Ok(stored < version)
     }
 
     /// A watch that the API server is asked to end after `length`. A quiet watch and a dead
