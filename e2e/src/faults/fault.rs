@@ -3,18 +3,26 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use moorage_proto::volumecache::v1::ListVolumesRequest;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use tokio::time::{Instant, sleep};
 
-use super::fleet::{CACHE, Fleet, PARTS, Replica, WITH_LEADER};
+use super::calls::Calls;
+use super::facts;
+use super::fleet::{CACHE, Fleet, HEALTH, PARTS, Replica, WITH_LEADER};
 use super::scenario::Scenario;
 use crate::fixtures::proxy::ProxyFault;
+use crate::kubernetes::objects;
 use crate::sandbox::Sandbox;
 use crate::wait::eventually;
+
+/// Longer than a peer waits for a ping.
+const BLACK_HOLE: Duration = Duration::from_secs(7);
+const SKEW: i32 = 30;
 
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +45,18 @@ pub enum Fault {
     CacheAway,
     /// The path to the API server goes wrong.
     Proxy(ProxyFault),
+    /// etcd goes back to a snapshot, and so do its versions.
+    RestoreEtcd,
+    /// The same with the revision bumped.
+    RestoreEtcdBumped,
+    /// Every NodeFailure is deleted.
+    DeleteRecords,
+    /// Their CRD is deleted, and installed again.
+    DeleteCrd,
+    /// Nothing gets through from one service to another, until the caller has given up.
+    BlackHole,
+    /// A leader's wall clock is 30 s ahead or behind.
+    SkewClock,
 }
 
 /// What a fault hit, and how the services reacted.
@@ -53,7 +73,7 @@ impl Injection {
 
 impl Fault {
     /// Every kind, with its share of a long run. The slow ones are rare.
-    pub const KINDS: [(Self, usize); 14] = [
+    pub const KINDS: [(Self, usize); 20] = [
         (Self::KillLeader, 10),
         (Self::KillStandby, 18),
         (Self::StopLeader, 6),
@@ -68,6 +88,12 @@ impl Fault {
         (Self::Proxy(ProxyFault::LoseAnswers), 11),
         (Self::Proxy(ProxyFault::Throttle), 10),
         (Self::Proxy(ProxyFault::Expire), 10),
+        (Self::RestoreEtcd, 1),
+        (Self::RestoreEtcdBumped, 1),
+        (Self::DeleteRecords, 3),
+        (Self::DeleteCrd, 1),
+        (Self::BlackHole, 3),
+        (Self::SkewClock, 3),
     ];
 
     /// One of each kind, then more by their shares.
@@ -86,6 +112,7 @@ impl Fault {
         sandbox: &Sandbox,
         scenario: &Scenario,
         fleet: &Fleet,
+        calls: &Calls,
         rng: &mut Rng,
     ) -> Result<Injection> {
         let length = Duration::from_millis(rng.u64(200..1500));
@@ -155,6 +182,52 @@ impl Fault {
                 replicas.iter().for_each(|replica| replica.proxy.heal());
                 Ok(Injection::at(target))
             }
+            Self::RestoreEtcd | Self::RestoreEtcdBumped => {
+                restore(sandbox, fleet, calls, self == Self::RestoreEtcdBumped).await?;
+                scenario.advance().await?;
+                Ok(Injection::at("etcd"))
+            }
+            Self::DeleteRecords | Self::DeleteCrd => {
+                meanwhile.await?;
+                eventually("the Events are recorded", || scenario.check_events()).await?;
+                let (kind, name) = match self {
+                    Self::DeleteCrd => ("crd", "nodefailures.moorage.io"),
+                    _ => ("nodefailures", "--all"),
+                };
+                sandbox.kubectl(&["delete", kind, name]).stdout().await?;
+                sandbox.install_crds().await?;
+                eventually("the failure is on record again", || scenario.check_failure_recorded())
+                    .await?;
+                Ok(Injection::at(HEALTH))
+            }
+            Self::BlackHole => {
+                let callers = fleet.replicas(PARTS[rng.usize(1..PARTS.len())]);
+                let (callee, _) = callers[0].links[rng.usize(..callers[0].links.len())];
+                let links =
+                    || callers.iter().flat_map(|it| &it.links).filter(|(to, _)| *to == callee);
+                links().for_each(|(_, link)| link.swallow(true));
+                meanwhile.await?;
+                sleep(BLACK_HOLE).await;
+                links().for_each(|(_, link)| link.swallow(false));
+                Ok(Injection::at(&format!("{} to {callee}", callers[0].part)))
+            }
+            Self::SkewClock => {
+                let [leader, _] = fleet.roles(WITH_LEADER[rng.usize(..WITH_LEADER.len())]).await?;
+                let seconds = if rng.bool() { SKEW } else { -SKEW };
+                leader.skew(seconds)?;
+                eventually("its Lease shows the skew", || async {
+                    let lease = sandbox.get("Lease", &format!("moorage-{}", leader.part)).await?;
+                    let renewed: Timestamp = objects::text(&lease["spec"]["renewTime"]).parse()?;
+                    let off =
+                        renewed.duration_since(Timestamp::now()).as_secs() - i64::from(seconds);
+                    ensure!(off.abs() < 10 || leader.leads().await.is_err(), "it says {renewed}");
+                    Ok(())
+                })
+                .await?;
+                meanwhile.await?;
+                leader.skew(0)?;
+                Ok(Injection::at(&leader.name))
+            }
         }
     }
 
@@ -171,6 +244,25 @@ impl Fault {
             _ => replica.service.restart().await,
         }
     }
+}
+
+/// A restore loses what was written since the snapshot, so the writers wait, and one volume is lost.
+async fn restore(sandbox: &Sandbox, fleet: &Fleet, calls: &Calls, bump: bool) -> Result<()> {
+    let _writers_wait = calls.pause_writers().await;
+    let snapshot = sandbox.snapshot_etcd().await?;
+    sandbox.create(&objects::pv("lost", "lost.example.com", "lost")).await?;
+    let name = objects::volume_name("lost.example.com", "lost");
+    for cache in fleet.replicas(CACHE) {
+        eventually("the volume is cached", || async {
+            facts::volumes(&cache.service).await?.remove(&name).context("not yet")
+        })
+        .await?;
+    }
+    let revision = sandbox.raise_revision(0).await?;
+    sandbox.restore_cluster(&snapshot, bump).await?;
+    fleet.settled().await?;
+    // The simulated kubelets have ordinary watches, which see nothing until the store has caught up.
+    sandbox.raise_revision(revision + 100).await.map(drop)
 }
 
 async fn roll(replicas: Vec<&Replica>) -> Result<()> {
@@ -219,6 +311,12 @@ impl fmt::Display for Fault {
             Self::Proxy(ProxyFault::LoseAnswers) => "answers to writes are lost",
             Self::Proxy(ProxyFault::Throttle) => "429 to every request",
             Self::Proxy(ProxyFault::Expire) => "410 to every watch",
+            Self::RestoreEtcd => "etcd restore",
+            Self::RestoreEtcdBumped => "etcd restore, revision bumped",
+            Self::DeleteRecords => "NodeFailures deleted",
+            Self::DeleteCrd => "their CRD deleted",
+            Self::BlackHole => "black hole between two services",
+            Self::SkewClock => "a leader's clock is off",
         })
     }
 }

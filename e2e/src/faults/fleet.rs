@@ -1,5 +1,6 @@
 //! Two replicas of every service, each behind a proxy of its own.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,9 +11,11 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
+use super::link::Link;
 use crate::fixtures::proxy::Proxy;
 use crate::fixtures::service::Service;
 use crate::sandbox::Sandbox;
+use crate::tools::faketime::faketime;
 use crate::wait::eventually;
 
 pub const CACHE: &str = "volume-cache";
@@ -30,6 +33,10 @@ pub struct Replica {
     pub name: String,
     pub service: Service,
     pub proxy: Proxy,
+    /// The way to the replicas of each service that it calls.
+    pub links: Vec<(&'static str, Link)>,
+    /// The file that holds its clock's offset.
+    clock: PathBuf,
 }
 
 impl Replica {
@@ -44,6 +51,11 @@ impl Replica {
             ensure!(status == ServingStatus::Serving, "{} does not serve yet", self.name);
         }
         Ok(())
+    }
+
+    /// Sets its wall clock off by `seconds`, within a second.
+    pub fn skew(&self, seconds: i32) -> Result<()> {
+        write_offset(&self.clock, seconds)
     }
 
     /// What `/readyz` says.
@@ -61,19 +73,25 @@ impl Replica {
     }
 }
 
+/// In one step, as the file is read at any time.
+fn write_offset(clock: &Path, seconds: i32) -> Result<()> {
+    let draft = clock.with_extension("draft");
+    std::fs::write(&draft, format!("{seconds:+}\n"))?;
+    Ok(std::fs::rename(draft, clock)?)
+}
+
 pub struct Fleet(Vec<Replica>);
 
 impl Fleet {
     pub async fn start(sandbox: &Sandbox, lease: Duration) -> Result<Self> {
-        let mut fleet = Self(Vec::new());
+        let (mut fleet, faketime) = (Self(Vec::new()), faketime().await?);
         for part in PARTS {
-            let peers: &[&str] = match part {
+            let peers: &[&'static str] = match part {
                 CACHE => &[],
                 GATEWAY => &WITH_LEADER,
                 _ => &[CACHE],
             };
             let mut flags = vec![format!("--lease-duration={}s", lease.as_secs())];
-            flags.extend(peers.iter().map(|peer| format!("--{peer}={}", fleet.addresses(peer))));
             if part == HEALTH {
                 flags.extend(
                     ["--failover", "--failure-threshold=1s", "--failure-retention=1m"]
@@ -82,10 +100,29 @@ impl Fleet {
             }
             for letter in ["a", "b"] {
                 let proxy = sandbox.proxy().await?;
+                let (mut flags, mut links) = (flags.clone(), Vec::new());
+                for &peer in peers {
+                    let mut addresses = Vec::new();
+                    for replica in fleet.replicas(peer) {
+                        let link = Link::to(sandbox, replica.service.socket_address()).await?;
+                        addresses.push(link.address.to_string());
+                        links.push((peer, link));
+                    }
+                    flags.push(format!("--{peer}={}", addresses.join(",")));
+                }
                 let mut args = vec!["--kubeconfig", proxy.kubeconfig()];
                 args.extend(flags.iter().map(String::as_str));
-                let service = sandbox.serve(part, &args).await?;
-                fleet.0.push(Replica { part, name: format!("{part}-{letter}"), service, proxy });
+                let name = format!("{part}-{letter}");
+                let clock = sandbox.folder().join(format!("{name}.clock"));
+                write_offset(&clock, 0)?;
+                let env = [
+                    ("LD_PRELOAD", &*faketime.to_string_lossy()),
+                    ("FAKETIME_TIMESTAMP_FILE", &clock.to_string_lossy()),
+                    ("FAKETIME_CACHE_DURATION", "1"),
+                    ("DONT_FAKE_MONOTONIC", "1"),
+                ];
+                let service = sandbox.serve_with_env(part, &args, &env).await?;
+                fleet.0.push(Replica { part, name, service, proxy, links, clock });
             }
         }
         fleet.settled().await?;

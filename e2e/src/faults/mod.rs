@@ -10,6 +10,7 @@ mod declarer;
 mod facts;
 mod fault;
 mod fleet;
+mod link;
 mod race;
 mod report;
 mod scenario;
@@ -46,6 +47,8 @@ pub struct Plan {
 pub async fn run(plan: &Plan, progress: impl Fn(&Round)) -> Result<Report> {
     // The run itself marks a silent node Unknown, so that no outage of the API server can.
     let builder = Sandbox::builder().controller_manager().node_grace(Duration::from_secs(86_400));
+    // It also counts every Event, which Kubernetes would drop after an hour.
+    let builder = builder.api_server_flag("--event-ttl=24h");
     let sandbox = builder.start().await?;
     let scenario = Scenario::start(&sandbox).await?;
     let fleet = Fleet::start(&sandbox, plan.lease).await?;
@@ -100,7 +103,8 @@ impl Run<'_> {
         for (number, fault) in (1..).zip(Fault::draw(&mut rng, plan.faults)) {
             let began = Instant::now();
             let title = format!("fault {number}, {fault}");
-            let injecting = fault.inject(self.sandbox, &self.scenario, &self.fleet, &mut rng);
+            let injecting =
+                fault.inject(self.sandbox, &self.scenario, &self.fleet, &self.calls, &mut rng);
             let injection = injecting.await.context(title.clone())?;
             let healed = Instant::now();
             self.check().await.with_context(|| format!("after {title} ({})", injection.target))?;

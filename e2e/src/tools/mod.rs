@@ -5,6 +5,7 @@ mod cache;
 mod chromium;
 mod coredns;
 mod debian;
+pub(crate) mod faketime;
 mod fence_agents;
 mod linters;
 mod micromamba;

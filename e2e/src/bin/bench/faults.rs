@@ -14,8 +14,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 pub struct Args {
     /// How many faults to cause
-    // Kubernetes drops Events after an hour, and the run counts them all.
-    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..=400))]
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..=2000))]
     faults: u16,
 
     /// Chooses the faults, their targets and their lengths
