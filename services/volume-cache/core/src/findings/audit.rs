@@ -120,6 +120,7 @@ fn is_sound(state: ClusterState, volume: &Volume) -> bool {
             && on.declared.is_none()
             && !on.pods.is_empty()
             && graph.node(&on.node).is_some_and(|node| !node.unready)
+            && graph.csi_node(&on.node).is_none_or(|node| node.storage_health.is_empty())
     };
     let kept = volume.backings.iter().all(|backing| {
         let idle = volume.nodes.is_empty() && !backing.claims.is_empty();
@@ -152,6 +153,8 @@ fn of_volume(cluster: ClusterReader, volume: &Volume) -> Vec<Found> {
                 .map_or_else(|| Some(cluster.outage(&on.node)), |it| it.cause.clone());
         }
         found.extend(held.into_iter().chain(other));
+        // What a node that is down last said is out of date.
+        found.extend((here.node_state == NodeState::Up).then(|| health::on_node(&here)).flatten());
     }
     found.extend(pinned);
     found.extend(volume.backings.iter().filter_map(|backing| reclaim::check(cluster, backing)));

@@ -114,7 +114,7 @@ impl FindingIndex {
             self.outdated_parents.extend(self.parents.values().filter_map(|it| it.cause.clone()));
         }
         for (kind, key) in objects {
-            if kind == Kind::Node {
+            if matches!(kind, Kind::Node | Kind::CsiNode) {
                 let volumes = state.cache.volumes().under(Facet::Node, &key);
                 due.extend(volumes.map(|volume| Target::Volume(volume.name.clone())));
             }

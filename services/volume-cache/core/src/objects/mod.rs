@@ -25,6 +25,7 @@ mod scheduling;
 mod snapshot;
 pub mod source;
 mod storage;
+mod storage_health;
 mod workload;
 
 pub use moorage_model::selector;

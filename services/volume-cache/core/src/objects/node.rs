@@ -8,6 +8,7 @@ use moorage_model::{Name, wire};
 use super::migration::Plugin;
 use super::record::record;
 use super::scheduling::Taint;
+use super::storage_health::StorageHealth;
 
 /// The taint that says that a node is powered off.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -120,6 +121,9 @@ pub struct CsiNode {
     pub drivers: Box<[Installed]>,
     /// The in-tree plugins whose volumes its kubelet hands to CSI drivers.
     pub migrated: Box<[Plugin]>,
+    /// What its drivers find wrong with their storage.
+    #[doc(hidden)]
+    pub storage_health: Box<[StorageHealth]>,
 }
 
 /// A driver on a node.
@@ -145,6 +149,7 @@ impl CsiNode {
         Self {
             drivers: node.spec.drivers.iter().map(installed).collect(),
             migrated: migrated.split(',').filter_map(Plugin::named).collect(),
+            storage_health: node.status.storage_health.iter().flat_map(StorageHealth::of).collect(),
         }
     }
 }
@@ -158,6 +163,9 @@ pub struct CsiDriver {
     pub reports_capacity: bool,
     /// Its live limits are kept up. If not, any that remain are left over.
     pub has_live_limits: bool,
+    /// Pods with its volumes go only to nodes that list it.
+    #[doc(hidden)]
+    pub required_on_node: bool,
 }
 
 impl CsiDriver {
@@ -167,6 +175,7 @@ impl CsiDriver {
             attach_required: driver.spec.attach_required.unwrap_or(true),
             reports_capacity: driver.spec.storage_capacity,
             has_live_limits: Period::of(driver).is_annotated(),
+            required_on_node: driver.spec.prevent_pod_scheduling_if_missing,
         }
     }
 }

@@ -36,7 +36,7 @@ bitflags::bitflags! {
 }
 
 impl AccessModes {
-    fn new(modes: &[String]) -> Self {
+    pub(super) fn new(modes: &[String]) -> Self {
         let mode = |mode: &String| match &**mode {
             "ReadWriteOnce" => Self::READ_WRITE_ONCE,
             "ReadOnlyMany" => Self::READ_ONLY_MANY,

@@ -6,6 +6,7 @@ use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
 use super::mount;
 use super::subjects::{about_claim, about_pod, driver_behind, driver_of, storage_of};
+use super::volume_on_node::{VolumeOnNode, called};
 use crate::findings::finding::{FindingBuilder, Found, critical_if, info_while};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD};
 use crate::findings::wording::{kubectl, says, shell_word};
@@ -51,6 +52,26 @@ pub fn of_claim(cluster: ClusterReader, key: &Key, claim: &Claim) -> Option<Foun
     let what = format!("has a volume that is not healthy.{}", says("Its driver", Some(words)));
     let draft = about_claim(cluster, key, FindingReason::VolumeUnhealthy, severity, &what);
     Some(unhealthy(draft, since, driver_of(cluster, claim), kubectl("describe", "pvc", key)))
+}
+
+/// A pod wants the volume on a node that finds the driver's storage unhealthy.
+pub fn on_node(here: &VolumeOnNode) -> Option<Found> {
+    let VolumeOnNode { cluster, volume, on, .. } = here;
+    let shapes = || volume.backings.iter().filter_map(|it| cluster.persistent_volume(&it.name));
+    let reports = cluster.csi_node(&on.node)?.storage_health.iter().filter(|report| {
+        report.driver == volume.driver
+            && (shapes().next().is_none() || shapes().any(|it| report.concerns(&it.shape)))
+    });
+    let (words, severe, since) = of_status(&reports.max_by_key(|it| it.health.severe)?.health);
+    let message = format!(
+        "The storage of {} is not healthy on node {}.{}",
+        called(volume),
+        on.node,
+        says("Its driver", Some(words))
+    );
+    let draft = here.draft(FindingReason::VolumeUnhealthy, critical_if(severe), message);
+    let look = kubectl("describe", "csinode", &on.node);
+    (!on.pods.is_empty()).then(|| unhealthy(draft, since, Some(&volume.driver), look))
 }
 
 pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {

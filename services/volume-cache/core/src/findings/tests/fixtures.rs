@@ -163,6 +163,12 @@ pub fn refused(pod: Value, words: &str) -> Value {
     with(pod, json!({"status": {"conditions": [condition]}}))
 }
 
+/// The CSINode of `node`, on which the driver reports `condition`.
+pub fn with_storage_health(node: &str, condition: Value) -> Value {
+    let report = json!({"name": DRIVER, "healthConditions": [condition]});
+    with(csi_node(node, 25), json!({"status": {"storageHealth": [report]}}))
+}
+
 pub fn zoned(node: Value, zone: &str) -> Value {
     with(node, json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}}))
 }

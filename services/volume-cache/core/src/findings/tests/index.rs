@@ -84,6 +84,7 @@ fn objects() -> Vec<Value> {
             [node(name), listing(node(name)), listing(down(name)), with(node(name), closed)];
         all.extend(states.map(|node| with(zoned(node, zone), host.clone())));
         all.extend([0, 1, 25].map(|limit| csi_node(name, limit)));
+        all.push(with_storage_health(name, json!({"status": "StorageUnreachable"})));
     }
     all
 }

@@ -205,6 +205,25 @@ fn a_container_that_dies_is_put_down_to_a_volume_only_for_a_file_on_it() {
 }
 
 #[test]
+fn storage_that_a_node_finds_unhealthy_concerns_the_volumes_of_that_mode_there() {
+    let (gone, slow) = ("StorageUnreachable", "StorageDegraded");
+    for (node, condition, severity) in [
+        ("a", json!({"status": gone}), Some(Critical)),
+        ("a", json!({"status": slow, "accessMode": "ReadWriteOnce"}), Some(Warning)),
+        ("a", json!({"status": gone, "volumeMode": "Filesystem"}), Some(Critical)),
+        ("a", json!({"status": gone, "accessMode": "ReadWriteMany"}), None),
+        ("a", json!({"status": gone, "volumeMode": "Block"}), None),
+        ("b", json!({"status": gone}), None),
+    ] {
+        let changed = with_storage_health(node, with(condition, json!({"message": "no path"})));
+        match severity {
+            Some(it) => expect(&[changed], &[], &[(VolumeUnhealthy, it)], &["ns/data", "no path"]),
+            None => expect(&[changed], &[], &[], &[]),
+        }
+    }
+}
+
+#[test]
 fn volume_health_is_found_in_events_and_in_statuses_until_it_is_normal() {
     let (unhealthy, abnormal) = ([(VolumeUnhealthy, Warning)], "VolumeConditionAbnormal");
     let event = warning(&data(), abnormal, "replica lost", (900, 60));

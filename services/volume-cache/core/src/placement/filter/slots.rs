@@ -73,7 +73,10 @@ impl<'a> Slots<'a> {
             None => {
                 // A driver that no node lists may not be a CSI driver, or may not register.
                 let strict = self.state.rules == Rules::Strict;
-                let required = self.state.index().occupancy.installed(driver).filter(|_| strict);
+                let listed = self.state.index().occupancy.installed(driver).filter(|_| strict);
+                let record = self.state.cache.graph.records.csi_drivers.get_key_value(driver);
+                let required =
+                    listed.or(record.filter(|(_, it)| it.required_on_node).map(|(name, _)| name));
                 self.needs.push(Need { driver, required, ids: vec![id], fixed: 0 });
             }
         }

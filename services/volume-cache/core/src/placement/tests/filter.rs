@@ -32,6 +32,17 @@ fn a_volume_that_still_detaches_keeps_its_slot() {
 }
 
 #[test]
+fn a_driver_can_ask_that_no_pod_goes_to_a_node_that_lacks_it() {
+    let asking = json!({"spec": {"preventPodSchedulingIfMissing": true}});
+    let driver = with(samples::csi_driver(true), asking);
+    let mut cache = cluster(&[&[samples::node("new"), waiting("data", "made", 1), driver]]);
+    let both = |cache: &Cache| BOTH.map(|it| feasible(SchedulingState::new(cache, it), &["data"]));
+    assert_eq!(both(&cache), ["", ""]);
+    update(&mut cache, &node("old", 5));
+    assert_eq!(both(&cache), ["old", "old"]);
+}
+
+#[test]
 fn a_node_that_does_not_list_the_driver_yet_is_refused_only_while_others_do() {
     let mut cache = cluster(&[&[samples::node("new"), waiting("data", "made", 1)]]);
     assert_eq!(feasible(strict(&cache), &["data"]), "new");
