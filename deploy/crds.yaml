@@ -443,8 +443,8 @@ spec:
               phase:
                 default: Other
                 description: >-
-                  Suspected or Failed while the episode goes on; then Recovered, Removed or
-                  Superseded.
+                  Suspected or Failed while the episode goes on; then Recovered, Halted, Removed
+                  or Superseded.
                 type: string
               podsTold:
                 default: 0

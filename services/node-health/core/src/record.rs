@@ -51,7 +51,7 @@ pub struct Spec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
-    /// Suspected or Failed while the episode goes on; then Recovered, Removed or Superseded.
+    /// Suspected or Failed while the episode goes on; then Recovered, Halted, Removed or Superseded.
     #[schemars(with = "String")]
     pub phase: Phase,
     /// NotReady, Unreachable, Terminated or Deleted.
@@ -113,6 +113,8 @@ pub enum Phase {
     Suspected,
     Failed,
     Recovered,
+    /// The node is Ready, but was fenced and has not been seen to reboot.
+    Halted,
     /// The Node is deleted and nothing is left on it.
     Removed,
     /// Another record covers the node.

@@ -40,6 +40,7 @@ pub fn failure(Record { name, spec, status, .. }: &Record) -> api::NodeFailure {
         Phase::Suspected => api::Phase::Suspected,
         Phase::Failed => api::Phase::Failed,
         Phase::Recovered => api::Phase::Recovered,
+        Phase::Halted => api::Phase::Halted,
         Phase::Removed => api::Phase::Removed,
         Phase::Superseded => api::Phase::Superseded,
         Phase::Other => api::Phase::Unspecified,

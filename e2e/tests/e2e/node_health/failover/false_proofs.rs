@@ -53,6 +53,7 @@ async fn a_fenced_node_that_resumes_is_halted_even_without_its_record(
         Ok(())
     })
     .await?;
+    rig.phases("vm", &["Halted"]).await?;
     assert!(rig.heard(RECOVERED, "vm").await?.is_empty());
 
     delete_record(rig, "vm").await?;

@@ -122,6 +122,14 @@ impl NodeView {
         if let Some(record) = self.adopt_taint(now).filter(|_| policy.adopts_taints) {
             return Decision::Create(record);
         }
+        for record in &self.records {
+            let phase = self.phase_on_return(record);
+            if matches!(record.status.phase, Phase::Recovered | Phase::Halted)
+                && record.status.phase != phase
+            {
+                return Decision::Update(record.clone(), Status { phase, ..record.status.clone() });
+            }
+        }
         let expiries = self.records.iter().filter(|r| !r.is_failing_over()).filter_map(|record| {
             // Even with no retention, the last Events get time to be recorded.
             let owing = recipients::count_due(record) > 0;
@@ -133,6 +141,18 @@ impl NodeView {
             Some((expiry, _)) => Decision::Wait(Some(until.map_or(expiry, |at| at.min(expiry)))),
             None => Decision::Wait(until),
         }
+    }
+
+    /// How an episode stands whose node has been Ready again.
+    fn phase_on_return(&self, record: &Record) -> Phase {
+        let Some(failover) = &record.status.failover else { return Phase::Recovered };
+        let is_fenced_boot = |node: &Node| {
+            node.out_of_service.owner() == Some(&record.name) && node.boot_id == node.fenced_boot_id
+        };
+        // The Node shows it a moment before the failover has it on record.
+        let is_false = failover.is_disproved()
+            || (failover.unfenced_by.is_none() && self.node().is_some_and(is_fenced_boot));
+        if is_false && !failover.step.is_final() { Phase::Halted } else { Phase::Recovered }
     }
 
     /// A new record for a taint of ours whose record someone has deleted.
@@ -151,7 +171,11 @@ impl NodeView {
         let mut status =
             failed(with_reading(Status { failover, ..Status::default() }, tracked), now);
         if node.is_ready() || self.open().is_some() {
-            status.phase = if node.is_ready() { Phase::Recovered } else { Phase::Superseded };
+            status.phase = match node.is_ready() {
+                true if node.boot_id == *boot_id => Phase::Halted,
+                true => Phase::Recovered,
+                false => Phase::Superseded,
+            };
             status.end_time = Some(now);
         }
         let spec = Spec {
@@ -213,7 +237,7 @@ impl NodeView {
         let deleted = self.deletion.as_ref().map(|deletion| &deletion.tracked);
         let last_seen = present.or(deleted.filter(|tracked| is_about(record, tracked)));
         if last_seen.is_some_and(|tracked| !goes_on(record, tracked)) {
-            return end(record, Phase::Recovered, now);
+            return end(record, self.phase_on_return(record), now);
         }
         let Some(tracked) = present else {
             let mut status = Status { cause: Cause::Deleted, ..record.status.clone() };
@@ -250,7 +274,7 @@ impl NodeView {
             }
             (None, _) => Decision::Wait(None),
             (Some(successor), _) if successor.downtime.is_none() => {
-                end(record, Phase::Recovered, now)
+                end(record, self.phase_on_return(record), now)
             }
             (Some(successor), _) => match self.deadline(successor, policy) {
                 deadline if deadline <= now => end(record, Phase::Superseded, now),

@@ -3,6 +3,7 @@
 //! A machine that runs with the boot ID that was fenced was never off: the proof was wrong, or it
 //! was a virtual machine that has been resumed. Its volumes may have two writers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use super::machine::{Action, Need, StateMachine};
 use super::status::{Failover, Step};
 use crate::node::{Health, Node};
 use crate::proof::evidence::RENEWED;
+use crate::record::Record;
 use crate::time::after;
 
 /// Leases are not watched, so that of a tainted node is read this often.
@@ -36,7 +38,9 @@ impl StateMachine<'_> {
             "the node is Ready"
         } else if is_real && proof.is_some_and(|proof| proof.has_reported(live)) {
             "the node has posted its status"
-        } else if !proof.is_some_and(|proof| proof.has_renewed(live)) || failover.step.is_final() {
+        } else if !proof.is_some_and(|proof| proof.has_renewed(live))
+            || (is_real && failover.step.is_final())
+        {
             return Ok(None);
         } else if is_real && failover.step == Step::Releasing {
             // No machine reboots in the moments that this step takes.
@@ -57,10 +61,17 @@ impl StateMachine<'_> {
         self.go(failover, Step::Halted, message).map(Some)
     }
 
-    /// When to read the Lease again.
+    /// When to read the Lease again. A Node that is gone for good is asked after ever more rarely.
     pub(super) fn next_life_check(&self, failover: &Failover) -> Option<Timestamp> {
-        (!failover.step.is_final() && self.looks_for_life(failover))
-            .then(|| after(self.now, LEASE_POLL))
+        let pause = match failover.step.is_final() {
+            false => LEASE_POLL,
+            true if self.view.tracked.is_some() => return None,
+            true => {
+                let over_for = Duration::try_from(self.now.duration_since(self.seen.step));
+                LEASE_POLL.max(over_for.unwrap_or_default() / 4)
+            }
+        };
+        self.looks_for_life(failover).then(|| after(self.now, pause))
     }
 
     fn looks_for_life(&self, failover: &Failover) -> bool {
@@ -68,8 +79,11 @@ impl StateMachine<'_> {
         let may_be_alive = if failover.step.is_final() {
             // Someone may have removed the taint, or the Node, while the machine was only cut off.
             let is_posting =
-                |node: &&Node| matches!(node.reading.health, Health::Ready | Health::NotReady);
-            tracked.filter(is_posting).is_some_and(|node| self.is_fenced_boot(failover, node))
+                |node: &Node| matches!(node.reading.health, Health::Ready | Health::NotReady);
+            match tracked {
+                Some(node) => is_posting(node) && self.is_fenced_boot(failover, node),
+                None => self.was_the_last_of_its_name(),
+            }
         } else {
             tracked.is_none_or(|node| self.is_fenced_boot(failover, node))
         };
@@ -77,6 +91,12 @@ impl StateMachine<'_> {
             && failover.has_tainted()
             && !failover.is_disproved()
             && failover.unfenced_by.is_none()
+    }
+
+    /// Otherwise the Lease may be that of a later Node.
+    fn was_the_last_of_its_name(&self) -> bool {
+        let is_later = |other: &Arc<Record>| other.spec.since > self.record.spec.since;
+        self.view.deletion.is_none() && !self.view.records.iter().any(is_later)
     }
 
     /// The boot ID that the machine had when it was fenced. Empty if it gave none.

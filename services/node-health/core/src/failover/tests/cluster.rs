@@ -96,10 +96,11 @@ impl Cluster {
                     ..Default::default()
                 }];
             }
-            // Without a Node, a kubelet can neither post its status nor renew its Lease.
+            // The Lease outlives its Node until it is collected.
+            Event::Renew => (self.live.heartbeats.lease, self.proven) = (Some(self.stamp()), false),
+            // Without a Node, a kubelet cannot post its status.
             _ if !exists => {}
             Event::Silence => self.turn(Health::Unreachable),
-            Event::Renew => (self.live.heartbeats.lease, self.proven) = (Some(self.stamp()), false),
             Event::Report(health) => {
                 if self.live.node.is_stand_in() {
                     self.take(Event::Renew);

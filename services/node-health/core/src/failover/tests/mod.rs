@@ -10,6 +10,7 @@ use self::event::Event::{self, *};
 use self::world::{HOLD_DOWN, THRESHOLD, World};
 use crate::failover::status::Step;
 use crate::node::Health::{NotReady, Ready};
+use crate::record::Phase;
 use crate::settings::Mode;
 
 const TAINTED: &[Event] = &[Silence, Fence, Settle];
@@ -186,6 +187,25 @@ fn a_false_proof_stays_on_record_until_the_machine_has_rebooted() {
 }
 
 #[test]
+fn a_fenced_node_that_is_ready_has_recovered_only_once_it_has_rebooted() {
+    let resumed = &[FENCED, &[Resume, Settle]].concat()[..];
+    for (events, phase) in [
+        (&[FENCED, &[Resume, Watch]][..], Phase::Halted),
+        (&[resumed], Phase::Halted),
+        (&[resumed, &[DeleteRecords, Watch]], Phase::Halted),
+        (&[resumed, &[RemoveTaint, Settle]], Phase::Halted),
+        (&[resumed, &[Reboot, Report(Ready), Settle]], Phase::Halted),
+        (&[resumed, RETURN], Phase::Recovered),
+        (&[resumed, &[Unfence, Settle]], Phase::Recovered),
+        (&[FENCED, &[Reboot, Report(Ready), Watch]], Phase::Recovered),
+    ] {
+        let mut world = World::new(false, false, false);
+        world.run(&events.concat());
+        assert_eq!(world.view().records[0].status.phase, phase, "{events:?}");
+    }
+}
+
+#[test]
 fn only_a_node_that_was_seen_to_have_volumes_is_called_free() {
     for (before, is_free) in
         [(&[][..], true), (&[ForeignTaint, Evict, CollectPods, Detach, RemoveTaint], false)]
@@ -292,6 +312,15 @@ fn a_deleted_node_is_fenced_on_the_same_proofs_through_a_stand_in() {
             "stand in, release, delete stand-in",
             Done,
             "off the deleted node",
+        ),
+        (
+            &[
+                fenced,
+                &[Evict, Settle, Detach, Settle, Pass(3600), Renew, Settle, Pass(10), Settle],
+            ],
+            "stand in, release, delete stand-in",
+            Halted,
+            "two writers",
         ),
         (&[fenced, &[DeleteNode, Settle]], "stand in, stand in", Releasing, ""),
         (&[fenced, &[DeleteRecords, Settle]], "stand in, delete stand-in", Waiting, ""),

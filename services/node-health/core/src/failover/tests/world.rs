@@ -201,7 +201,7 @@ impl World {
         }
     }
 
-    fn view(&self) -> NodeView {
+    pub fn view(&self) -> NodeView {
         self.state.view(&Name::new("n"))
     }
 
