@@ -68,7 +68,7 @@ impl ServerArgs {
                     user.auth_info.impersonate.is_none(),
                     "the kubeconfig impersonates a user (`as`), which Moorage's gateway does not support"
                 );
-                Credentials::of(&user)
+                Credentials::of(&user, self.cluster.files())
             }
         };
         credentials.map_err(anyhow::Error::msg)

@@ -1,6 +1,7 @@
 //! A sandbox's certificate authority and the kubeconfigs that trust it. All keys are made afresh.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use anyhow::Result;
 use k8s_openapi::ByteString;
@@ -10,6 +11,11 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// A certificate and its key, in PEM.
 pub struct Identity {
@@ -87,6 +93,20 @@ impl Authority {
 }
 
 impl Identity {
+    /// Ends TLS with this certificate.
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it")]
+        let provider = ring::default_provider();
+        let tls = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(self.key.as_bytes())?,
+            )?;
+        Ok(Arc::new(tls).into())
+    }
+
     /// The `user` section of a kubeconfig.
     pub(crate) fn into_kubeconfig_user(self) -> Value {
         json!({

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use moorage_e2e::{Authority, Command, ProxyFault, Sandbox, With, eventually, objects};
 use serde_json::{Value, json};
 
+use super::issuer::{self, Issuer};
 use super::{certificates, proxies};
 use crate::access::has;
 use crate::access::rig::{Rig, said, user};
@@ -39,11 +40,20 @@ async fn what_kubectl_reaches_moorage_does_and_an_error_names_the_cause_and_no_s
     let folder = tempfile::tempdir()?;
     let trusted = folder.path().join("clients.crt");
     std::fs::write(&trusted, authority.pem() + &old_authority)?;
-    let sandbox =
-        Sandbox::builder().api_server_flag(&format!("--client-ca-file={}", trusted.display()));
+    let ((issuer, _running), issuer_ca) = (Issuer::start().await?, folder.path().join("idp.crt"));
+    std::fs::write(&issuer_ca, issuer.authority.pem())?;
+    let flags = [
+        format!("--client-ca-file={}", trusted.display()),
+        format!("--oidc-issuer-url={}", issuer.url),
+        format!("--oidc-ca-file={}", issuer_ca.display()),
+        format!("--oidc-client-id={}", issuer::CLIENT),
+        "--oidc-signing-algs=ES256".into(),
+        "--oidc-username-prefix=-".into(),
+    ];
+    let sandbox = flags.iter().fold(Sandbox::builder(), |it, flag| it.api_server_flag(flag));
     let rig = Rig::on(sandbox.start().await?).await?;
     rig.create(&objects::node("worker")).await?;
-    for name in ["old", "renewed", &user("robot")] {
+    for name in ["old", "renewed", issuer::USER, &user("robot")] {
         rig.allow(name, "cluster-admin").await?;
     }
     let files = json!({"client-certificate": rig.write("old.crt", &old.certificate)?, "client-key": rig.write("old.key", &old.key)?});
@@ -52,14 +62,40 @@ async fn what_kubectl_reaches_moorage_does_and_an_error_names_the_cause_and_no_s
 
     through_proxies(&rig).await.context("proxies")?;
     with_flags(&rig, &version_1).await.context("flags")?;
-    with_plugins(&rig, &authority).await.context("plugins")
+    with_plugins(&rig, &authority).await.context("plugins")?;
+    with_oidc(&rig, &issuer, &issuer_ca.to_string_lossy()).await.context("OIDC")
+}
+
+async fn with_oidc(rig: &Rig, issuer: &Issuer, authority: &str) -> Result<()> {
+    let with_tokens = |seconds, refresh_token: &str| {
+        let config = json!({
+            "client-id": issuer::CLIENT,
+            "idp-issuer-url": issuer.url,
+            "idp-certificate-authority": authority,
+            "id-token": issuer.id_token(seconds)?,
+            "refresh-token": refresh_token,
+        });
+        let user = json!({"auth-provider": {"name": "oidc", "config": config}});
+        kubeconfig(rig, json!({}), Some(user))
+    };
+    let first = issuer.refresh_token();
+    let (fresh, expired) = (with_tokens(3600, &first)?, with_tokens(-60, &first)?);
+    eventually("the API server knows the issuer", || says(nodes(rig, &fresh), "worker")).await?;
+    assert_eq!(issuer.refresh_token(), first);
+
+    says(nodes(rig, &expired), "worker").await?;
+    assert!(issuer.refresh_token() != first);
+    has(&std::fs::read_to_string(&expired)?, &issuer.refresh_token())?;
+    let kubectl = rig.kubectl(&["get", "nodes", "--kubeconfig", &expired]);
+    has(&kubectl.stdout().await?, "worker")?;
+    says(nodes(rig, &with_tokens(-60, &first)?), "the issuer answered 400").await
 }
 
 async fn through_proxies(rig: &Rig) -> Result<()> {
     let ((proxy, _running), closed) = (proxies::start(rig).await?, rig.free_address()?);
     let behind = json!({"server": format!("https://{}:6443", proxies::SERVER), "tls-server-name": "localhost"});
     let plain = kubeconfig(rig, behind.clone(), None)?;
-    for scheme in ["http", "socks5"] {
+    for scheme in ["http", "https", "socks5"] {
         let url = format!("{scheme}://{}@{proxy}", proxies::LOGIN);
         says(nodes(rig, &plain).env("HTTPS_PROXY", &url), "worker").await?;
         let named = kubeconfig(rig, behind.clone().with(json!({"proxy-url": url})), None)?;

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod idle;
+mod issuer;
 mod kubeconfigs;
 mod proxies;
 mod restore;

@@ -1,10 +1,12 @@
-//! An HTTP and SOCKS 5 proxy on loopback that asks for a password, and leads only to the API server.
+//! An HTTP, HTTPS and SOCKS 5 proxy on loopback that asks for a password, and leads only to the API server.
 
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use moorage_e2e::Sandbox;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,19 +14,31 @@ use tokio_util::task::AbortOnDropHandle;
 pub const SERVER: &str = "api.cluster.invalid";
 /// Its user and password, as a URL has them.
 pub const LOGIN: &str = "ann:s3cret%40";
+const TLS_HANDSHAKE: u8 = 22;
 
 pub async fn start(sandbox: &Sandbox) -> Result<(SocketAddr, AbortOnDropHandle<()>)> {
     let (address, api_server) = (sandbox.free_address()?, sandbox.api_server_address());
-    let listener = TcpListener::bind(address).await?;
+    let (listener, tls) = (TcpListener::bind(address).await?, sandbox.tls_acceptor()?);
     let accepting = tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            tokio::spawn(carry(BufReader::new(client), api_server));
+            let (mut client, tls) = (BufReader::new(client), tls.clone());
+            tokio::spawn(async move {
+                match client.fill_buf().await?.first() {
+                    Some(&TLS_HANDSHAKE) => {
+                        carry(BufReader::new(tls.accept(client).await?), api_server).await
+                    }
+                    _ => carry(client, api_server).await,
+                }
+            });
         }
     });
     Ok((address, AbortOnDropHandle::new(accepting)))
 }
 
-async fn carry(mut client: BufReader<TcpStream>, api_server: SocketAddr) -> Result<()> {
+async fn carry(
+    mut client: impl AsyncBufRead + AsyncWrite + Unpin,
+    api_server: SocketAddr,
+) -> Result<()> {
     if client.fill_buf().await?.first() == Some(&5) {
         field(&mut client, 1).await?;
         client.write_all(&[5, 2]).await?;
@@ -51,7 +65,7 @@ async fn carry(mut client: BufReader<TcpStream>, api_server: SocketAddr) -> Resu
 }
 
 /// A field of SOCKS that starts with its length, after `skip` other bytes.
-async fn field(client: &mut BufReader<TcpStream>, skip: usize) -> Result<Vec<u8>> {
+async fn field(client: &mut (impl AsyncBufRead + Unpin), skip: usize) -> Result<Vec<u8>> {
     client.read_exact(&mut vec![0; skip]).await?;
     let mut value = vec![0; client.read_u8().await?.into()];
     client.read_exact(&mut value).await?;

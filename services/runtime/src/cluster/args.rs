@@ -25,6 +25,16 @@ impl ClusterArgs {
         Ok(self.load().await?.0)
     }
 
+    /// The files that the kubeconfig may have come from.
+    #[doc(hidden)]
+    pub fn files(&self) -> Vec<PathBuf> {
+        match (&self.kubeconfig, std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty())) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(paths)) => std::env::split_paths(&paths).collect(),
+            (None, None) => Vec::from_iter(std::env::home_dir().map(|it| it.join(".kube/config"))),
+        }
+    }
+
     /// Like [`Self::config`], and says where that came from. kube's own `proxy_url` does not.
     pub(super) async fn load(&self) -> Result<(kube::Config, Origin), ConnectError> {
         let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());

@@ -26,10 +26,11 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceExt};
 use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
+use super::oidc::Oidc;
 use super::plugin;
 use crate::tls;
 
-/// How often files and kube's providers are asked again. Those renew a token 10 s before its end.
+/// How often files and providers are asked again. Those renew a token 10 s before its end.
 const RECHECK: Duration = Duration::from_secs(5);
 /// No renewal comes sooner after the last, whatever the clock or the server says.
 const RENEWAL_GAP: Duration = Duration::from_secs(1);
@@ -66,7 +67,7 @@ impl Credential {
     }
 }
 
-/// Gives the `Authorization` header of one of kube's own methods, such as OIDC.
+/// Gives the `Authorization` header of one of kube's own methods, such as a password.
 type Provider =
     BoxCloneSyncService<http::Request<String>, http::Response<Option<HeaderValue>>, BoxError>;
 
@@ -75,6 +76,7 @@ struct Source {
     user: AuthInfo,
     token_file: Option<PathBuf>,
     plugin: Option<ExecConfig>,
+    oidc: Option<Mutex<Oidc>>,
     provider: Option<Provider>,
 }
 
@@ -98,7 +100,8 @@ impl Credentials {
     }
 
     /// The credentials of `config`'s user. Its files must be usable now; its plugin is not run yet.
-    pub fn of(config: &kube::Config) -> Result<Self, String> {
+    /// Renewed OIDC tokens are saved in `kubeconfigs`.
+    pub fn of(config: &kube::Config, kubeconfigs: Vec<PathBuf>) -> Result<Self, String> {
         let user = config.auth_info.clone();
         // As in kubectl, a token or a certificate makes the plugin needless.
         let needless = user.token.is_some()
@@ -106,7 +109,8 @@ impl Credentials {
             || user.client_certificate.is_some()
             || user.client_certificate_data.is_some();
         let has_provider = user.auth_provider.is_some() || user.password.is_some();
-        let layer = if has_provider {
+        let oidc = user.auth_provider.as_ref().filter(|provider| provider.name == "oidc");
+        let layer = if has_provider && oidc.is_none() {
             config.auth_layer().map_err(|error| without_output(&error))?
         } else {
             None
@@ -114,6 +118,7 @@ impl Credentials {
         Self::new(Source {
             token_file: user.token_file.as_ref().map(Into::into),
             plugin: user.exec.clone().filter(|_| !needless),
+            oidc: oidc.map(|it| Oidc::new(it.config.clone(), kubeconfigs).into()),
             provider: layer.map(provider),
             user,
         })
@@ -161,7 +166,7 @@ impl Credentials {
 
 impl Source {
     fn is_stored(&self) -> bool {
-        self.plugin.is_none() && self.provider.is_none()
+        self.plugin.is_none() && self.oidc.is_none() && self.provider.is_none()
     }
 
     fn still_holds(&self, Renewal { at, outcome, rejected }: &Renewal) -> bool {
@@ -189,7 +194,10 @@ impl Source {
             });
         }
         let mut credential = self.stored()?;
-        if let Some(provider) = &self.provider {
+        if let Some(oidc) = &self.oidc {
+            let token = oidc.lock().await.id_token().await?;
+            credential.authorization = Some(bearer("the OIDC token", token.as_bytes())?);
+        } else if let Some(provider) = &self.provider {
             let answer = provider.clone().oneshot(Default::default()).await;
             credential.authorization = answer.map_err(|error| without_output(&*error))?.into_body();
         }

@@ -4,7 +4,9 @@
 //! plugin three times and never renews its certificate, and refuses X.509 v1 certificates.
 
 mod args;
+mod connector;
 mod credentials;
+mod oidc;
 mod plugin;
 mod proxy;
 mod request;
@@ -94,7 +96,7 @@ impl Cluster {
         let proxy = Proxy::choose(url, proxy_url, |name| std::env::var(name).ok());
         let credentials = match &overrides.token_file {
             Some(path) => Credentials::of_token_file(path),
-            None => Credentials::of(&config),
+            None => Credentials::of(&config, args.files()),
         };
         let credentials = credentials.map_err(ConnectError::unusable)?;
         let transport = Transport::new(

@@ -1,52 +1,35 @@
-//! HTTP to the API server: connections, credentials, compression and retries.
+//! HTTP to the API server: credentials, compression and retries.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::FutureExt;
 use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_rustls::{
-    FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream,
-};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use moorage_model::text::causes;
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::time::{sleep, timeout};
-use tower::util::BoxCloneSyncService;
-use tower::{Service, ServiceExt};
+use tokio::time::sleep;
+use tower::ServiceExt;
 use tower_http::decompression::{Decompression, DecompressionBody};
 
 use super::args::ConnectError;
+use super::connector::{CONNECT_TIMEOUT, Connector, Pool};
 use super::credentials::{Credential, Credentials};
-use super::proxy::{Proxy, Socket};
+use super::proxy::Proxy;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("moorage/", env!("CARGO_PKG_VERSION")));
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Lets the kernel find a connection in the pool that a firewall has forgotten.
-const KEEPALIVE: Duration = Duration::from_secs(30);
 /// As many as client-go makes.
 const MOST_RETRIES: usize = 10;
 
-type Pool = Client<BoxCloneSyncService<Uri, MaybeHttpsStream<Socket>, io::Error>, Full<Bytes>>;
 type Answer = Response<DecompressionBody<Incoming>>;
 
 pub(super) struct Transport {
-    /// Without a client certificate.
-    tls: ClientConfig,
-    server_name: Option<ServerName<'static>>,
-    proxy: Option<Proxy>,
+    connector: Connector,
     credentials: Credentials,
-    connect_timeout: Duration,
     compress: bool,
     retry: bool,
     /// The connections, and the credential that they were made with.
@@ -64,13 +47,16 @@ impl Transport {
         let mut anonymous = config.clone();
         anonymous.auth_info = Default::default();
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
-        Ok(Self {
+        let connector = Connector {
             tls: anonymous.rustls_client_config()?,
             server_name: server_name
                 .map_err(|_| ConnectError::unusable("tls-server-name is not a host name"))?,
             proxy,
+            timeout: request_timeout.unwrap_or(CONNECT_TIMEOUT),
+        };
+        Ok(Self {
+            connector,
             credentials,
-            connect_timeout: request_timeout.unwrap_or(CONNECT_TIMEOUT),
             compress: !config.disable_compression,
             retry,
             pool: Mutex::default(),
@@ -122,48 +108,8 @@ impl Transport {
     fn pool(&self, credential: &Arc<Credential>) -> Pool {
         let mut pool = self.pool.lock();
         pool.take_if(|(old, _)| !old.has_certificate_of(credential));
-        pool.get_or_insert_with(|| (credential.clone(), self.new_pool(credential))).1.clone()
-    }
-
-    fn new_pool(&self, credential: &Credential) -> Pool {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(KEEPALIVE));
-        let (first_hop, proxy) =
-            (HttpsConnector::from((tcp.clone(), self.tls.clone())), self.proxy.clone());
-        let socket = tower::service_fn(move |server: Uri| {
-            let (first_hop, tcp, proxy) = (first_hop.clone(), tcp.clone(), proxy.clone());
-            async move {
-                match proxy {
-                    Some(proxy) => proxy.connect(first_hop, server).await,
-                    None => Ok(Socket::Http(tcp.oneshot(server).await?)),
-                }
-            }
-        });
-        let mut tls = self.tls.clone();
-        // A resumed session would carry the old certificate over.
-        tls.resumption = rustls::client::Resumption::default();
-        credential.present(&mut tls);
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-        if let Some(name) = &self.server_name {
-            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
-        }
-        let limit = self.connect_timeout;
-        let through =
-            self.proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.name()));
-        let late = format!("connecting{} timed out after {limit:?}", through.unwrap_or_default());
-        let https = https.enable_http1().wrap_connector(socket);
-        let connector = tower::service_fn(move |server| {
-            let (connecting, late) = (https.clone().call(server), late.clone());
-            timeout(limit, connecting).map(|connected| match connected {
-                Ok(connected) => connected.map_err(io::Error::other),
-                Err(_) => Err(io::Error::other(late)),
-            })
-        });
-        Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(BoxCloneSyncService::new(connector))
+        let new = || (credential.clone(), self.connector.pool(|tls| credential.present(tls)));
+        pool.get_or_insert_with(new).1.clone()
     }
 }
 
