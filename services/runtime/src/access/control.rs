@@ -143,8 +143,13 @@ impl AccessControl {
             (Policy::Secured { reviewer, .. }, Some(token)) if reviewer.knows(token) => {
                 self.hasher.hash_one(token)
             }
-            _ => self.hasher.hash_one(remote.address.ip()),
+            _ => self.caller_at(remote.address),
         }
+    }
+
+    /// Whose share a connection from `address` counts against.
+    pub(crate) fn caller_at(&self, address: SocketAddr) -> CallerId {
+        self.hasher.hash_one(address.ip())
     }
 
     /// Readies a request from a service of this same process, whose word on the caller is good.

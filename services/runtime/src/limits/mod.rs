@@ -16,19 +16,21 @@ use http::header::RETRY_AFTER;
 use http_body::Body as _;
 use moorage_proto::catalog;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::time::Instant;
 use tonic::Code;
 use tonic::body::Body;
 
 use self::bodies::Charge;
-pub(crate) use self::pool::CallerId;
-use self::pool::{Permit, Pool, Usage};
+pub(crate) use self::pool::{CallerId, Permit};
+use self::pool::{Pool, Usage};
 use self::streams::{OpenStreams, STALL};
 use crate::call::{self, Request, Response};
 use crate::status::{ErrorReason, failure};
 
 /// Room for an agent and a node's watch at 5,000 nodes, twice over.
 const STREAMS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
+const CONNECTIONS: NonZeroU32 = STREAMS;
 /// Binds can wait for minutes, so calls need room too.
 const CALLS: NonZeroU32 = NonZeroU32::new(10_000).expect("it is not zero");
 const RATE: NonZeroU32 = NonZeroU32::new(200_000).expect("it is not zero");
@@ -39,6 +41,10 @@ const BODY_MIB: NonZeroU32 = NonZeroU32::new(384).expect("it is not zero");
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
+    /// How many connections may be open at once
+    #[arg(long, env = "MOORAGE_MAX_CONNECTIONS", default_value_t = CONNECTIONS, value_name = "COUNT")]
+    max_connections: NonZeroU32,
+
     /// How many streams may be open at once
     #[arg(long, env = "MOORAGE_MAX_STREAMS", default_value_t = STREAMS, value_name = "COUNT")]
     max_streams: NonZeroU32,
@@ -59,6 +65,7 @@ pub struct LimitArgs {
 impl Default for LimitArgs {
     fn default() -> Self {
         Self {
+            max_connections: CONNECTIONS,
             max_streams: STREAMS,
             max_calls: CALLS,
             max_request_rate: RATE,
@@ -69,6 +76,7 @@ impl Default for LimitArgs {
 
 pub(crate) struct Limits {
     args: LimitArgs,
+    connections: Arc<Pool>,
     streams: Arc<Pool>,
     calls: Arc<Pool>,
     health: Arc<Pool>,
@@ -80,7 +88,10 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub fn new(args: LimitArgs) -> Self {
+        // A flood must leave the process some files for its own requests.
+        let files = getrlimit(Resource::Nofile).maximum.map_or(u64::MAX, |most| most / 4 * 3);
         Self {
+            connections: Pool::new(files.min(args.max_connections.get().into())),
             streams: Pool::new(args.max_streams.get()),
             calls: Pool::new(args.max_calls.get()),
             health: Pool::new(args.max_streams.max(STREAMS).get()),
@@ -97,6 +108,11 @@ impl Limits {
             tokio::time::sleep(STALL).await;
             self.open_streams.sweep();
         }
+    }
+
+    /// A place for a connection from `caller`, if there is one.
+    pub fn connect(&self, caller: CallerId) -> Option<Permit> {
+        self.connections.take(caller, 1)
     }
 
     /// How many HTTP/2 streams a connection may have: so many that it is our limits that answer.
@@ -217,6 +233,7 @@ mod tests {
             max_calls,
             max_request_rate,
             max_body_mib: NonZeroU32::MIN,
+            ..LimitArgs::default()
         })
     }
 

@@ -49,7 +49,7 @@ impl Pool {
 }
 
 /// A part of a [`Pool`], given back when it is dropped.
-pub(super) struct Permit {
+pub(crate) struct Permit {
     pool: Arc<Pool>,
     caller: CallerId,
     amount: u64,

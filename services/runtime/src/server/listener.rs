@@ -133,10 +133,10 @@ impl Listener {
     async fn accept(&mut self) -> io::Result<Accepted> {
         match self {
             Self::Tcp(listener, access) => {
-                let (socket, _) = listener.accept().await?;
+                let (socket, from) = listener.accept().await?;
                 // A socket that refuses this is already closed, and will say so when read.
                 socket.set_nodelay(true).ok();
-                Ok(Accepted::Tcp(socket, access.clone()))
+                Ok(Accepted::Tcp(socket, from, access.clone()))
             }
             Self::InProcess(connections) => match connections.recv().await {
                 Some(pipe) => Ok(Accepted::InProcess(pipe)),
@@ -147,7 +147,7 @@ impl Listener {
 }
 
 enum Accepted {
-    Tcp(TcpStream, Arc<AccessControl>),
+    Tcp(TcpStream, SocketAddr, Arc<AccessControl>),
     InProcess(DuplexStream),
 }
 
@@ -155,12 +155,18 @@ impl Accepted {
     async fn serve(self, part: Part, dispatcher: Arc<Dispatcher>) {
         match self {
             Self::InProcess(pipe) => serve_connection(pipe, None, part, dispatcher).await,
-            Self::Tcp(socket, access) => match access.handshake(socket).await {
-                Ok((io, remote)) => {
-                    serve_connection(io, Some(Arc::new((access, remote))), part, dispatcher).await;
+            Self::Tcp(socket, from, access) => {
+                let Some(_permit) = part.host().limits.connect(access.caller_at(from)) else {
+                    return tracing::debug!(%from, "too many connections (--max-connections)");
+                };
+                match access.handshake(socket).await {
+                    Ok((io, remote)) => {
+                        let checked = Some(Arc::new((access, remote)));
+                        serve_connection(io, checked, part, dispatcher).await;
+                    }
+                    Err(error) => tracing::debug!(%error, "a handshake failed"),
                 }
-                Err(error) => tracing::debug!(%error, "a handshake failed"),
-            },
+            }
         }
     }
 }
