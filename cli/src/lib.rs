@@ -50,6 +50,12 @@ enum Command {
     Nodes(client::nodes::Args),
     /// Say which nodes can take a pod's volumes, and why the others cannot
     Fit(client::fit::Args),
+    /// Say which pods a drain or a loss of nodes would strand
+    #[command(subcommand)]
+    #[command(
+        after_help = "Examples:\n  moorage plan drain worker-3\n  moorage plan lose -l topology.kubernetes.io/zone=east"
+    )]
+    Plan(client::plan::Command),
     /// List attach limits, as published and as the CSI plugins report them
     Limits(client::limits::Args),
     /// List HwameiStor's disks, or preview a rule that reserves them
@@ -86,6 +92,7 @@ impl Command {
             Self::Volumes(args) => client::volumes::run(args).await,
             Self::Nodes(args) => client::nodes::run(args).await,
             Self::Fit(args) => client::fit::run(args).await,
+            Self::Plan(command) => return client::plan::run(command).await,
             Self::Limits(args) => client::limits::run(args).await,
             Self::Disks(args) => client::disks::run(args).await,
             Self::Fence(args) => client::fence::fence(args).await,

@@ -8,6 +8,7 @@ pub mod fit;
 pub mod limits;
 mod namespace;
 pub mod nodes;
+pub mod plan;
 pub mod ui;
 pub mod volumes;
 pub mod why;

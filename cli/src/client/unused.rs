@@ -1,7 +1,7 @@
 //! `moorage volumes --unused`, and the columns that say what a volume costs.
 
 use std::cmp::Reverse;
-use std::io::{BufWriter, Write, stdout};
+use std::io::{self, BufWriter, Write, stdout};
 
 use anyhow::ensure;
 use jiff::Timestamp;
@@ -68,8 +68,13 @@ pub fn print(
     whole.volumes.sort_by_cached_key(|it| Reverse(total_bytes(std::slice::from_ref(it))));
     let mut out = BufWriter::new(stdout());
     output.table(COLUMNS).print(&mut out, whole.volumes.iter().map(|it| row(it, now)).collect())?;
-    writeln!(out, "\n{}", total(&whole))?;
+    print_total(&mut out, output, &total(&whole))?;
     Ok(out.flush()?)
+}
+
+/// Without headers, standard output has only rows.
+pub fn print_total(out: &mut impl Write, output: OutputArgs, total: &str) -> io::Result<()> {
+    if output.no_headers { writeln!(io::stderr(), "{total}") } else { writeln!(out, "\n{total}") }
 }
 
 /// Such as `Total: 3 unused volumes, 120Gi.`

@@ -1,6 +1,6 @@
 //! `moorage volumes`.
 
-use std::io::{Write, stdout};
+use std::io::stdout;
 
 use anyhow::ensure;
 use futures::TryStreamExt;
@@ -160,7 +160,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let total = (unused && format.output == Format::Wide && !whole.volumes.is_empty())
         .then(|| unused::total(&whole));
     listing::print_at(format, whole, source.time)?;
-    Ok(total.map_or(Ok(()), |total| writeln!(stdout(), "\n{total}"))?)
+    Ok(total.map_or(Ok(()), |total| unused::print_total(&mut stdout(), format, &total))?)
 }
 
 async fn has_pod(client: &mut VolumeServiceClient<Connection>, pod: &str) -> anyhow::Result<bool> {

@@ -16,6 +16,7 @@ mod node_health;
 mod overload;
 mod page;
 mod placement;
+mod plan;
 mod python_scheduler;
 mod real_clusters;
 mod released;

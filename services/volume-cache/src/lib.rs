@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use moorage_proto::volumecache::v1::attach_detach_cache_service_server::AttachDetachCacheServiceServer;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementServiceServer;
+use moorage_proto::volumecache::v1::plan_service_server::PlanServiceServer;
 use moorage_proto::volumecache::v1::volume_service_server::VolumeServiceServer;
 use moorage_runtime::lease::{self, LeaseArgs};
 use moorage_runtime::server::Api;
@@ -80,6 +81,7 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
     let placements = grpc::Placements::new(manager, args.placement_rules);
     Api::new(part)
         .any_replica(VolumeServiceServer::new(grpc::Volumes::new(findings, Some(cluster))))
+        .any_replica(PlanServiceServer::new(grpc::Plans::new(live)))
         .leader_only(AttachDetachCacheServiceServer::new(attach_detach), &leadership)
         .leader_only(PlacementServiceServer::new(placements), &leadership)
 }
@@ -107,5 +109,6 @@ fn reads(part: &Part, cluster: Option<&Cluster>, live: Arc<SharedCache>) -> Api 
         grpc::Placements::new(ReservationManager::new(part, None, live.clone()), Rules::Strict);
     Api::new(part)
         .any_replica(VolumeServiceServer::new(grpc::Volumes::new(findings, cluster)))
+        .any_replica(PlanServiceServer::new(grpc::Plans::new(live)))
         .any_replica(PlacementServiceServer::new(placements))
 }

@@ -54,7 +54,7 @@ async fn upstream_rules_give_kube_schedulers_verdicts_on_random_clusters() -> Re
     Ok(())
 }
 
-fn setting(variable: &str, default: u64) -> Result<u64> {
+pub fn setting(variable: &str, default: u64) -> Result<u64> {
     match std::env::var(variable) {
         Ok(text) => text.parse().with_context(|| format!("{variable}={text} is not a number")),
         Err(_) => Ok(default),

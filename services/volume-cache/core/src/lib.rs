@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! objects ─► graph ─► views, index ─► cache ─► placement ─► findings ─► messages
-//! (slim)     (links)                      └──► declaration, search
+//! (slim)     (links)                      └──► declaration, search, plan
 //! ```
 //!
 //! Nothing here does I/O, and this crate cannot reach tokio, tonic or kube's client.
@@ -17,6 +17,8 @@ pub mod graph;
 pub mod messages;
 pub mod objects;
 pub mod placement;
+#[doc(hidden)]
+pub mod plan;
 #[doc(hidden)]
 pub mod search;
 

@@ -21,14 +21,14 @@ pub enum Edit {
 }
 
 /// Nearly every set has one member, which then needs no allocation.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Members {
     One(Name),
     #[expect(clippy::box_collection, reason = "keeps the common case at two words")]
     Many(Box<BTreeSet<Name>>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Links(HashMap<Name, Members>);
 
 impl Links {

@@ -4,8 +4,10 @@ mod attach_detach;
 mod fields;
 mod findings;
 mod placement;
+mod plans;
 mod volumes;
 
 pub use self::attach_detach::AttachDetach;
 pub use self::placement::Placements;
+pub use self::plans::Plans;
 pub use self::volumes::Volumes;

@@ -42,6 +42,16 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// A cache for placement alone, of some of another's records and views, and a copy of its index.
+    /// It must never be settled.
+    pub(crate) fn partial(graph: Graph, views: Vec<Volume>, placement: Index) -> Self {
+        let mut volumes = Table::default();
+        for view in views {
+            volumes.store(&view.name.clone(), Some(view));
+        }
+        Self { graph, volumes, nodes: Table::default(), placement }
+    }
+
     /// Brings the views up to date.
     pub fn settle(&mut self) -> Changes {
         let first = !self.graph.has_views;

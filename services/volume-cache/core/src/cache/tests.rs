@@ -219,3 +219,39 @@ fn a_live_limit_counts_only_while_it_is_kept_up_and_its_count_stands() {
         assert_eq!(cache.nodes().get("a").unwrap().slots[0].allowed(), allowed, "{object}");
     }
 }
+
+#[test]
+fn a_volume_is_unused_only_if_nothing_has_it_or_waits_for_it() {
+    let phase = |phase| with(pod("db", "a", "data"), json!({"status": {"phase": phase}}));
+    for (more, unused) in [
+        (vec![], false),
+        (vec![pod("db", "", "data")], false),
+        (vec![phase("Succeeded")], true),
+        (vec![phase("Failed"), attachment("pv", "h", "a")], true),
+        (vec![phase("Failed"), listing()], false),
+    ] {
+        let cache = chain_and(more.clone());
+        assert_eq!(names(&cache, Facet::Unused, "").len(), usize::from(unused), "{more:?}");
+    }
+}
+
+#[test]
+fn idle_time_is_given_only_where_kubernetes_records_it() {
+    const TIME: &str = "2026-01-02T03:04:05Z";
+    let volume = |phase| {
+        let status = json!({"phase": phase, "lastPhaseTransitionTime": TIME});
+        with(persistent_volume("pv", "h", "data"), json!({"status": status}))
+    };
+    let condition = json!({"type": "Unused", "status": "True", "lastTransitionTime": TIME});
+    let noted = with(claim("data", "pv"), json!({"status": {"conditions": [condition]}}));
+    for (objects, expected) in [
+        (vec![volume("Released")], (true, true)),
+        (vec![volume("Bound"), claim("data", "pv")], (true, false)),
+        (vec![volume("Bound"), noted.clone()], (true, true)),
+        (vec![volume("Bound"), noted, pod("db", "a", "data")], (false, false)),
+        (vec![volume("Bound")], (false, false)),
+    ] {
+        let view = Cache::of(objects.clone()).volume(&csi("h")).unwrap();
+        assert_eq!((view.unused, view.idle_since == TIME.parse().ok()), expected, "{objects:?}");
+    }
+}

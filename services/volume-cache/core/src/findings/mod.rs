@@ -23,7 +23,7 @@ mod releases;
 mod rules;
 mod state;
 mod verdict;
-mod wording;
+pub(crate) mod wording;
 
 #[cfg(test)]
 mod tests;

@@ -85,7 +85,7 @@ pub enum AttachState {
 }
 
 /// A volume on one node.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OnNode {
     /// The node's name.
     pub node: Name,
@@ -108,7 +108,7 @@ pub struct OnNode {
 }
 
 /// A pod that wants a volume on a node.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct User {
     /// The pod's key, or the name that was declared.
     pub pod: Key,

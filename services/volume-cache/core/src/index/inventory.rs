@@ -25,7 +25,7 @@ pub struct Item<R> {
     pub record: R,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Region<R> {
     place: Place,
     /// In order of size, then name.
@@ -33,7 +33,7 @@ struct Region<R> {
 }
 
 /// The items of one class.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Regions<R> {
     regions: Slab<Region<R>>,
     by_place: HashMap<Place, usize>,
@@ -41,7 +41,7 @@ pub struct Regions<R> {
 }
 
 /// The items of every class.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Inventory<R> {
     by_class: HashMap<Name, Regions<R>>,
     /// Each item's class, region and size.
@@ -137,6 +137,11 @@ impl<R> Regions<R> {
     /// The items of a region, smallest first.
     pub fn items(&self, region: usize) -> &[Arc<Item<R>>] {
         &self.regions[region].items
+    }
+
+    /// Every item.
+    pub fn all(&self) -> impl Iterator<Item = &Item<R>> {
+        self.regions.iter().flat_map(|(_, region)| &region.items).map(|item| &**item)
     }
 
     /// Every item that `node` reaches.

@@ -23,7 +23,7 @@ use crate::rules::Rules;
 use crate::views::{NodeView, Table};
 
 /// Nodes by label, slots by node, and free volumes and capacity by class and node.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Index {
     pub(crate) topology: Topology,
     pub(crate) occupancy: Occupancy,

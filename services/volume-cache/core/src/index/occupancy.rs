@@ -116,7 +116,7 @@ bitflags::bitflags! {
 }
 
 /// The slots of one driver that a node's CSINode lists.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gauge {
     /// The driver.
     pub driver: Name,
@@ -132,14 +132,14 @@ pub struct Gauge {
     pub promised: i32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Room {
     gauges: Box<[Gauge]>,
     seated: Box<[Name]>,
 }
 
 /// The slots of every node.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Occupancy {
     rooms: Vec<Room>,
     seats: HashMap<(Name, NodeId), Seat>,

@@ -14,7 +14,7 @@ pub type NodeId = usize;
 pub type NodeSet = FixedBitSet;
 
 /// The nodes that have one label.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Labelled {
     nodes: NodeSet,
     /// Lists and not sets, as a label such as the host name has a value for each node.
@@ -22,7 +22,7 @@ struct Labelled {
 }
 
 /// Every Node.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Topology {
     nodes: Slab<(Name, Labels)>,
     ids: HashMap<Name, NodeId>,
@@ -117,6 +117,11 @@ impl Topology {
             );
         }
         nodes
+    }
+
+    /// The nodes of each value of the label `key`.
+    pub fn domains(&self, key: &str) -> impl Iterator<Item = &[NodeId]> {
+        self.by_key.get(key).into_iter().flat_map(|it| it.by_value.values()).map(|nodes| &**nodes)
     }
 
     /// The nodes that match `selector`.

@@ -46,6 +46,7 @@ pub(crate) use self::node::OUT_OF_SERVICE;
 pub use self::node::{CsiDriver, CsiNode, Node};
 pub use self::pod::{Disk, Pod, PodVolume};
 pub(crate) use self::pod_status::{Named, PodStatus};
+pub(crate) use self::scheduling::{AffinityTerm, Scheduling, Spread, Taint};
 pub(crate) use self::snapshot::{SnapshotContent, VolumeSnapshot};
 pub use self::storage::{
     AccessModes, Claim, ClaimRef, Local, PersistentVolume, Phase, SELECTED_NODE, Shape,

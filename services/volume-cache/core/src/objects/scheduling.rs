@@ -31,7 +31,7 @@ pub struct Scheduling {
 }
 
 /// A taint that keeps new pods off a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Taint {
     /// Its key.
     pub key: Name,

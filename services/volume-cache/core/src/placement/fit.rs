@@ -103,9 +103,13 @@ impl<'a> SchedulingState<'a> {
             return Err(gate.cause.clone());
         }
         filter.judge(node, &Victims::default())?;
-        let plans =
-            self.claims(pod).into_iter().filter_map(|claim| filter.plan(claim.key, claim.record?));
-        Ok(plans.collect())
+        Ok(self.plans(pod, &filter))
+    }
+
+    /// How each claim of `pod` gets its volume on the node that last passed its `filter`.
+    pub(super) fn plans(self, pod: &'a Candidate, filter: &PodFilter<'_>) -> Vec<ClaimPlan> {
+        let claims = self.claims(pod).into_iter();
+        claims.filter_map(|claim| filter.plan(claim.key, claim.record?)).collect()
     }
 
     /// The nodes among `names`, or all nodes, and each name that is no node's.

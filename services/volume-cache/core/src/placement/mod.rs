@@ -6,9 +6,12 @@
 //! ReservationStore ─┘                                 └─► plan ─► ReservationStore
 //! ```
 //!
+//! `assignment` puts the filter and a store of its own to work for many pods at once.
+//!
 //! The index is kept up as the cache settles. A filter first strikes out whole sets of nodes, then
 //! visits each remaining node once, at a cost that does not depend on how many volumes there are.
 
+pub(crate) mod assignment;
 mod candidate;
 mod cause;
 mod claims;
@@ -20,11 +23,12 @@ mod state;
 mod victims;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use self::candidate::Candidate;
 pub use self::cause::Cause;
 pub use self::claims::{ClaimState, PodClaim};
+pub(crate) use self::filter::is_single_node;
 pub use self::fit::{Fit, Refusal};
 pub use self::reservation::record::{Charge, ClaimPlan, Method, Reservation, Stage};
 pub use self::reservation::reserve::{Placement, ReserveError, Terms};

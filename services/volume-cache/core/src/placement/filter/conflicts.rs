@@ -57,16 +57,19 @@ pub fn all<'a>(
         if claim.shape.modes.contains(AccessModes::READ_WRITE_ONCE_POD) {
             conflicts.extend(rivals.for_single_pod(key));
         }
-        // It is the volume's modes, not the claim's, that decide whether a second attach is made.
-        let single_node = volume
-            .map_or(claim.shape.modes.is_single_node() && will_attach(graph, claim), |volume| {
-                volume.shape.modes.is_single_node() && graph.attaches(&volume.source)
-            });
-        if single_node && state.rules == Rules::Strict {
+        if is_single_node(graph, claim, volume) && state.rules == Rules::Strict {
             conflicts.extend(rivals.for_single_node(key, volume));
         }
     }
     conflicts
+}
+
+/// Whether the volume of `claim`, or the one that it is to get, is attached to one node at a time.
+pub fn is_single_node(graph: &Graph, claim: &Claim, volume: Option<&PersistentVolume>) -> bool {
+    // It is the volume's modes, not the claim's, that decide whether a second attach is made.
+    volume.map_or(claim.shape.modes.is_single_node() && will_attach(graph, claim), |volume| {
+        volume.shape.modes.is_single_node() && graph.attaches(&volume.source)
+    })
 }
 
 /// Whether the volume that a claim's class makes will be attached.

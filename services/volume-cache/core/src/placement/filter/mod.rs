@@ -14,8 +14,10 @@ mod supply;
 use moorage_model::{Key, Name};
 
 use self::conflicts::Conflict;
+pub(crate) use self::conflicts::is_single_node;
 pub(super) use self::gates::{Gate, reaches};
 use self::slots::Slots;
+pub(super) use self::supply::Spare;
 use self::supply::Supply;
 use super::claims::Claims;
 use crate::index::NodeId;
@@ -65,6 +67,11 @@ impl<'a> PodFilter<'a> {
         &self.gates
     }
 
+    /// The same, for a caller that judges no node.
+    pub fn into_gates(self) -> Vec<Gate> {
+        self.gates
+    }
+
     /// Judges a node that has passed every gate, and returns how many victims must go.
     pub fn judge(&mut self, node: NodeId, victims: &Victims) -> Result<usize, Cause> {
         self.supply.assign(node)?;
@@ -99,6 +106,11 @@ impl<'a> PodFilter<'a> {
     /// On the node that last passed, the fewest slots that any of the pod's drivers would have left.
     pub fn free_slots(&self, node: NodeId) -> Option<i32> {
         self.slots.fewest_free(node)
+    }
+
+    /// On the node that last passed, what would be left where the waiting claims get their volumes.
+    pub fn spare_storage(&mut self, node: NodeId) -> Vec<Spare<'a>> {
+        self.supply.spare(node)
     }
 
     /// The names of the volumes that the pod has already, each once.

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
 use super::capacity::{Pool, Usage};
@@ -36,6 +37,26 @@ struct Shelf<'a> {
     regions: &'a Regions<PersistentVolume>,
     found: Vec<Offer<'a>>,
     found_by_region: Vec<Option<Range<usize>>>,
+    /// How many suitable volumes each region has, of those that have been counted.
+    counts: HashMap<usize, usize>,
+}
+
+/// What is left, after the pod's own claims, where one of them gets its volume.
+#[derive(Clone, Copy)]
+pub enum Spare<'a> {
+    /// Suitable free volumes, in the region whose first volume is `first`.
+    Volumes { first: &'a Name, count: usize },
+    /// Capacity.
+    Bytes { pool: &'a Key, bytes: i64 },
+}
+
+impl<'a> Spare<'a> {
+    /// A name that is the same on every node that draws on this storage.
+    pub fn source(&self) -> &'a Name {
+        match self {
+            Self::Volumes { first: source, .. } | Self::Bytes { pool: source, .. } => source,
+        }
+    }
 }
 
 /// What limits the volumes that a class makes.
@@ -156,6 +177,42 @@ impl<'a> Supply<'a> {
         self.assigned().filter_map(share).sum()
     }
 
+    /// What the last assignment, which was on `node`, leaves of each source that has a limit.
+    pub fn spare(&mut self, node: NodeId) -> Vec<Spare<'a>> {
+        let (store, pod) = (self.state.store, self.pod);
+        let taken = self.matching.taken.iter().flatten();
+        let mut spare = Vec::new();
+        for (want, offer) in self.wants.iter_mut().zip(&self.matching.taken) {
+            if let Some((pool, free)) = want.pool.and_then(|it| Some((it, it.record.free?))) {
+                spare.push(Spare::Bytes {
+                    pool: &pool.name,
+                    bytes: free.saturating_sub(self.usage.of(pool)),
+                });
+            }
+            let unlimited = matches!(want.pool_on(node, &self.usage), Ok(None));
+            let (Some(offer), Some(shelf), false) = (offer, &mut want.shelf, unlimited) else {
+                continue;
+            };
+            let has_offer = |region: &&usize| {
+                shelf.found_by_region[**region]
+                    .clone()
+                    .is_some_and(|it| shelf.found[it].contains(offer))
+            };
+            let Some(&region) = shelf.regions.around(node).iter().find(has_offer) else { continue };
+            let items = shelf.regions.items(region);
+            let suitable = *shelf.counts.entry(region).or_insert_with(|| {
+                let suitable = items.iter().filter(|item| suits(&item.record, want.claim));
+                suitable.filter(|item| !store.holds_volume(&item.name, pod)).count()
+            });
+            let own = taken.clone().filter(|it| it.volume.class == want.claim.class).count();
+            spare.push(Spare::Volumes {
+                first: &items[0].name,
+                count: suitable.saturating_sub(own),
+            });
+        }
+        spare
+    }
+
     /// How the last assignment serves `claim`.
     pub fn method(&self, claim: &Key) -> Option<Method> {
         let (want, offer) = self.assigned().find(|(want, _)| want.key == claim)?;
@@ -214,7 +271,8 @@ impl<'a> Want<'a> {
 
         let chooses = selected.is_none() && (kept.is_none() || repeated);
         let shelf = index.free(&claim.class, state.rules).filter(|_| chooses).map(|regions| {
-            Shelf { regions, found: Vec::new(), found_by_region: vec![None; regions.id_limit()] }
+            let found_by_region = vec![None; regions.id_limit()];
+            Shelf { regions, found: Vec::new(), found_by_region, counts: HashMap::default() }
         });
         let reports = graph.csi_driver(&class.provisioner).is_some_and(|it| it.reports_capacity);
         let provisioner = class.provisions().then(|| Provisioner {
@@ -250,7 +308,7 @@ impl<'a> Want<'a> {
             return;
         }
         options.extend(self.kept);
-        let Some(Shelf { regions, found, found_by_region }) = &mut self.shelf else { return };
+        let Some(Shelf { regions, found, found_by_region, .. }) = &mut self.shelf else { return };
         let around = regions.around(node);
         for &region in around {
             let best = found_by_region[region].get_or_insert_with(|| {

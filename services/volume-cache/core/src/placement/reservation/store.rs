@@ -12,9 +12,10 @@ use crate::graph::Graph;
 use crate::links::{Edit, Links};
 use crate::objects::Claim;
 use crate::placement::candidate::Candidate;
+use crate::rules::Rules;
 
 /// Everything that is held.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ReservationStore {
     by_token: HashMap<Name, Reservation>,
     /// From a pod's key, and from its UID.
@@ -32,6 +33,27 @@ impl ReservationStore {
     pub(super) fn insert(&mut self, reservation: Reservation) {
         self.relate(Edit::Link, &reservation);
         self.by_token.insert(reservation.token.clone(), reservation);
+    }
+
+    /// Holds `claims` for `pod` under its key, in a copy of a store that only tries things out.
+    pub(crate) fn suppose(
+        &mut self,
+        pod: &Candidate,
+        node: &Name,
+        rules: Rules,
+        claims: Vec<ClaimPlan>,
+    ) {
+        self.insert(Reservation {
+            token: pod.key.clone(),
+            pod: pod.clone(),
+            node: node.clone(),
+            rules,
+            claims,
+            stage: Stage::Held,
+            expires: Instant::now(),
+            ttl: Duration::ZERO,
+            seen: false,
+        });
     }
 
     /// Ends a reservation and returns it, if it still stood.

@@ -16,7 +16,7 @@ use crate::objects::{Capacity, Claim};
 /// at all if the figure is unchanged.
 pub const EFFECT_TIMEOUT: Duration = Duration::from_secs(120);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Write {
     pub plan: ClaimPlan,
     pub node: Name,

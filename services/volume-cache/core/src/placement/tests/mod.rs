@@ -14,17 +14,17 @@ use crate::cache::Cache;
 use crate::objects::SELECTED_NODE;
 use crate::samples::{self, DRIVER, with};
 
-const HOST: &str = "kubernetes.io/hostname";
+pub const HOST: &str = "kubernetes.io/hostname";
 const BOTH: [Rules; 2] = [Rules::Strict, Rules::Upstream];
 
 /// A node with its CSINode.
-fn node(name: &str, limit: i32) -> [Value; 2] {
+pub fn node(name: &str, limit: i32) -> [Value; 2] {
     let labelled = json!({"metadata": {"labels": {HOST: name}}});
     [with(samples::node(name), labelled), samples::csi_node(name, limit)]
 }
 
 /// The classes `made`, whose volumes the driver makes, and `local`, whose volumes exist.
-fn classes() -> [Value; 2] {
+pub fn classes() -> [Value; 2] {
     [("made", DRIVER), ("local", "kubernetes.io/no-provisioner")].map(|(name, provisioner)| {
         json!({
             "kind": "StorageClass",
@@ -35,12 +35,12 @@ fn classes() -> [Value; 2] {
     })
 }
 
-fn metered_driver() -> Value {
+pub fn metered_driver() -> Value {
     with(samples::csi_driver(true), json!({"spec": {"storageCapacity": true}}))
 }
 
 /// The capacity of class `made` on `node`.
-fn pool(node: &str, gibibytes: u32) -> Value {
+pub fn pool(node: &str, gibibytes: u32) -> Value {
     json!({
         "kind": "CSIStorageCapacity",
         "metadata": {"namespace": "ns", "name": node},
@@ -50,7 +50,7 @@ fn pool(node: &str, gibibytes: u32) -> Value {
     })
 }
 
-fn waiting(name: &str, class: &str, gibibytes: u32) -> Value {
+pub fn waiting(name: &str, class: &str, gibibytes: u32) -> Value {
     let spec = json!({
         "storageClassName": class,
         "accessModes": ["ReadWriteOnce"],
@@ -63,13 +63,13 @@ fn selected(claim: Value, node: &str) -> Value {
     with(claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
 }
 
-fn bound_to(claim: Value, volume: &str) -> Value {
+pub fn bound_to(claim: Value, volume: &str) -> Value {
     let annotations = json!({"pv.kubernetes.io/bind-completed": "yes"});
     with(claim, json!({"metadata": {"annotations": annotations}, "spec": {"volumeName": volume}}))
 }
 
 /// A free volume of class `local` on `node`.
-fn free(name: &str, node: &str, gibibytes: u32) -> Value {
+pub fn free(name: &str, node: &str, gibibytes: u32) -> Value {
     let term = json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]});
     let spec = json!({
         "claimRef": null,
@@ -82,19 +82,19 @@ fn free(name: &str, node: &str, gibibytes: u32) -> Value {
     with(volume, json!({"spec": spec, "status": {"phase": "Available"}}))
 }
 
-fn kept_for(volume: Value, claim: &str) -> Value {
+pub fn kept_for(volume: Value, claim: &str) -> Value {
     let reference = json!({"namespace": "ns", "name": claim, "uid": format!("uid-{claim}")});
     with(volume, json!({"spec": {"claimRef": reference}}))
 }
 
 /// A ReadWriteOnce claim and its volume, both called `name`, that every node reaches.
-fn bound(name: &str) -> [Value; 2] {
+pub fn bound(name: &str) -> [Value; 2] {
     let volume = with(kept_for(free(name, "", 1), name), json!({"spec": {"nodeAffinity": null}}));
     [bound_to(waiting(name, "local", 1), name), volume]
 }
 
 /// A pod on `node`, or with an empty name a pending one.
-fn pod(name: &str, node: &str, claims: &[&str]) -> Value {
+pub fn pod(name: &str, node: &str, claims: &[&str]) -> Value {
     let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
     let volumes: Vec<_> = claims.iter().map(volume).collect();
     with(samples::pod(name, node, ""), json!({"spec": {"volumes": volumes}}))
