@@ -36,6 +36,7 @@ async fn each_call_answers_its_users_and_bad_input_holds_nothing() -> Result<()>
     rig.through_grpcurl().await.context("from grpcurl")?;
     rig.through_the_command_line().await.context("from the command line")?;
     rig.with_bad_input().await.context("with bad input")?;
+    rig.for_a_gang().await.context("for a gang")?;
     rig.through_a_reservations_life().await.context("through a reservation's life")?;
     rig.without_permission_to_patch().await.context("without permission to patch")
 }
@@ -208,6 +209,25 @@ impl Rig {
             invalid
         );
         ensure!(self.scheduler.reservations("").await?.is_empty());
+        Ok(())
+    }
+
+    async fn for_a_gang(&self) -> Result<()> {
+        let gang = async |pods: Value| self.call("ReserveGang", json!({"pods": pods})).await;
+        let [web, db, third] =
+            ["web", "db", "third"].map(|it| json!({"name": format!("default/{it}")}));
+        let short = gang(json!([web, db, third])).await?;
+        ensure!(short["fitCount"] == 2 && short["reservations"].is_null(), "{short}");
+        assert_eq!(short["unplaced"][0]["reason"], "PLAN_REASON_ATTACH_LIMIT");
+
+        let selector = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "full"}}});
+        let choosy = json!({"object": objects::pending_pod("choosy", &[]).with(selector)});
+        let held = gang(json!([web, db, choosy])).await?;
+        let nodes =
+            objects::items(&held["reservations"]).iter().map(|it| objects::text(&it["node"]));
+        ensure!(nodes.eq(["free", "free", "full"]), "{held}");
+        let pods = ["default/web", "default/db", "default/choosy"];
+        assert_eq!(self.call("Release", json!({"pods": pods})).await?["released"], 3);
         Ok(())
     }
 

@@ -198,7 +198,7 @@ const TABLE: &[(&str, &[Row])] = &[
         &[
             (&["ListReservations"], READ),
             (&["GetPodClaims", "Filter", "Score"], asks(Right::Place)),
-            (&["Reserve", "Renew", "Release"], writes(Right::Place)),
+            (&["Reserve", "ReserveGang", "Renew", "Release"], writes(Right::Place)),
             (&["Bind"], writes(Right::Bind)),
         ],
     ),

@@ -13,7 +13,8 @@ use moorage_runtime::readiness::Stale;
 use moorage_runtime::{Cluster, Host, Part};
 use moorage_volume_cache_core::cache::Cache;
 use moorage_volume_cache_core::placement::{
-    Placement, Reservation, ReservationStore, ReserveError, Rules, SchedulingState, Step, Terms,
+    Candidate, Gang, Placement, Reservation, ReservationStore, ReserveError, Rules,
+    SchedulingState, Step, Terms,
 };
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -162,6 +163,18 @@ impl ReservationManager {
         self.edit(|cache, store| {
             self.require_current()?;
             Ok(store.reserve(cache, placements, terms, Instant::now())?)
+        })
+    }
+
+    pub fn reserve_gang(
+        &self,
+        pods: &[Candidate],
+        nodes: Option<&[String]>,
+        terms: Terms,
+    ) -> Result<Gang, ReservationError> {
+        self.edit(|cache, store| {
+            self.require_current()?;
+            Ok(store.reserve_gang(cache, pods, nodes, terms, Instant::now())?)
         })
     }
 

@@ -10,10 +10,14 @@ use moorage_proto::time;
 use moorage_proto::volumecache::v1 as api;
 
 use crate::graph::Graph;
+use crate::placement::assignment::summarize;
 use crate::placement::{
-    Candidate, Cause, ClaimPlan, ClaimState, Fit, Method, PodClaim, Rank, Refusal, Reservation,
-    Rules, Stage,
+    Candidate, Cause, ClaimPlan, ClaimState, Fit, Gang, Method, PodClaim, Rank, Refusal,
+    Reservation, Rules, Stage,
 };
+
+/// How many of a gang's unplaced pods have every refusal listed.
+const MOST_EXPLAINED: usize = 100;
 
 fn reference(key: &str, uid: &str) -> Option<ObjectReference> {
     let (namespace, name) = name::split_key(key);
@@ -70,6 +74,27 @@ pub fn unavailable_nodes(graph: &Graph, nodes: Option<&[String]>) -> Vec<api::Un
 pub fn pod_scores(pod: &Candidate, ranks: &[Rank<'_>]) -> api::PodScores {
     let ranks = ranks.iter().map(|rank| api::Rank { score: rank.score, nodes: owned(&rank.nodes) });
     api::PodScores { pod: reference(&pod.key, &pod.pod.uid), ranks: ranks.collect() }
+}
+
+/// The reply to a request for a gang of `pods`.
+pub fn gang_reply(gang: Gang, pods: usize) -> api::ReserveGangResponse {
+    let mut reply = api::ReserveGangResponse::default();
+    match gang {
+        Gang::Reserved(all) => reply.reservations = all.iter().map(Into::into).collect(),
+        Gang::Short(shortage) => {
+            reply.search_cut_short = !shortage.is_best;
+            for (index, (pod, refusals)) in shortage.unplaced.into_iter().enumerate() {
+                let (reason, message) = summarize(&refusals);
+                reply.unplaced.push(api::UnplacedPod {
+                    pod: reference(&pod.key, &pod.pod.uid),
+                    reason: reason.into(),
+                    message,
+                    refusals: if index < MOST_EXPLAINED { refusals } else { Vec::new() },
+                });
+            }
+        }
+    }
+    api::ReserveGangResponse { fit_count: (pods - reply.unplaced.len()) as i32, ..reply }
 }
 
 impl From<Rules> for api::PlacementRules {

@@ -80,7 +80,7 @@ pub struct Spread {
 }
 
 impl Scheduling {
-    pub(super) fn of(pod: &wire::Pod, spec: &wire::PodSpecDetail) -> ArcIntern<Self> {
+    pub(crate) fn of(pod: &wire::Pod, spec: &wire::PodSpecDetail) -> ArcIntern<Self> {
         let wire::Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &spec.affinity;
         let by_label = (!spec.node_selector.is_empty()).then(|| {
             let match_labels = spec.node_selector.clone();

@@ -3,7 +3,7 @@
 use moorage_model::{Key, name, wire};
 
 use crate::cache::Cache;
-use crate::objects::Pod;
+use crate::objects::{Pod, Scheduling};
 
 /// A pod to place. It need not exist, and need not have volumes.
 #[derive(Clone, Debug)]
@@ -18,6 +18,14 @@ impl Candidate {
     /// The candidate that `pod` describes.
     pub fn new(pod: &wire::Pod) -> Self {
         Self { key: name::key(&pod.metadata.namespace, &pod.metadata.name), pod: Pod::of_any(pod) }
+    }
+
+    /// The same with its selectors, tolerations and rules between pods, which only a gang is held to.
+    #[doc(hidden)]
+    pub fn with_constraints(pod: &wire::Pod, detail: &wire::PodDetail) -> Self {
+        let mut candidate = Self::new(pod);
+        candidate.pod.scheduling = Scheduling::of(pod, &detail.spec);
+        candidate
     }
 
     /// The cache's pod of this key. The cache has only pods with volumes.

@@ -30,6 +30,8 @@ pub use self::cause::Cause;
 pub use self::claims::{ClaimState, PodClaim};
 pub(crate) use self::filter::is_single_node;
 pub use self::fit::{Fit, Refusal};
+#[doc(hidden)]
+pub use self::reservation::gang::{Gang, Shortage};
 pub use self::reservation::record::{Charge, ClaimPlan, Method, Reservation, Stage};
 pub use self::reservation::reserve::{Placement, ReserveError, Terms};
 #[doc(hidden)]

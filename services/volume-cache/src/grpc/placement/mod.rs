@@ -13,12 +13,15 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementService;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
-use moorage_volume_cache_core::messages::placement::{pod_fit, pod_scores, unavailable_nodes};
+use moorage_volume_cache_core::messages::placement::{
+    gang_reply, pod_fit, pod_scores, unavailable_nodes,
+};
 use moorage_volume_cache_core::placement::{
     Candidate, Placement, Rules, SchedulingState, Terms, Victims,
 };
 use tonic::{Code, Request, Response, Status};
 
+use self::pods::Reading;
 use self::requests::{MOST_PAIRS, MOST_PODS, at_most, span};
 use super::fields::{NODE, POD};
 use crate::controller::reservations::{BindError, DEFAULT_TTL, ReservationManager};
@@ -60,19 +63,30 @@ impl Placements {
         nodes: &[String],
         allow_unknown_nodes: bool,
     ) -> Result<Vec<Candidate>, Status> {
-        if pods.is_empty() {
-            return Err(invalid("pods", "is empty"));
-        }
         at_most("pods", pods.len(), MOST_PODS)?;
         let tried =
             if nodes.is_empty() { self.manager.live.read().nodes().total() } else { nodes.len() };
         at_most("pairs of pod and node", pods.len() * tried, MOST_PAIRS)?;
+        self.resolve(pods, nodes, allow_unknown_nodes, Reading::Volumes).await
+    }
+
+    async fn resolve(
+        &self,
+        pods: &[api::PodSource],
+        nodes: &[String],
+        allow_unknown_nodes: bool,
+        reading: Reading,
+    ) -> Result<Vec<Candidate>, Status> {
+        if pods.is_empty() {
+            return Err(invalid("pods", "is empty"));
+        }
+        at_most("pods", pods.len(), MOST_PODS)?;
         if !allow_unknown_nodes {
             self.require_nodes(nodes)?;
         }
         let sources =
             pods.iter().enumerate().map(|(index, pod)| (format!("pods[{index}]"), Some(pod)));
-        pods::resolve_all(&self.manager, sources.collect()).await
+        pods::resolve_all(&self.manager, sources.collect(), reading).await
     }
 
     /// Answers for each pod under a lock of its own, so that a large call does not hold up the watch.
@@ -99,8 +113,13 @@ impl PlacementService for Placements {
         &self,
         request: Request<api::GetPodClaimsRequest>,
     ) -> Reply<api::GetPodClaimsResponse> {
-        let pod =
-            pods::resolve(&self.manager, "pod".into(), request.get_ref().pod.as_ref()).await?;
+        let pod = pods::resolve(
+            &self.manager,
+            "pod".into(),
+            request.get_ref().pod.as_ref(),
+            Reading::Volumes,
+        )
+        .await?;
         let claims = self
             .manager
             .view(self.rules, |state| state.claims(&pod).into_iter().map(Into::into).collect());
@@ -171,7 +190,7 @@ impl PlacementService for Placements {
         let sources = placements.iter().enumerate();
         let sources =
             sources.map(|(index, it)| (format!("placements[{index}].pod"), it.pod.as_ref()));
-        let pods = pods::resolve_all(&self.manager, sources.collect()).await?;
+        let pods = pods::resolve_all(&self.manager, sources.collect(), Reading::Volumes).await?;
         let placements: Vec<_> = pods
             .into_iter()
             .zip(placements)
@@ -180,6 +199,23 @@ impl PlacementService for Placements {
         let reservations =
             self.manager.reserve(&placements, terms)?.iter().map(Into::into).collect();
         Ok(Response::new(api::ReserveResponse { reservations }))
+    }
+
+    async fn reserve_gang(
+        &self,
+        request: Request<api::ReserveGangRequest>,
+    ) -> Reply<api::ReserveGangResponse> {
+        let api::ReserveGangRequest { pods, nodes, rules, ttl, dry_run, allow_unknown_nodes } =
+            request.into_inner();
+        let terms =
+            Terms { rules: self.rules(rules)?, ttl: span("ttl", ttl, DEFAULT_TTL)?, dry_run };
+        let pods = self.resolve(&pods, &nodes, allow_unknown_nodes, Reading::Constraints).await?;
+        let manager = self.manager.clone();
+        let search = tokio::task::spawn_blocking(move || {
+            let nodes = Some(&*nodes).filter(|nodes| !nodes.is_empty());
+            manager.reserve_gang(&pods, nodes, terms).map(|gang| gang_reply(gang, pods.len()))
+        });
+        Ok(Response::new(search.await.map_err(|error| Status::internal(error.to_string()))??))
     }
 
     async fn renew(&self, request: Request<api::RenewRequest>) -> Reply<api::RenewResponse> {
@@ -235,7 +271,8 @@ impl PlacementService for Placements {
         let (rules, timeout) =
             (self.rules(*rules)?, span("timeout", *timeout, DEFAULT_BIND_TIMEOUT)?);
         self.require_nodes([node])?;
-        let pod = pods::resolve(&self.manager, "pod".into(), pod.as_ref()).await?;
+        let pod =
+            pods::resolve(&self.manager, "pod".into(), pod.as_ref(), Reading::Volumes).await?;
         let placement = Placement { pod, node: Name::new(node) };
         let token = Some(token.as_str()).filter(|token| !token.is_empty());
         let outcome = self.manager.bind(placement, token, rules, timeout)?;

@@ -3,9 +3,11 @@
 //! A pod without volumes fits everywhere, so anything that merely decodes as one is refused.
 
 use futures::{StreamExt, TryStreamExt};
+use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::wire;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::pod_source::Source;
+use moorage_runtime::cluster::ApiError;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
 use moorage_volume_cache_core::objects::Kind;
 use moorage_volume_cache_core::placement::Candidate;
@@ -13,6 +15,7 @@ use prost::Message;
 use prost_types::value::Kind as Field;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tonic::{Code, Status};
 
 use super::requests::{MOST_VOLUMES, at_most};
@@ -34,12 +37,37 @@ struct InlinePod {
     kind: Option<String>,
 }
 
+/// How much of a pod a call needs.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    Volumes,
+    /// Also what it asks of a node apart from those.
+    Constraints,
+}
+
+impl Reading {
+    /// `whole` gives the object that `pod` was read from.
+    fn candidate(
+        self,
+        pod: &wire::Pod,
+        whole: impl FnOnce() -> Encoded,
+    ) -> Result<Candidate, DecodeError> {
+        Ok(match self {
+            Self::Volumes => Candidate::new(pod),
+            Self::Constraints => Candidate::with_constraints(pod, &whole().slim()?),
+        })
+    }
+}
+
 pub async fn resolve_all(
     manager: &ReservationManager,
     sources: Vec<(String, Option<&api::PodSource>)>,
+    reading: Reading,
 ) -> Result<Vec<Candidate>, Status> {
-    let pods: Vec<_> =
-        sources.into_iter().map(|(field, source)| resolve(manager, field, source)).collect();
+    let pods: Vec<_> = sources
+        .into_iter()
+        .map(|(field, source)| resolve(manager, field, source, reading))
+        .collect();
     futures::stream::iter(pods).buffered(READS_AT_ONCE).try_collect().await
 }
 
@@ -48,27 +76,39 @@ pub async fn resolve(
     manager: &ReservationManager,
     field: String,
     source: Option<&api::PodSource>,
+    reading: Reading,
 ) -> Result<Candidate, Status> {
-    let decoded = match source.and_then(|source| source.source.as_ref()) {
-        None => return Err(invalid(&field, "is not set: give name, json, object or protobuf")),
-        Some(Source::Name(key)) => return named(manager, &field, key).await,
-        Some(Source::Json(text)) => {
-            serde_json::from_str(text).map_err(|error| error.to_string()).and_then(from_json)
-        }
-        Some(Source::Object(object)) => from_json(json_of_object(object)),
-        Some(Source::Protobuf(bytes)) => {
-            InlinePod::decode(&bytes[..]).map_err(|error| error.to_string())
-        }
-    };
-    let pod = decoded
-        .and_then(complete)
-        .map_err(|problem| invalid(&field, format!("is not a pod: {problem}")))?;
+    let unset = || invalid(&field, "is not set: give name, json, object or protobuf");
+    let json = |text: String| Encoded::Json(text.into());
+    let (decoded, whole): (_, &(dyn Fn() -> Encoded + Sync)) =
+        match source.and_then(|source| source.source.as_ref()).ok_or_else(unset)? {
+            Source::Name(key) => return named(manager, &field, key, reading).await,
+            Source::Json(text) => (
+                serde_json::from_str(text).map_err(|error| error.to_string()).and_then(from_json),
+                &move || json(text.clone()),
+            ),
+            Source::Object(object) => (from_json(json_of_object(object)), &move || {
+                json(json_of_object(object).to_string())
+            }),
+            Source::Protobuf(bytes) => {
+                (InlinePod::decode(&bytes[..]).map_err(|error| error.to_string()), &move || {
+                    Encoded::Protobuf(bytes.clone())
+                })
+            }
+        };
+    let malformed = |problem: String| invalid(&field, format!("is not a pod: {problem}"));
+    let pod = decoded.and_then(complete).map_err(malformed)?;
     at_most("volumes in one pod", pod.spec.volumes.len(), MOST_VOLUMES)?;
-    Ok(Candidate::new(&pod))
+    reading.candidate(&pod, whole).map_err(|error| malformed(error.to_string()))
 }
 
 /// The cache has no pod that is very new or has no volumes, so only the API can say there is none.
-async fn named(manager: &ReservationManager, field: &str, key: &str) -> Result<Candidate, Status> {
+async fn named(
+    manager: &ReservationManager,
+    field: &str,
+    key: &str,
+    reading: Reading,
+) -> Result<Candidate, Status> {
     if !key.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
         return Err(invalid(
             &format!("{field}.name"),
@@ -81,10 +121,14 @@ async fn named(manager: &ReservationManager, field: &str, key: &str) -> Result<C
     let missing =
         || failure(Code::NotFound, ErrorReason::PodNotFound, format!("there is no pod {key}"));
     let cluster = manager.cluster.as_ref().ok_or_else(missing)?;
-    match get(cluster, Kind::Pod, key).await {
-        Ok(pod) => pod.as_ref().map(Candidate::new).ok_or_else(missing),
-        Err(error) => Err(aged(error.into(), &manager.live.readiness)),
-    }
+    let failed = |error: ApiError| aged(error.into(), &manager.live.readiness);
+    let json: Box<RawValue> =
+        get(cluster, Kind::Pod, key).await.map_err(failed)?.ok_or_else(missing)?;
+    let whole = Encoded::Json(json.get().to_owned().into());
+    whole
+        .slim()
+        .and_then(|pod| reading.candidate(&pod, || whole))
+        .map_err(|error| failed(error.into()))
 }
 
 fn from_json(pod: Value) -> Result<InlinePod, String> {

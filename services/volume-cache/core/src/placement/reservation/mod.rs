@@ -10,6 +10,7 @@
 //! Kubernetes is held on as a [`Write`](write::Write), even if the reservation ends, until the cache
 //! shows the effect. Holding something that the cache counts too is harmless: each is counted once.
 
+pub mod gang;
 pub mod record;
 pub mod reserve;
 pub mod step;

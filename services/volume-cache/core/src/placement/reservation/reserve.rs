@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use moorage_model::{Key, Name};
 
-use super::record::{Reservation, Stage};
+use super::record::{ClaimPlan, Reservation, Stage};
 use super::store::ReservationStore;
 use crate::cache::Cache;
 use crate::placement::candidate::Candidate;
@@ -13,7 +13,7 @@ use crate::placement::state::SchedulingState;
 use crate::rules::Rules;
 
 /// Bounds the memory that callers can tie up.
-const MOST_RESERVATIONS: usize = 50_000;
+pub(super) const MOST_RESERVATIONS: usize = 50_000;
 
 /// A pod and the node chosen for it.
 #[derive(Clone, Debug)]
@@ -33,6 +33,30 @@ pub struct Terms {
     pub ttl: Duration,
     /// Only say what would be held.
     pub dry_run: bool,
+}
+
+impl Terms {
+    /// A new reservation on these terms.
+    pub(super) fn hold(
+        self,
+        cache: &Cache,
+        pod: &Candidate,
+        node: &Name,
+        claims: Vec<ClaimPlan>,
+        now: Instant,
+    ) -> Reservation {
+        Reservation {
+            token: Name::new(&format!("{:032x}", fastrand::u128(..))),
+            pod: pod.clone(),
+            node: node.clone(),
+            rules: self.rules,
+            claims,
+            stage: Stage::Held,
+            expires: now + self.ttl,
+            ttl: self.ttl,
+            seen: pod.observed(cache).is_some(),
+        }
+    }
 }
 
 /// Why nothing was reserved.
@@ -137,23 +161,14 @@ impl ReservationStore {
             node: node.clone(),
             cause,
         })?;
-        let token = Name::new(&format!("{:032x}", fastrand::u128(..)));
-        self.insert(Reservation {
-            token: token.clone(),
-            pod: pod.clone(),
-            node: node.clone(),
-            rules: terms.rules,
-            claims,
-            stage: Stage::Held,
-            expires: now + terms.ttl,
-            ttl: terms.ttl,
-            seen: observed.is_some(),
-        });
+        let reservation = terms.hold(cache, pod, node, claims, now);
+        let token = reservation.token.clone();
+        self.insert(reservation);
         Ok(Entry { token, new: true, replaces })
     }
 
     /// Renews a reservation. One that was made before its pod existed learns the pod's UID.
-    fn confirm(
+    pub(super) fn confirm(
         &mut self,
         token: &str,
         pod: &Candidate,

@@ -3,6 +3,7 @@
 mod cases;
 mod churn;
 mod filter;
+mod gangs;
 mod migration;
 mod reservations;
 
