@@ -20,6 +20,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, part: node-health}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageservicedown
               summary: "No replica of node-health is ready. Its /readyz says why."
 
   # So is one that never syncs.
@@ -36,6 +37,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, part: volume-cache}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageservicedown
               summary: "No replica of volume-cache is ready. Its /readyz says why."
 
   # A handover is no outage.
@@ -53,6 +55,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, part: node-health}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragenoleader
               summary: "No replica of node-health holds its Lease, so it writes nothing."
 
   # One stale replica counts.
@@ -69,6 +72,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, part: volume-cache}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragestale
               summary: "A replica of volume-cache has lost the API server."
 
   # An object that was skipped before the first scrape counts.
@@ -84,6 +88,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, part: disk-action, kind: LocalDisk}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageobjectsunreadable
               summary: "disk-action has skipped a LocalDisk since it started. Its log says which."
 
   # Neither a caller's own mistakes nor a standby's refusals count.
@@ -108,9 +113,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, service: A}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragecallsfailing
               summary: "More than 5% of the calls to A fail."
 
-  # Two replicas give one alert.
+  # Where moorage_finding_info is dropped, two replicas give one alert for each reason.
   - interval: 1m
     input_series:
       - series: 'moorage_findings{reason="a", severity="critical", instance="a"}'
@@ -128,7 +134,76 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, reason: a}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragepodsblocked
               summary: "Storage keeps pods from running: a."
+
+  # A zone is one alert, whatever the replicas and the claims. Another finding has its own.
+  - interval: 1m
+    input_series:
+      - series: 'moorage_finding_info{reason="zone_down", severity="critical", kind="Zone", object="east", role="parent", primary="true", instance="a"}'
+        values: 1+0x20
+      - series: 'moorage_finding_info{reason="zone_down", severity="critical", kind="Zone", object="east", role="parent", primary="true", instance="b"}'
+        values: 1+0x20
+      - series: 'moorage_finding_info{reason="pinned_to_lost_nodes", severity="critical", namespace="shop", kind="PersistentVolumeClaim", object="data-0", role="child", primary="false", instance="a"}'
+        values: 1+0x20
+      - series: 'moorage_finding_info{reason="pinned_to_lost_nodes", severity="critical", namespace="blog", kind="PersistentVolumeClaim", object="data-1", role="child", primary="false", instance="a"}'
+        values: 1+0x20
+      - series: 'moorage_finding_info{reason="mount_failed", severity="critical", namespace="shop", kind="Pod", object="db-0", claim="data-db-0", workload_kind="StatefulSet", workload="db", node="n1", role="child", primary="true", id="1", instance="a"}'
+        values: 1+0x20
+      - series: 'moorage_finding_info{reason="driver_failing", severity="critical", kind="Driver", object="disk", role="parent", primary="false", instance="a"}'
+        values: 1+0x20
+      - series: 'moorage_findings{reason="pinned_to_lost_nodes", severity="critical", instance="a"}'
+        values: 2000+0x20
+    alert_rule_test:
+      - {alertname: MooragePodsBlocked, eval_time: 4m}
+      - alertname: MooragePodsBlocked
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: zone_down, kind: Zone, object: east}
+            exp_annotations:
+              runbook_url: docs/alerts.md#mooragepodsblocked
+              summary: "Storage keeps pods from running: zone_down, Zone east."
+          - exp_labels: {severity: critical, reason: mount_failed, namespace: shop, kind: Pod, object: db-0,
+              claim: data-db-0, workload_kind: StatefulSet, workload: db, node: n1}
+            exp_annotations:
+              runbook_url: docs/alerts.md#mooragepodsblocked
+              summary: "Storage keeps pods from running: mount_failed, Pod db-0 in namespace shop."
+
+  # The scrape's own namespace does not replace the claim's. A restart resolves nothing; a fix does.
+  - interval: 1m
+    input_series:
+      - series: 'moorage_finding_info{reason="claim_lost", severity="critical", namespace="moorage", exported_namespace="shop", kind="PersistentVolumeClaim", object="data", primary="true", instance="a"}'
+        values: 1+0x9 stale
+      - series: 'moorage_finding_info{reason="claim_lost", severity="critical", namespace="moorage", exported_namespace="shop", kind="PersistentVolumeClaim", object="data", primary="true", instance="b"}'
+        values: _x13 1+0x6 stale
+    alert_rule_test:
+      - alertname: MooragePodsBlocked
+        eval_time: 12m
+        exp_alerts: &lost
+          - exp_labels: {severity: critical, reason: claim_lost, namespace: shop, kind: PersistentVolumeClaim, object: data}
+            exp_annotations:
+              runbook_url: docs/alerts.md#mooragepodsblocked
+              summary: "Storage keeps pods from running: claim_lost, PersistentVolumeClaim data in namespace shop."
+      - {alertname: MooragePodsBlocked, eval_time: 16m, exp_alerts: *lost}
+      - {alertname: MooragePodsBlocked, eval_time: 27m}
+
+  # What the cap leaves out is an alert, unless a parent stands for it.
+  - interval: 1m
+    input_series:
+      - series: 'moorage_finding_info_omitted{primary="false", severity="critical"}'
+        values: 1000+0x10
+      - series: 'moorage_finding_info_omitted{primary="true", severity="critical"}'
+        values: 0+0x10
+      - series: 'moorage_finding_info_omitted{primary="true", severity="warning"}'
+        values: 7+0x10
+    alert_rule_test:
+      - alertname: MoorageFindingsOmitted
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              runbook_url: docs/alerts.md#mooragefindingsomitted
+              summary: "7 findings have no alert of their own. See moorage audit."
 
   # A warning has an hour to pass.
   - interval: 1m
@@ -137,14 +212,17 @@ tests:
         values: 1+0x70
       - series: 'moorage_findings{reason="b", severity="warning"}'
         values: 1+0x70
+      - series: 'moorage_finding_info{reason="b", severity="warning", kind="Node", object="n1", node="n1", primary="true"}'
+        values: 1+0x70
     alert_rule_test:
       - {alertname: MoorageFindingsLinger, eval_time: 59m}
       - alertname: MoorageFindingsLinger
         eval_time: 61m
         exp_alerts:
-          - exp_labels: {severity: warning, reason: b}
+          - exp_labels: {severity: warning, reason: b, kind: Node, object: n1, node: n1}
             exp_annotations:
-              summary: "Storage has been out of order for an hour: b."
+              runbook_url: docs/alerts.md#mooragefindingslinger
+              summary: "Storage has been out of order for an hour: b, Node n1."
 
   # A drained node that is deleted is no failure.
   - interval: 1m
@@ -163,6 +241,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cause: Unreachable}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragenodefailed
               summary: "A node has failed (Unreachable). See kubectl get nodefailures."
 
   # Events have ten minutes to be written.
@@ -179,6 +258,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageeventsowed
               summary: "Claims or pods on a failed node have not got their Event."
 
   # There is no wait.
@@ -195,6 +275,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragefailoverhalted
               summary: "A fenced node has shown life, and may write to volumes that have moved."
 
   - interval: 1m
@@ -208,6 +289,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragesecondinstallation
               summary: "Another installation writes NodeFailures. The /readyz of node-health names it."
 
   # A node may stay fenced.
@@ -224,6 +306,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, step: Detaching}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragefailoverstuck
               summary: "A failover is stuck at Detaching. See kubectl get nodefailures -o wide."
 
   # A driver need not ask to be polled.
@@ -240,6 +323,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, state: no_agent}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageattachlimitsnotrefreshed
               summary: "Attach limits are not kept true (no_agent). See moorage limits."
 
   # Pods have a quarter of an hour to leave.
@@ -254,6 +338,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
+              runbook_url: docs/alerts.md#moorageattachlimitovercommitted
               summary: "A node has more volumes than its limit allows. See moorage limits --overcommitted."
 
   # A single failure passes.
@@ -268,6 +353,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragediskwritesfailing
               summary: "disk-action's writes fail, so a disk that a rule matches may be claimed."
 
   # One replica that cannot reach a BMC is enough, since node-health may call either.
@@ -286,6 +372,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, state: failing}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragefencetargetfailing
               summary: "A node could not be powered off (failing). See moorage fence-targets."
       - {alertname: MoorageFenceTargetMissing, eval_time: 59m}
       - alertname: MoorageFenceTargetMissing
@@ -293,4 +380,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info}
             exp_annotations:
+              runbook_url: docs/alerts.md#mooragefencetargetmissing
               summary: "The fencer has no target for a node. See moorage fence-targets."

@@ -185,6 +185,8 @@ telemetry:
   prometheusRule:
     enabled: false
     labels: {}
+    # Where your people can read docs/alerts.md. Each alert links to its section there.
+    runbookUrl: ""
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

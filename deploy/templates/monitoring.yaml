@@ -17,6 +17,8 @@ spec:
       - {key: app.kubernetes.io/component, operator: NotIn, values: [agent]}
   podMetricsEndpoints:
     - port: admin
+      # The namespace of moorage_finding_info is the finding's, not Moorage's own.
+      honorLabels: true
 {{- end }}
 
 {{- if $telemetry.prometheusRule.enabled }}
@@ -27,7 +29,7 @@ metadata:
   name: moorage
   namespace: {{ quote .Release.Namespace }}
   labels: {{ merge dict $labels $telemetry.prometheusRule.labels | toJson }}
-spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
+spec: {{- .Files.Get "alerts.yaml" | replace "docs/alerts.md" ($telemetry.prometheusRule.runbookUrl | default "docs/alerts.md") | nindent 2 }}
 {{- end }}
 
 {{- if $telemetry.dashboard.enabled }}

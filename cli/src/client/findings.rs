@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write, stdout};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self};
 use super::namespace::NamespaceArgs;
-use super::output::{OutputArgs, warn_if_stale};
-use super::report;
+use super::output::{Format, OutputArgs, warn_if_stale};
 use super::source::SourceArgs;
+use super::{history, report};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error.\n\nExamples:\n  moorage audit\n  moorage audit -f dump.json.gz"
+    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error. Findings that have cleared, and those that the annotation moorage.io/ignore accepts, do not count.\n\nExamples:\n  moorage audit\n  moorage audit --severity critical\n  moorage audit --since 12h --server 127.0.0.1:7470\n  moorage audit -f dump.json.gz"
 )]
 pub struct AuditArgs {
     #[command(flatten)]
@@ -26,6 +27,19 @@ pub struct AuditArgs {
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     all: bool,
 
+    /// Show, and fail for, only findings that are at least this severe
+    #[arg(long, env = "MOORAGE_SEVERITY", default_value = "warning", ignore_case = true)]
+    severity: Severity,
+
+    /// Also show the findings that have cleared within this time, such as 12h
+    #[arg(long, env = "MOORAGE_SINCE", value_name = "TIME", value_parser = humantime::parse_duration)]
+    since: Option<Duration>,
+
+    /// Also show the findings that moorage.io/ignore accepts
+    #[arg(long, env = "MOORAGE_SHOW_IGNORED")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    show_ignored: bool,
+
     #[command(flatten)]
     output: OutputArgs,
 
@@ -33,17 +47,29 @@ pub struct AuditArgs {
     source: SourceArgs,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Severity {
+    Warning,
+    Critical,
+}
+
 pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let client = VolumeServiceClient::new(args.source.open_for_findings().await?.channel);
     let namespace = args.namespace.only().unwrap_or_default().to_owned();
+    let severity = match args.severity {
+        Severity::Warning => api::Severity::Unspecified,
+        Severity::Critical => api::Severity::Critical,
+    };
+    let request = api::ListFindingsRequest {
+        namespace: namespace.clone(),
+        severity: severity.into(),
+        include_ignored: args.show_ignored,
+        page_size: 5000,
+        ..Default::default()
+    };
     let mut parents = BTreeMap::new();
     let mut answer = listing::gather(async |page_token| {
-        let request = api::ListFindingsRequest {
-            namespace: namespace.clone(),
-            page_size: 5000,
-            page_token,
-            ..Default::default()
-        };
+        let request = api::ListFindingsRequest { page_token, ..request.clone() };
         let mut page = client.clone().list_findings(request).await?;
         parents.extend(page.get_mut().parents.drain(..).map(|it| (it.id.clone(), it)));
         Ok(page)
@@ -54,15 +80,32 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let flags = args.source.flags();
     answer.findings.iter_mut().chain(&mut answer.parents).for_each(|it| flags.complete(it));
 
+    let format = args.output.output;
+    let is_text = matches!(format, Format::Table | Format::Wide);
+    if let Some(within) = args.since {
+        // What has cleared fails nothing, so an accepted finding is shown too, and marked.
+        let grouped = is_text && !args.all;
+        let request = api::ListFindingsRequest { grouped, include_ignored: true, ..request };
+        answer.history = history::fetch(client, request, within).await?;
+        if answer.history.is_none() && !is_text {
+            eprintln!("warning: {}", history::NO_MEMORY);
+        }
+    }
+
     let mut out = BufWriter::new(stdout());
-    let printed = match args.output.output {
+    let printed = match format {
         format if format.is_data() => format.print(&mut out, &answer),
-        _ => report::audit(&mut out, &namespace, &answer, args.all).map_err(Into::into),
+        _ => report::audit(&mut out, &namespace, &answer, args.all)
+            .and_then(|()| {
+                let (history, now) = (answer.history.as_ref(), report::time(answer.time));
+                args.since.map_or(Ok(()), |within| history::audit(&mut out, history, within, now))
+            })
+            .map_err(Into::into),
     };
     let printed = printed.and_then(|()| Ok(out.flush()?));
     // A reader that has seen enough does not turn findings into none.
     if !printed.as_ref().is_err_and(super::output::is_closed_pipe) {
         printed?;
     }
-    Ok(ExitCode::from(u8::from(!answer.findings.is_empty())))
+    Ok(ExitCode::from(u8::from(answer.findings.iter().any(|finding| !finding.ignored))))
 }

@@ -13,6 +13,7 @@ pub mod ui;
 pub mod volumes;
 pub mod why;
 
+mod history;
 mod listing;
 mod names;
 mod output;

@@ -10,13 +10,14 @@ use moorage_proto::volumecache::v1::{
     ExplainResponse, Finding, Gap, ListFindingsResponse, Severity, Verdict,
 };
 
+use super::history;
 use super::table::{age, word};
 
 /// Up to this many findings of one cause are shown whole, and of more, this many lines.
 const EXAMPLES: usize = 3;
 const EXAMPLE_BYTES: usize = 360;
 
-fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
+pub fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
     time.and_then(from_timestamp).unwrap_or_else(Timestamp::now)
 }
 
@@ -28,6 +29,7 @@ pub fn why(out: &mut impl Write, object: &str, answer: &ExplainResponse) -> Resu
     let (object, now) = (printable(object), time(answer.time));
     if answer.findings.is_empty() {
         match answer.verdict() {
+            Verdict::Gone => writeln!(out, "{object} no longer exists."),
             Verdict::OtherCause => writeln!(out, "What holds up {object} is not a volume."),
             Verdict::Clear if answer.stale.is_none() && !hides_something(&answer.gaps) => {
                 writeln!(out, "No volume trouble holds up {object}.")
@@ -59,6 +61,7 @@ pub fn why(out: &mut impl Write, object: &str, answer: &ExplainResponse) -> Resu
     for parent in shared {
         writeln!(out, "\nOthers have the same cause. {}", printable(&parent.message))?;
     }
+    history::why(out, answer, now)?;
     gaps(out, &answer.gaps)
 }
 
@@ -76,7 +79,13 @@ pub fn audit(
         )?;
     } else if answer.findings.is_empty() {
         let scope = if hides_something(&answer.gaps) { " in what could be seen" } else { "" };
-        writeln!(out, "No findings{scope}.")?;
+        let which = match (answer.other_severity_count, answer.ignored_count) {
+            (0, 0) => "findings",
+            (0, _) => "findings that are not ignored",
+            (_, 0) => "critical findings",
+            _ => "critical findings that are not ignored",
+        };
+        writeln!(out, "No {which}{scope}.")?;
     }
     let most_whole = if all { usize::MAX } else { EXAMPLES };
     let grouped = findings(out, &answer.findings, &answer.parents, time(answer.time), most_whole)?;
@@ -84,7 +93,31 @@ pub fn audit(
         let hint = if grouped { " --all lists each." } else { "" };
         writeln!(out, "\n{}.{hint}", tally(answer.findings.iter()))?;
     }
+    let left_out = left_out(answer);
+    if !left_out.is_empty() {
+        writeln!(out, "\n{}", left_out.join("\n"))?;
+    }
     gaps(out, &answer.gaps)
+}
+
+/// A sentence for each sort of finding that the list does not have.
+pub fn left_out(answer: &ListFindingsResponse) -> Vec<String> {
+    let are =
+        |count, noun| format!("{} {}", counted(count, noun), if count == 1 { "is" } else { "are" });
+    let shown = answer.findings.iter().any(|finding| finding.ignored);
+    let ignored = (answer.ignored_count > 0 && !shown).then(|| {
+        let count = are(answer.ignored_count, "finding");
+        format!("{count} ignored, by the annotation moorage.io/ignore. See --show-ignored.")
+    });
+    let milder = (answer.other_severity_count > 0).then(|| {
+        format!("{} not shown, because of --severity.", are(answer.other_severity_count, "warning"))
+    });
+    ignored.into_iter().chain(milder).collect()
+}
+
+/// `1 finding` or `3 findings`.
+pub fn counted(count: i32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Such as `12 findings, 10 of them critical`.
@@ -106,31 +139,32 @@ fn findings(
     most_whole: usize,
 ) -> Result<bool> {
     let mut groups: HashMap<_, _> = parents.iter().map(|it| (&it.id, (it, Vec::new()))).collect();
-    for finding in all {
+    // One that is ignored, or was meant to be, has something of its own to say.
+    let alike = |finding: &Finding| !finding.ignored && finding.ignore_error.is_empty();
+    for finding in all.iter().filter(|finding| alike(finding)) {
         groups.entry(&finding.parent_id).and_modify(|(_, children)| children.push(finding));
     }
     groups.retain(|_, (_, children)| children.len() > most_whole);
     let mut separator = "";
     for finding in all {
-        match groups.get(&finding.parent_id) {
+        match groups.get(&finding.parent_id).filter(|_| alike(finding)) {
             None => paragraph(out, separator, finding, now)?,
             Some((parent, children)) if std::ptr::eq(children[0], finding) => {
                 paragraph(out, separator, parent, now)?;
                 writeln!(out, "  {}, such as:", tally(children.iter().copied()))?;
-                for child in examples(children) {
-                    writeln!(
-                        out,
-                        "    {}: {}",
-                        word(child.reason()),
-                        printable(&abridge(&child.message, EXAMPLE_BYTES))
-                    )?;
-                }
+                examples(children).into_iter().try_for_each(|child| example(out, child))?;
             }
             Some(_) => {}
         }
         separator = "\n";
     }
     Ok(!groups.is_empty())
+}
+
+/// One line for a finding under its parent.
+pub fn example(out: &mut impl Write, child: &Finding) -> Result<()> {
+    let message = abridge(&child.message, EXAMPLE_BYTES);
+    writeln!(out, "    {}: {}", word(child.reason()), printable(&message))
 }
 
 /// The first of each reason, and then the first of the others.
@@ -159,15 +193,24 @@ fn paragraph(
         format!(" About {} to go.", span(SignedDuration::from_secs(left.seconds)))
     });
     let severity = word(finding.severity()).to_uppercase();
-    writeln!(out, "{separator}{severity}: {}{since}", word(finding.reason()))?;
+    let ignored = if finding.ignored { " (ignored)" } else { "" };
+    writeln!(out, "{separator}{severity}{ignored}: {}{since}", word(finding.reason()))?;
     writeln!(out, "  {}", printable(&finding.message))?;
-    if let Some(workload) = &finding.workload {
-        let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
-        writeln!(out, "  Workload: {}", printable(&name))?;
+    workload(out, finding)?;
+    if !finding.ignore_error.is_empty() {
+        writeln!(out, "  {}", printable(&finding.ignore_error))?;
     }
     writeln!(out, "  {}{remaining}", printable(&finding.outlook_message))?;
     writeln!(out, "  Next: {}", printable(&finding.next_step))?;
     writeln!(out, "    {}", printable(&finding.command))
+}
+
+pub fn workload(out: &mut impl Write, finding: &Finding) -> Result<()> {
+    if let Some(workload) = &finding.workload {
+        let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
+        writeln!(out, "  Workload: {}", printable(&name))?;
+    }
+    Ok(())
 }
 
 /// A line for what each kind that was not seen leaves unchecked.

@@ -52,6 +52,12 @@ impl Recorder {
         Self { cluster: cluster.clone(), component: format!("{MANAGER}-{part}") }
     }
 
+    /// The `source` of its Events.
+    #[doc(hidden)]
+    pub fn component(&self) -> &str {
+        &self.component
+    }
+
     /// Makes sure that the Event exists. After an error it is safe, and needed, to try again.
     pub async fn record(&self, notice: &Notice) -> Result<(), ApiError> {
         // Events about cluster-scoped objects go to the default namespace.

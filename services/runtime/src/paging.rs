@@ -49,6 +49,12 @@ impl Page {
         (self.after.as_deref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
     }
 
+    /// The last key of the page before, unless this is the first.
+    #[doc(hidden)]
+    pub fn after(&self) -> Option<&str> {
+        self.after.as_deref()
+    }
+
     /// Takes one page from the keyed `items` in [`Self::range`], and returns it with the next
     /// page's token.
     pub fn fill<K: AsRef<str>, M: prost::Message>(

@@ -33,6 +33,7 @@ use moorage_volume_cache_core::placement::Rules;
 use self::controller::cache::SharedCache;
 pub use self::controller::crd::crd;
 use self::controller::declarations::DeclarationStore;
+use self::controller::finding_events::FindingRecorder;
 use self::controller::findings::Findings;
 use self::controller::reservations::ReservationManager;
 pub use self::released::*;
@@ -55,13 +56,18 @@ pub struct Args {
     /// The rules that pods are placed by, unless a request names others
     #[arg(long, env = "MOORAGE_PLACEMENT_RULES", default_value = "strict", value_name = "RULES")]
     placement_rules: Rules,
+
+    /// How many findings get a series in moorage_finding_info. Parents always do
+    #[arg(long, env = "MOORAGE_MAX_FINDING_SERIES", default_value_t = 1000, value_name = "COUNT")]
+    max_finding_series: usize,
 }
 
 /// Starts the watches and the election, and returns the calls to serve.
 pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> Api {
     let live = SharedCache::follow(part, cluster, Kind::TABLE, args.watch_backlog.get());
     let findings = Findings::new(live.clone(), args.watch_backlog.get());
-    findings.keep_current(part);
+    findings.keep_current(part, args.max_finding_series);
+    let recorder = FindingRecorder::new(findings.clone(), cluster, PART);
     let store = Arc::new(DeclarationStore::new(cluster, live.clone()));
 
     let manager = ReservationManager::new(part, Some(cluster), live.clone());
@@ -69,11 +75,12 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
     let (records, reservations) = (store.clone(), manager.clone());
     let leadership = lease::lead(part, cluster, lease, move |term| {
         let (records, reservations) = (records.clone(), reservations.clone());
+        let recorder = recorder.clone();
         async move {
             records.catch_up().await;
             let upkeep = reservations.open();
             term.open();
-            upkeep.await;
+            tokio::join!(upkeep, recorder.run());
         }
     });
 
@@ -104,6 +111,9 @@ pub fn follow(part: &Part, cluster: &Cluster, snapshot: Snapshot) -> Api {
 
 fn reads(part: &Part, cluster: Option<&Cluster>, live: Arc<SharedCache>) -> Api {
     let findings = Findings::new(live.clone(), WATCH_BACKLOG.get());
+    if live.follows(Kind::Event) {
+        findings.keep_current(part, 0);
+    }
     // A manager that is never opened filters and scores, and refuses to reserve or bind.
     let placements =
         grpc::Placements::new(ReservationManager::new(part, None, live.clone()), Rules::Strict);

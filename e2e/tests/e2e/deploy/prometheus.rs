@@ -1,14 +1,15 @@
 //! The real Prometheus, with the chart's alerts, scraping the release.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use moorage_e2e::objects::{items, text};
 use moorage_e2e::{Process, Sandbox, http_get};
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::CHART;
+use super::{CHART, NAMESPACE};
 
 pub struct Prometheus {
     process: Process,
@@ -20,7 +21,12 @@ impl Prometheus {
         let config = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
             "rule_files": [format!("{CHART}/alerts.yaml")],
-            "scrape_configs": [{"job_name": "moorage", "static_configs": [{"targets": targets}]}],
+            // As the Prometheus operator scrapes the chart's PodMonitor.
+            "scrape_configs": [{
+                "job_name": "moorage",
+                "honor_labels": true,
+                "static_configs": [{"targets": targets, "labels": {"namespace": NAMESPACE}}],
+            }],
         });
         let (file, address) = (sandbox.folder().join("prometheus.json"), sandbox.free_address()?);
         std::fs::write(&file, config.to_string())?;
@@ -50,20 +56,22 @@ impl Prometheus {
     }
 
     /// Checks that every query of the alerts and the dashboard runs, that each of its selectors has
-    /// matched a scraped series, and that the series has the labels that the query groups by.
+    /// matched a scraped series, and that its metrics have the labels that the query groups by.
     pub async fn has_all_that_is_asked_for(&self) -> Result<()> {
         let selector = Regex::new(r"moorage_\w+(\{[^}]*\})?")?;
         let grouping = Regex::new(r"by \(([^)]*)\)")?;
         for query in queries()? {
             self.query(&query).await?;
             ensure!(selector.is_match(&query), "{query} asks for none of our metrics");
-            for selector in selector.find_iter(&query) {
-                let labels =
-                    self.shows(&format!("last_over_time({}[1h])", selector.as_str())).await?;
-                for group in grouping.captures_iter(&query) {
-                    for label in group[1].split(", ") {
-                        ensure!(labels[label].is_string(), "{query}: {labels} lacks {label}");
-                    }
+            let mut names = Vec::new();
+            for selector in selector.find_iter(&query).map(|it| it.as_str()) {
+                let labels = self.shows(&format!("last_over_time({selector}[1h])")).await?;
+                names.push(text(&labels["__name__"]).to_owned());
+            }
+            for group in grouping.captures_iter(&query) {
+                for label in group[1].split(", ") {
+                    let series = format!(r#"{{__name__=~"{}", {label}!=""}}"#, names.join("|"));
+                    self.shows(&format!("last_over_time({series}[1h])")).await?;
                 }
             }
         }
@@ -73,15 +81,21 @@ impl Prometheus {
     /// Checks that the manual gives each scraped metric with the labels that it has.
     pub async fn has_only_what_is_documented(&self) -> Result<()> {
         let manual = include_str!("../../../../docs/metrics.md");
-        for series in self.query(r#"{__name__=~"moorage_.+"}"#).await? {
+        // Prometheus drops a label that is empty, so a metric's are those of all of its series.
+        let mut metrics: BTreeMap<String, Map<_, _>> = BTreeMap::new();
+        for series in self.query(r#"last_over_time({__name__=~"moorage_.+"}[1h])"#).await? {
             let mut labels = series["metric"].as_object().context("it has no labels")?.clone();
             let name = labels.remove("__name__").context("it has no name")?;
+            labels.retain(|_, value| *value != NAMESPACE);
+            metrics.entry(text(&name).into()).or_default().extend(labels);
+        }
+        for (name, mut labels) in metrics {
             let mut suffixes = ["_bucket", "_sum", "_count"].into_iter();
-            let histogram = suffixes.find_map(|suffix| text(&name).strip_suffix(suffix));
+            let histogram = suffixes.find_map(|suffix| name.strip_suffix(suffix));
             labels.retain(|label, _| !["job", "instance", "le"].contains(&&**label));
             let mut labels: Vec<_> = labels.keys().map(|label| format!(" `{label}`")).collect();
             labels.sort();
-            let name = histogram.unwrap_or(text(&name));
+            let name = histogram.unwrap_or(&name);
             let row = manual.lines().find(|row| row.starts_with(&format!("| `{name}` |")));
             let cell = row.and_then(|row| row.split('|').nth(3)).map(str::trim_end);
             ensure!(cell == Some(&labels.join(",")), "{name} has {labels:?}, not {cell:?}");

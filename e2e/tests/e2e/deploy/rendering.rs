@@ -79,7 +79,7 @@ fn everything() -> Value {
         "telemetry": {
             "otlpEndpoint": "http://collector.example:4317",
             "podMonitor": on,
-            "prometheusRule": on,
+            "prometheusRule": {"enabled": true, "runbookUrl": "https://wiki.example/moorage"},
             "dashboard": on,
         },
     })

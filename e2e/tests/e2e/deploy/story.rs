@@ -40,6 +40,7 @@ async fn the_releases_pods_play_the_whole_story_with_exactly_their_permissions()
             release.places_a_pod(),
             release.follows_a_limit(),
             release.reserves_a_disk(),
+            release.names_a_claim_in_its_alerts(),
         )?;
         release.fails_over(&workload, &machine).await?;
         eventually("every permission is used", || audit.every_permission_was_used(&sandbox))
@@ -287,6 +288,17 @@ impl<'a> Release<'a> {
         self.sandbox.create(&left).await.map(drop)
     }
 
+    async fn names_a_claim_in_its_alerts(&self) -> Result<()> {
+        let [unused, used] = ["unused", "used"].map(|name| objects::bound_claim(name, name));
+        self.sandbox.create_all([unused, used, objects::pending_pod("blocked", &["used"])]).await?;
+        for (alert, claim) in [("FindingsLinger", "unused"), ("PodsBlocked", "used")] {
+            let series = format!(r#"ALERTS{{alertname="Moorage{alert}", claim="{claim}"}}"#);
+            let labels = self.prometheus.shows(&series).await?;
+            assert_eq!([&labels["namespace"], &labels["reason"]], ["default", "claim_lost"]);
+        }
+        self.is_told("FindingOpened").await
+    }
+
     async fn fails_over(&self, workload: &Workload, machine: &Machine) -> Result<()> {
         machine.power_off().await;
         for (_, agent) in self.running().filter(|(pod, _)| pod.node() == machine.name()) {
@@ -294,6 +306,11 @@ impl<'a> Release<'a> {
         }
         self.is_told("NodeFailed").await?;
         self.prometheus.shows(r#"ALERTS{alertname="MoorageNodeFailed"}"#).await?;
+        let child = r#"moorage_finding_info{node="db", workload="db", namespace="default"}"#;
+        let parent = &self.prometheus.shows(child).await?["parent"];
+        self.prometheus
+            .shows(&format!(r#"moorage_finding_info{{id={parent}, namespace=""}}"#))
+            .await?;
 
         self.moorage(&["fence", "db", "--powered-off", "--wait=60s"]).stdout().await?;
         workload.moved().await?;

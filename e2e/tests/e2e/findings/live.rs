@@ -60,7 +60,7 @@ async fn a_quota_and_a_cordoned_zone_are_named_and_the_suggested_commands_run() 
     says(&sandbox, &["why", "pod/db-0", &server], &words).await?;
     let fit = ["None of those takes pods now", "Would fit on 1 node, but cordoned"];
     says(&sandbox, &["fit", "db-0"], &fit).await?;
-    let missing = sandbox.moorage(&["why", "pod/db-1", &server]).run().await?;
+    let missing = sandbox.moorage(&["why", "pod/db-2", &server]).run().await?;
     ensure!(missing.status.code() == Some(2), "{missing:?}");
 
     let kubeconfig = sandbox.kubeconfig();

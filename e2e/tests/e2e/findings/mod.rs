@@ -2,6 +2,7 @@
 
 mod cases;
 mod dump;
+mod history;
 mod live;
 mod says;
 mod sources;

@@ -158,6 +158,11 @@ impl SharedCache {
         futures::future::join_all(self.optional.iter().map(OptionalKind::tried)).await;
     }
 
+    /// Whether it has a watch of this optional kind.
+    pub fn follows(&self, kind: Kind) -> bool {
+        self.frozen_at.is_none() && self.gaps.covers(&[kind])
+    }
+
     /// What is not seen at present.
     pub fn gaps(&self) -> Cow<'_, Gaps> {
         let (mut gaps, stale) = (Cow::Borrowed(&self.gaps), self.readiness.stale().is_some());

@@ -1,13 +1,18 @@
-//! Keeps the findings' index in step with the cache, and tells its watchers and the metrics.
+//! Keeps the findings' index in step with the cache, and tells its watchers, the history, the log
+//! and the metrics.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use moorage_proto::time::from_timestamp;
 use moorage_runtime::Part;
 use moorage_runtime::feed::{Feed, Subscription};
-use moorage_runtime::metrics::Sample;
 use moorage_volume_cache_core::cache::ALL;
-use moorage_volume_cache_core::findings::{FindingIndex, FindingReason, Found, Severity};
+use moorage_volume_cache_core::findings::{
+    ClusterState, Episode, FindingIndex, Found, History, Series, Transition, Visibility,
+};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::cache::SharedCache;
@@ -37,7 +42,10 @@ pub struct Findings {
     pub live: Arc<SharedCache>,
     index: Mutex<FindingIndex>,
     feed: Feed<Reported>,
-    samples: parking_lot::Mutex<Vec<Sample>>,
+    /// Absent unless the findings are kept current. Never locked before the cache.
+    history: parking_lot::Mutex<Option<History>>,
+    series: parking_lot::Mutex<Series>,
+    series_outdated: AtomicBool,
     started: tokio::sync::OnceCell<()>,
 }
 
@@ -48,28 +56,52 @@ impl Findings {
             live,
             index: Mutex::default(),
             feed: Feed::new(backlog),
-            samples: Default::default(),
+            history: Default::default(),
+            series: Default::default(),
+            series_outdated: true.into(),
             started: Default::default(),
         })
     }
 
-    /// Also keeps them up to date in between, with `moorage_findings`.
-    pub fn keep_current(self: &Arc<Self>, part: &Part) {
-        let (shown, findings) = (self.clone(), self.clone());
-        let help = "Findings, by reason and severity";
-        part.host().metrics().sample("findings", help, move || shown.samples.lock().clone());
+    /// Also keeps them up to date in between, with their history and their metrics.
+    pub fn keep_current(self: &Arc<Self>, part: &Part, most_series: usize) {
+        *self.history.lock() = Some(History::default());
+        self.export_metrics(part);
+        let findings = self.clone();
         part.host().spawn(async move {
             findings.live.readiness.ready().await;
             findings.start().await;
             let mut changes = findings.live.changes();
             loop {
                 let began = Instant::now();
-                let samples = count(&*findings.current().await);
-                *findings.samples.lock() = samples;
+                let index = findings.current().await;
+                if findings.series_outdated.swap(false, Ordering::Relaxed) {
+                    let series = Series::of(&index, most_series);
+                    *findings.series.lock() = series;
+                }
+                drop(index);
                 tokio::time::sleep(PAUSE.max(began.elapsed() * PAUSE_PER_WORK)).await;
                 tokio::time::timeout(TICK, changes.changed()).await.ok();
             }
         });
+    }
+
+    fn export_metrics(self: &Arc<Self>, part: &Part) {
+        let gauge = |name, help, read: fn(&Series) -> &Vec<_>| {
+            let findings = self.clone();
+            part.host().metrics().sample(name, help, move || read(&findings.series.lock()).clone());
+        };
+        gauge("findings", "Findings, by reason and severity", |it| &it.counts);
+        gauge("findings_ignored", "Findings that moorage.io/ignore accepts", |it| &it.ignored);
+        gauge("finding_info", "1 for each finding and each parent", |it| &it.info);
+        gauge("finding_info_omitted", "Findings that the cap on series leaves out", |it| {
+            &it.omitted
+        });
+    }
+
+    /// Shows `read` the history, if one is kept. It is as of the last [`Self::current`].
+    pub fn recall<T>(&self, read: impl FnOnce(&History, ClusterState) -> T) -> Option<T> {
+        self.live.look(|state| self.history.lock().as_ref().map(|history| read(history, state)))
     }
 
     async fn start(&self) {
@@ -81,11 +113,23 @@ impl Findings {
     pub async fn current(&self) -> MutexGuard<'_, FindingIndex> {
         self.start().await;
         let (mut index, live) = (self.index.lock().await, &self.live);
+        let (stale, mut unseen) = (live.readiness.stale(), live.gaps().kinds.clone());
         live.look(|state| index.begin(state, live.take_touched()));
         while live.look(|state| index.step(state)) {
             tokio::task::yield_now().await;
         }
-        for change in live.look(|state| index.finish(state)) {
+        let changes = live.look(|state| index.finish(state));
+        self.series_outdated.fetch_or(!changes.is_empty(), Ordering::Relaxed);
+
+        unseen.extend(&live.gaps().kinds);
+        let stale_since = stale.or_else(|| live.readiness.stale()).map(|stale| stale.since);
+        let transitions = self.history.lock().as_mut().map(|history| {
+            history.observe(&index, &changes, Visibility { stale_since, unseen }, live.now())
+        });
+        for (transition, episode) in transitions.iter().flatten() {
+            log(*transition, episode, live.now());
+        }
+        for change in changes {
             let [old, new] = [change.old, change.new].map(|it| Some(Reported::new(&index, &it?)));
             self.feed.publish(old.as_ref(), new.as_ref());
         }
@@ -101,20 +145,34 @@ impl Findings {
     }
 }
 
-/// Every series is there from the start, so that an alert can tell none from not known.
-fn count(index: &FindingIndex) -> Vec<Sample> {
-    let label = |name: &str, prefix| name.trim_start_matches(prefix).to_lowercase();
-    let sample = |reason: FindingReason, severity: Severity| {
-        let labels = vec![
-            ("reason", label(reason.as_str_name(), "FINDING_REASON_")),
-            ("severity", label(severity.as_str_name(), "SEVERITY_")),
-        ];
-        (labels, index.count(reason, severity) as i64)
+fn log(transition: Transition, episode: &Episode, now: Timestamp) {
+    let what = match transition {
+        Transition::Opened => "opened",
+        Transition::AlreadyOpen => "was already open",
+        Transition::BecameCritical => "became critical",
+        Transition::Cleared => "cleared",
     };
-    let reasons = (1..).map_while(|number| FindingReason::try_from(number).ok());
-    // A parent stands for findings that are counted themselves.
-    use FindingReason::{DriverFailing, NodeDown, ProvisionerFailing, ZoneDown};
-    let reasons = reasons
-        .filter(|it| !matches!(it, ZoneDown | NodeDown | DriverFailing | ProvisionerFailing));
-    reasons.flat_map(|it| [sample(it, Severity::Warning), sample(it, Severity::Critical)]).collect()
+    let (labels, finding) =
+        (episode.found.labels(), episode.found.at(episode.cleared.unwrap_or(now)));
+    let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
+    let cause = episode.parent.as_ref().map(|parent| parent.labels());
+    tracing::info!(
+        id = labels.id,
+        reason = labels.reason,
+        severity = labels.severity,
+        namespace = labels.namespace,
+        kind = labels.kind,
+        object = labels.object,
+        claim = labels.claim,
+        workload_kind = labels.workload_kind,
+        workload = labels.workload,
+        node = labels.node,
+        parent = cause.as_ref().map(|it| &it.id),
+        cause = cause.as_ref().map(|it| format!("{} {}", it.reason, it.object)),
+        ignored = finding.ignored,
+        since = time(finding.since.and_then(from_timestamp)),
+        cleared = time(episode.cleared),
+        detail = finding.message,
+        "finding {what}"
+    );
 }

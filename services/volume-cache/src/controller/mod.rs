@@ -4,6 +4,7 @@ pub mod binder;
 pub mod cache;
 pub mod crd;
 pub mod declarations;
+pub mod finding_events;
 pub mod findings;
 pub mod kubernetes;
 mod optional;

@@ -2,13 +2,11 @@
 
 use moorage_model::Key;
 use moorage_model::object::Encoded;
-use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::feed::Replies;
-use moorage_runtime::paging::Page;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use moorage_volume_cache_core::findings::{Gaps, SubjectKind};
 use moorage_volume_cache_core::objects::{Kind, Pod};
@@ -53,6 +51,7 @@ pub async fn explain(
     let mut answer = live.look(|state| index.explain(state, kind, key));
     drop(index);
     let mut absent = live.look(|state| absence(state.gaps, stored, key));
+    let mut certain = live.readiness.stale().is_none();
     if let Some(cluster) = cluster
         .filter(|_| answer.is_none() && stored == Kind::Pod && live.readiness.stale().is_none())
     {
@@ -62,13 +61,27 @@ pub async fn explain(
                 answer = Some(live.look(|state| index.explain_other(state, &Key::new(key), &pod)));
             }
             Ok(None) => {}
-            Err(error) => absent += &format!(" that has volumes, and reading it failed: {error}"),
+            Err(error) => {
+                absent += &format!(" that has volumes, and reading it failed: {error}");
+                certain = false;
+            }
         }
     } else if cluster.is_some() && stored == Kind::Pod {
         absent += ", or it has no volumes";
     }
+    let history = findings.recall(|history, _| history.involving(kind, key, live.now()));
+    if answer.is_none() && history.as_ref().is_some_and(|history| !history.cleared.is_empty()) {
+        let verdict = if certain { api::Verdict::Gone } else { api::Verdict::CannotTell };
+        answer = Some(api::ExplainResponse {
+            verdict: verdict.into(),
+            verdict_reasons: Vec::from_iter((!certain).then(|| format!("Now {absent}."))),
+            time: Some(moorage_proto::time::timestamp(live.now())),
+            ..Default::default()
+        });
+    }
     let missing = || status::aged(failure(Code::NotFound, reason, absent), &live.readiness);
-    Ok(api::ExplainResponse { stale: live.readiness.staleness(), ..answer.ok_or_else(missing)? })
+    let stale = live.readiness.staleness();
+    Ok(api::ExplainResponse { stale, history, ..answer.ok_or_else(missing)? })
 }
 
 async fn stored_pod(cluster: &Cluster, key: &str) -> Result<Option<Pod>, ApiError> {
@@ -88,35 +101,6 @@ fn absence(gaps: &Gaps, kind: Kind, key: &str) -> String {
     let absent = format!("there is no {noun} {key:?}");
     let doubt = gaps.doubt(kind, key);
     if kind.is_namespaced() && !doubt.is_empty() { format!("{absent}.{doubt}") } else { absent }
-}
-
-pub async fn list(
-    findings: &Findings,
-    request: &api::ListFindingsRequest,
-) -> Result<api::ListFindingsResponse, Status> {
-    let page = Page::parse(request.page_size, &request.page_token)?;
-    let (namespace, index) = (&*request.namespace, findings.current().await);
-    let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
-    Ok(findings.live.look(|state| {
-        let rest = || index.list(namespace, page.range());
-        let (listed, next_page_token) =
-            page.fill(rest().map(|(rank, it)| (rank, it.at(state.now))));
-        let (all, critical) = index.totals(namespace);
-        api::ListFindingsResponse {
-            parents: index.parents_of(state, rest().take(listed.len()).map(|(_, it)| &**it)),
-            findings: listed,
-            next_page_token,
-            finding_count: count(all),
-            critical_count: count(critical),
-            namespace_unseen: !namespace.is_empty()
-                && all == 0
-                && !state.cache.graph.has_storage_in(namespace),
-            gaps: state.gaps.describe(),
-            time: Some(timestamp(state.now)),
-            stale: findings.live.readiness.staleness(),
-            ..Default::default()
-        }
-    }))
 }
 
 pub async fn watch(

@@ -2,6 +2,7 @@
 
 mod attach_detach;
 mod fields;
+mod finding_list;
 mod findings;
 mod placement;
 mod plans;

@@ -151,7 +151,7 @@ impl VolumeService for Volumes {
         &self,
         request: Request<api::ListFindingsRequest>,
     ) -> Reply<api::ListFindingsResponse> {
-        findings::list(&self.findings, request.get_ref()).await.map(Response::new)
+        super::finding_list::list(&self.findings, request.get_ref()).await.map(Response::new)
     }
 
     async fn watch_findings(

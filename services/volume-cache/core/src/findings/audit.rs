@@ -6,6 +6,7 @@ use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{Subject, SubjectKind, Workload};
 
 use super::finding::{Found, id, subject};
+use super::ignore;
 use super::reader::{ClusterReader, NodeState};
 use super::rules::volume_on_node::VolumeOnNode;
 use super::rules::{
@@ -199,7 +200,8 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
     found
 }
 
-/// Adds what every finding has: its id, its parent's, its workload, and its claims' volumes.
+/// Adds what every finding has: its id, its parent's, its workload, its claims' volumes, and
+/// whether it is ignored.
 pub fn complete(cluster: ClusterReader, target: &str, found: &mut Found) {
     let keys = |kind| -> Vec<_> {
         let of_kind = found.objects().filter(|object| object.kind() == kind);
@@ -224,4 +226,5 @@ pub fn complete(cluster: ClusterReader, target: &str, found: &mut Found) {
     finding.related.extend(volumes.map(|name| subject(SubjectKind::PersistentVolume, name)));
     let mut seen: HashSet<Subject> = finding.subject.iter().cloned().collect();
     finding.related.retain(|object| seen.insert(object.clone()));
+    ignore::apply(cluster, found);
 }

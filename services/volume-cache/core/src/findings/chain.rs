@@ -1,12 +1,14 @@
 //! How an object hangs together with others: pod, claim, PersistentVolume, attachment, node.
 
+use std::sync::Arc;
+
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::SubjectKind;
 
 use super::state::ClusterState;
 use crate::cache::Facet;
 use crate::graph::{AttachState, OnNode, Volume};
-use crate::objects::PodVolume;
+use crate::objects::{Pod, PodVolume};
 
 /// One way from a pod to a node. Any part of it may be absent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,13 +27,16 @@ pub struct Chain<'a> {
     pub node: Option<&'a Name>,
 }
 
+/// Chains are made as they are read, as a shared volume can have one for every pod of the cluster.
+type Chains<'a> = Box<dyn Iterator<Item = Chain<'a>> + 'a>;
+
 impl<'a> ClusterState<'a> {
     /// The chains that run through an object.
     pub fn chains(self, kind: SubjectKind, key: &str) -> Vec<Chain<'a>> {
         let under = |facet| self.cache.volumes().under(facet, key);
         match kind {
             SubjectKind::Pod => self.through_pod(key),
-            SubjectKind::Claim => self.through_claim(key),
+            SubjectKind::Claim => self.through_claim(key).collect(),
             SubjectKind::Node => under(Facet::Node)
                 .flat_map(|volume| self.through_node(volume, volume.on(key)))
                 .collect(),
@@ -39,74 +44,112 @@ impl<'a> ClusterState<'a> {
         }
     }
 
+    /// At most `most` of them, those with an error first, and how many there are.
+    pub(super) fn first_chains(
+        self,
+        kind: SubjectKind,
+        key: &str,
+        most: usize,
+    ) -> (Vec<Chain<'a>>, usize) {
+        let pods = self.cache.graph.pods_by_claim.count(key);
+        let volume = self.cache.volumes().under(Facet::Claim, key).next();
+        let shared = |volume: &&Arc<Volume>| {
+            kind == SubjectKind::Claim && pods > most && volume.claims().count() == 1
+        };
+        if let Some(volume) = volume.filter(shared) {
+            // Each pod has one chain, and so has each node that has the volume and no pod.
+            let idle = volume.nodes.iter().filter(|on| on.pods.is_empty()).count();
+            return (self.through_claim(key).take(most).collect(), pods + idle);
+        }
+        let mut chains = self.chains(kind, key);
+        let count = chains.len();
+        chains.sort_by_key(|chain| chain.on.is_none_or(|on| on.error.is_none()));
+        chains.truncate(most);
+        (chains, count)
+    }
+
     fn through_pod(self, key: &str) -> Vec<Chain<'a>> {
-        let Some(pod) = self.cache.graph.pod(key) else { return Vec::new() };
+        let Some((key, pod)) = self.cache.graph.records.pods.get_key_value(key) else {
+            return Vec::new();
+        };
         let mut chains = Vec::new();
-        for volume in &pod.volumes {
-            let all = match volume {
-                PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => self.through_claim(claim),
-                PodVolume::Inline(source) => (self.cache.volumes().get(&source.volume))
-                    .map_or_else(Vec::new, |volume| self.through_volume(volume)),
+        for source in &pod.volumes {
+            let volume = match source {
+                PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
+                    self.cache.volumes().under(Facet::Claim, claim).next()
+                }
+                PodVolume::Inline(source) => self.cache.volumes().get(&source.volume),
             };
-            let (own, others): (Vec<_>, Vec<_>) =
-                all.into_iter().partition(|chain| chain.pod.is_some_and(|pod| **pod == *key));
-            let has_it = own
-                .iter()
-                .filter_map(|chain| chain.on)
-                .any(|on| matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded));
-            chains.extend(own);
+            let own = match (volume, source.claim()) {
+                (Some(volume), _) => self.chain(volume, Some(key), used_on(volume, key, pod)),
+                (None, Some(claim)) => self.without_volume(claim, Some((key, pod))),
+                (None, None) => continue,
+            };
+            chains.push(own);
+            let has_it = own.on.is_some_and(|on| {
+                matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded)
+            });
             // Where else the volume is matters only to a pod that waits for it.
-            if !has_it && !pod.finished {
-                let elsewhere =
-                    |chain: &Chain| chain.on.is_some() && chain.node != pod.node.as_ref();
-                chains.extend(others.into_iter().filter(elsewhere));
+            if let Some(volume) = volume.filter(|_| !has_it && !pod.finished) {
+                let nodes = volume.nodes.iter().filter(|on| Some(&on.node) != pod.node.as_ref());
+                let elsewhere = nodes.flat_map(|on| self.through_node(volume, Some(on)));
+                chains.extend(elsewhere.filter(|it| own.claim.is_none() || it.claim == own.claim));
             }
         }
         chains
     }
 
-    fn through_claim(self, key: &str) -> Vec<Chain<'a>> {
-        if let Some(volume) = self.cache.volumes().under(Facet::Claim, key).next() {
-            let mut chains = self.through_volume(volume);
-            chains.retain(|chain| chain.claim.is_some_and(|claim| **claim == *key));
-            if !chains.is_empty() {
-                return chains;
-            }
-        }
+    fn through_claim(self, key: &str) -> Chains<'a> {
         let (graph, key) = (&self.cache.graph, Name::new(key));
-        let persistent_volume = graph.claim(&key).and_then(|it| it.persistent_volume.as_ref());
-        let chains = graph.pods_naming(&key).map(|(name, pod)| Chain {
-            pod: Some(name),
-            claim: pod.claims().find(|claim| **claim == key),
-            persistent_volume,
-            node: pod.active_on(),
-            ..Chain::default()
-        });
-        let unused = || {
-            let claim = Some(graph.claim_key(&key)?);
-            Some(Chain { claim, persistent_volume, ..Chain::default() })
-        };
-        let chains: Vec<_> = chains.collect();
-        if chains.is_empty() { unused().into_iter().collect() } else { chains }
-    }
-
-    fn through_volume(self, volume: &'a Volume) -> Vec<Chain<'a>> {
-        let mut chains: Vec<_> =
-            volume.nodes.iter().flat_map(|on| self.through_node(volume, Some(on))).collect();
-        // Pods that are not scheduled yet, or have finished, want it on no node.
-        for (name, pod) in volume.claims().flat_map(|it| self.cache.graph.pods_naming(&it.key)) {
-            if pod.active_on().and_then(|node| volume.on(node)?.user(name)).is_none() {
-                chains.push(self.chain(volume, Some(name), None));
+        if let Some(volume) = self.cache.volumes().under(Facet::Claim, &key).next() {
+            let key = key.clone();
+            let own = self.through_volume(volume).filter(move |chain| chain.claim == Some(&key));
+            let mut own = own.peekable();
+            if own.peek().is_some() {
+                return Box::new(own);
             }
         }
-        if chains.is_empty() { self.through_node(volume, None) } else { chains }
+        if graph.pods_by_claim.count(&key) == 0 {
+            let unused = graph.claim_key(&key).map(|claim| self.without_volume(claim, None));
+            return Box::new(unused.into_iter());
+        }
+        Box::new(graph.pods_naming(&key).filter_map(move |(name, pod)| {
+            Some(self.without_volume(pod.claims().find(|it| **it == key)?, Some((name, pod))))
+        }))
     }
 
-    fn through_node(self, volume: &'a Volume, on: Option<&'a OnNode>) -> Vec<Chain<'a>> {
-        match on.map_or(&[][..], |on| &on.pods) {
-            [] => vec![self.chain(volume, None, on)],
-            users => users.iter().map(|user| self.chain(volume, Some(&user.pod), on)).collect(),
+    fn without_volume(self, claim: &'a Key, pod: Option<(&'a Key, &'a Pod)>) -> Chain<'a> {
+        Chain {
+            pod: pod.map(|(key, _)| key),
+            claim: Some(claim),
+            persistent_volume: self
+                .cache
+                .graph
+                .claim(claim)
+                .and_then(|it| it.persistent_volume.as_ref()),
+            node: pod.and_then(|(_, pod)| pod.active_on()),
+            ..Chain::default()
         }
+    }
+
+    /// Those to nodes with an error come first.
+    fn through_volume(self, volume: &'a Volume) -> Chains<'a> {
+        let nodes = |failing| volume.nodes.iter().filter(move |on| on.error.is_some() == failing);
+        let placed = nodes(true).chain(nodes(false));
+        let placed = placed.flat_map(move |on| self.through_node(volume, Some(on)));
+        // Pods that are not scheduled yet, or have finished, want it on no node.
+        let pods = volume.claims().flat_map(move |claim| self.cache.graph.pods_naming(&claim.key));
+        let unplaced = pods
+            .filter(move |(key, pod)| used_on(volume, key, pod).is_none())
+            .map(move |(key, _)| self.chain(volume, Some(key), None));
+        let mut chains = placed.chain(unplaced).peekable();
+        if chains.peek().is_some() { Box::new(chains) } else { self.through_node(volume, None) }
+    }
+
+    fn through_node(self, volume: &'a Volume, on: Option<&'a OnNode>) -> Chains<'a> {
+        let users = on.map_or(&[][..], |on| &on.pods);
+        let pods = users.iter().map(|user| Some(&user.pod)).chain(users.is_empty().then_some(None));
+        Box::new(pods.map(move |pod| self.chain(volume, pod, on)))
     }
 
     /// A volume can have several PersistentVolumes. A pod's chain takes the one that the pod names.
@@ -124,4 +167,9 @@ impl<'a> ClusterState<'a> {
         let node = on.map(|on| &on.node);
         Chain { pod, claim, persistent_volume, volume: Some(&volume.name), on, node }
     }
+}
+
+/// How `volume` stands on the node where the pod wants it.
+fn used_on<'a>(volume: &'a Volume, key: &str, pod: &Pod) -> Option<&'a OnNode> {
+    volume.on(pod.active_on()?).filter(|on| on.user(key).is_some())
 }

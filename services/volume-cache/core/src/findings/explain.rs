@@ -72,11 +72,10 @@ impl FindingIndex {
             SubjectKind::Node => verdict::of_node(cluster, key),
             _ => verdict::of_persistent_volume(cluster, key),
         };
-        let mut chains = state.chains(kind, key);
-        chains.sort_by_key(|chain| chain.on.is_none_or(|on| on.error.is_none()));
+        let (chains, chain_count) = state.first_chains(kind, key, MOST_CHAINS);
         let found: Vec<_> = found.take(MOST_FINDINGS).collect();
         Some(ExplainResponse {
-            chain_count: chains.len().try_into().unwrap_or(i32::MAX),
+            chain_count: chain_count.try_into().unwrap_or(i32::MAX),
             chains: bounded(chains.iter().map(Into::into), MOST_CHAINS),
             finding_count: count.try_into().unwrap_or(i32::MAX),
             ..self.answer(state, &found, facts, judgement)

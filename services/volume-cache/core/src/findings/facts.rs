@@ -3,7 +3,7 @@
 use moorage_proto::volumecache::v1::SubjectKind;
 
 use super::state::ClusterState;
-use super::wording::listed;
+use super::wording::listed_of;
 use crate::cache::Facet;
 use crate::graph::{AttachState, Volume};
 use crate::objects::{Kind, Phase, Pod, PodVolume};
@@ -70,7 +70,10 @@ impl ClusterState<'_> {
     /// Its pods, and the volumes that earlier claims of its name have left.
     fn around_claim(self, key: &str) -> Vec<String> {
         let graph = &self.cache.graph;
-        let pods = listed(graph.pods_naming(key).map(|(key, _)| key.as_str()));
+        let pods = listed_of(
+            graph.pods_by_claim.count(key),
+            graph.pods_by_claim.of(key).map(|it| it.as_str()),
+        );
         let pods = (!pods.is_empty() && graph.claim(key).is_some())
             .then(|| format!("Pod {pods} names it."));
         let earlier = graph.volumes_naming(key).filter(|_| graph.claim(key).is_some());
@@ -114,7 +117,7 @@ impl ClusterState<'_> {
         if volume.nodes.is_empty() {
             return "on no node".into();
         }
-        listed(volume.nodes.iter().map(|on| {
+        let places = volume.nodes.iter().map(|on| {
             let state = match on.state {
                 _ if !on.observed => "declared on",
                 AttachState::Pending => "wanted on",
@@ -126,6 +129,7 @@ impl ClusterState<'_> {
                 AttachState::Unknown => "listed on",
             };
             format!("{state} node {}", on.node)
-        }))
+        });
+        listed_of(volume.nodes.len(), places)
     }
 }

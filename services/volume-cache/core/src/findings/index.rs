@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use moorage_model::Name;
 use moorage_model::name::split_key;
-use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
+use moorage_proto::volumecache::v1::{Severity, SubjectKind};
 
 use super::audit::Target;
 use super::finding::{Cause, Found, rank};
@@ -66,7 +66,6 @@ pub struct FindingIndex {
     by_namespace: Links,
     by_parent: Links,
     critical_by_namespace: Links,
-    counts: BTreeMap<(FindingReason, Severity), usize>,
     parents: HashMap<String, Arc<Found>>,
     outdated_parents: HashSet<Cause>,
     changes: Vec<FindingChange>,
@@ -222,8 +221,6 @@ impl FindingIndex {
                 self.critical_by_namespace.edit(edit, &namespace, &rank);
             }
         }
-        let count = self.counts.entry((finding.reason(), finding.severity())).or_default();
-        *count = if edit == Edit::Link { *count + 1 } else { *count - 1 };
         if let Some(cause) = &found.cause {
             self.by_parent.edit(edit, &Name::new(&finding.parent_id), &rank);
             self.outdated_parents.insert(cause.clone());
@@ -243,11 +240,6 @@ impl FindingIndex {
     /// How many of those there are, and how many of them are critical.
     pub fn totals(&self, namespace: &str) -> (usize, usize) {
         (self.by_namespace.count(namespace), self.critical_by_namespace.count(namespace))
-    }
-
-    /// How many findings have this reason and severity.
-    pub fn count(&self, reason: FindingReason, severity: Severity) -> usize {
-        self.counts.get(&(reason, severity)).copied().unwrap_or(0)
     }
 
     /// The findings that involve an object, the worst first, and how many there are.

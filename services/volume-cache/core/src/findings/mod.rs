@@ -1,7 +1,8 @@
 //! Why volumes are stuck, at any stage of their life.
 //!
 //! ```text
-//! ClusterState ─► ClusterReader ─► rules ─► Found ─► FindingIndex ─► lists, parents, explain
+//! ClusterState ─► ClusterReader ─► rules ─► Found ─► FindingIndex ─► lists, explain, Series
+//!                                                          └─► History ─► EventLedger
 //! ```
 //!
 //! Rules look at the cache at one instant and return findings. Work that Kubernetes is in the
@@ -11,16 +12,23 @@
 
 mod audit;
 mod chain;
+mod events;
 mod explain;
 mod facts;
 mod finding;
 mod gaps;
+mod history;
+mod ignore;
 mod index;
+mod labels;
 mod parents;
 mod reader;
+mod reason;
 mod released;
 mod releases;
 mod rules;
+mod selection;
+mod series;
 mod state;
 mod verdict;
 pub(crate) mod wording;
@@ -32,11 +40,19 @@ pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subje
 
 pub use self::chain::Chain;
 #[doc(hidden)]
+pub use self::events::{EventLedger, FindingEvent};
+#[doc(hidden)]
 pub use self::finding::Found;
 pub use self::finding::{involves, rank, subject};
 pub use self::gaps::Gaps;
 #[doc(hidden)]
+pub use self::history::{Episode, History, Transition, Visibility};
+#[doc(hidden)]
 pub use self::index::{FindingChange, FindingIndex};
 pub use self::released::Survey;
 pub use self::releases::Releases;
+#[doc(hidden)]
+pub use self::selection::{Entry, Selection};
+#[doc(hidden)]
+pub use self::series::Series;
 pub use self::state::ClusterState;

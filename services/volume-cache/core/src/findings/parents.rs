@@ -31,7 +31,8 @@ fn totals(children: &[&Found]) -> FindingTotals {
 
 /// `children` are in order of rank.
 pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Option<Found> {
-    let (worst, totals) = (&children.first()?.finding, totals(children));
+    let worst = &children.iter().min_by_key(|child| child.finding.ignored)?.finding;
+    let totals = totals(children);
     let since = children.iter().filter_map(|child| from_timestamp(child.finding.since?)).min();
     let [claims, pods, namespaces] =
         [(totals.claims, "claim"), (totals.pods, "pod"), (totals.namespaces, "namespace")]
@@ -39,6 +40,11 @@ pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Optio
     let draft = |reason, kind, name: &str, what: String| {
         let message = format!("{what} This affects {claims} and {pods} in {namespaces}.");
         FindingBuilder::new(reason, worst.severity(), subject(kind, name), message).since(since)
+    };
+    let failing = |reason, driver: &str, what: String| {
+        draft(reason, SubjectKind::Driver, driver, what + &drivers::controller(cluster, driver))
+            .waiting_may_help("the cause passes")
+            .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
     };
     let having = |reason| children.iter().filter(|child| child.finding.reason() == reason).count();
     let (pinned, movable) = (
@@ -101,25 +107,15 @@ pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Optio
                 VolumeStage::Release => "delete",
                 _ => "serve",
             };
-            let what = format!(
-                "Driver {driver} does not {verb} volumes as it should.{}",
-                drivers::controller(cluster, driver)
-            );
-            draft(FindingReason::DriverFailing, SubjectKind::Driver, driver, what)
-                .waiting_may_help("the cause passes")
-                .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
+            let what = format!("Driver {driver} does not {verb} volumes as it should.");
+            failing(FindingReason::DriverFailing, driver, what)
         }
         Cause::Provisioner(name) => {
-            let what = format!(
-                "Provisioner {name} does not make volumes.{}",
-                drivers::controller(cluster, name)
-            );
-            draft(FindingReason::ProvisionerFailing, SubjectKind::Driver, name, what)
-                .waiting_may_help("the cause passes")
-                .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
+            let what = format!("Provisioner {name} does not make volumes.");
+            failing(FindingReason::ProvisionerFailing, name, what)
         }
     };
     (parent.finding.id, parent.finding.totals) = (cause.id(), Some(totals));
-    parent.cause = Some(cause);
+    (parent.finding.ignored, parent.cause) = (worst.ignored, Some(cause));
     Some(parent)
 }

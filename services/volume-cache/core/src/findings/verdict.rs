@@ -2,6 +2,7 @@
 //!
 //! An all-clear is a claim too: it is given only when each stage was seen to be in order.
 
+use moorage_model::Name;
 use moorage_proto::volumecache::v1::Verdict;
 
 use super::reader::{ClusterReader, NodeState};
@@ -9,6 +10,7 @@ use super::rules::mount::{self, Mounts};
 use super::rules::schedule;
 use super::rules::subjects::awaits_kubelet;
 use super::wording::{listed, quote, says};
+use crate::graph::records;
 use crate::objects::{Kind, Phase, Pod, PodStatus, PodVolume};
 
 /// A verdict, and the sentence behind it. The greater of two stands.
@@ -177,7 +179,14 @@ pub fn of_claim(cluster: ClusterReader, key: &str) -> Judgement {
     if cluster.volume_of(key).is_none() && cluster.gaps.covers(&[Kind::PersistentVolume]) {
         return CannotTell("The claim has no volume yet, so none has been tried.".into());
     }
-    of_users(cluster, cluster.pods_naming(key))
+    // Thousands of pods may share it. Those that simply run all say the same of it.
+    let graph = cluster.graph(key);
+    let unsettled = records(&graph.records.pods, graph.unsettled_pods_by_claim.of(key));
+    let running = graph.pods_naming(key).find(|(_, pod)| {
+        let is_up = |node: &Name| cluster.node_state(node) == NodeState::Up;
+        pod.status.is_none() && pod.active_on().is_some_and(is_up)
+    });
+    of_users(cluster, unsettled.chain(running))
         .max(if_seen(cluster, &[Kind::Pod, Kind::PersistentVolume]))
 }
 

@@ -47,10 +47,16 @@ pub fn kubectl(verb: &str, kind: &str, key: &str) -> String {
 /// `a`, `a and b`, or `a, b and 3 more`.
 pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names: Vec<_> = names.into_iter().collect();
+    listed_of(names.len(), names)
+}
+
+/// The same for `count` names, of which it reads only those that it shows.
+pub fn listed_of(count: usize, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let names: Vec<_> = names.into_iter().take(3).collect();
     let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
     match names[..] {
-        [] | [_] | [_, _] => names.join(" and "),
-        [first, second, third] => format!("{first}, {second} and {third}"),
-        [first, second, ..] => format!("{first}, {second} and {} more", names.len() - 2),
+        [first, second, third] if count == 3 => format!("{first}, {second} and {third}"),
+        [first, second, _] => format!("{first}, {second} and {} more", count - 2),
+        _ => names.join(" and "),
     }
 }

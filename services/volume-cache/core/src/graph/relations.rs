@@ -69,6 +69,9 @@ impl Relate for Pod {
             match volume {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
                     graph.pods_by_claim.edit(edit, claim, key);
+                    if self.status.is_some() {
+                        graph.unsettled_pods_by_claim.edit(edit, claim, key);
+                    }
                     graph.touch(claim);
                     let record = graph.has_views.then(|| graph.records.claims.get(claim)).flatten();
                     graph.outdated.nodes.extend(record.and_then(Claim::provisioning_for).cloned());

@@ -60,7 +60,9 @@ pub struct Graph {
     pub(crate) records: Records,
 
     pub(super) pods_by_uid: Links,
-    pub(super) pods_by_claim: Links,
+    pub(crate) pods_by_claim: Links,
+    /// Only pods that are neither simply running nor done.
+    pub(crate) unsettled_pods_by_claim: Links,
     pub(super) pods_by_inline_volume: Links,
     /// Only pods that are active on a node.
     pub(super) pods_by_node: Links,
@@ -140,6 +142,7 @@ impl Graph {
         let links = [
             &self.pods_by_uid,
             &self.pods_by_claim,
+            &self.unsettled_pods_by_claim,
             &self.pods_by_inline_volume,
             &self.pods_by_node,
             &self.pods_by_disk,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::{Name, wire};
 
+use super::ignore::Ignore;
 use super::record::Record;
 use super::source::Source;
 
@@ -26,6 +27,9 @@ pub struct Attachment {
     pub since: Option<Timestamp>,
     /// The error that holds up what was asked for.
     pub error: Option<Arc<AttachError>>,
+    /// The findings that it accepts.
+    #[doc(hidden)]
+    pub ignore: Ignore,
 }
 
 /// What a VolumeAttachment attaches.
@@ -72,6 +76,7 @@ impl Attachment {
             subject,
             attached: status.attached,
             detaching: detach,
+            ignore: Ignore::of(&metadata),
             since: deleted.or(metadata.creation_timestamp.get()),
             error: error.map(|wire::VolumeError { time, message, error_code }| {
                 Arc::new(AttachError { detach, message, code: error_code, time: time.get() })

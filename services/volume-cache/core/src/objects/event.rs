@@ -9,6 +9,10 @@ use moorage_model::{Key, Name, name, wire};
 use super::container;
 use super::record::{Message, message, record};
 
+/// The reasons of volume-cache's own Events.
+pub const FINDING_OPENED: &str = "FindingOpened";
+pub const FINDING_CLEARED: &str = "FindingCleared";
+
 /// What an Event is about. A later one of the same topic takes its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
@@ -124,8 +128,9 @@ impl Event {
         let words = if event.message.is_empty() { &event.note } else { &event.message };
         let warning = event.r#type == "Warning";
         let topic = Topic::of(&about.kind, &event.reason, warning, words)?;
-        // node-health's own Events repeat what the findings say.
-        if event.reason.starts_with("Failover") || event.reason == "NodeFailed" {
+        // Moorage's own Events repeat what the findings say.
+        let own = ["NodeFailed", FINDING_OPENED, FINDING_CLEARED];
+        if event.reason.starts_with("Failover") || own.contains(&&*event.reason) {
             return None;
         }
         let times = [

@@ -5,6 +5,7 @@ use moorage_model::attach_limit::{LiveLimit, Period};
 use moorage_model::selector::{BETA_ZONE, Labels, ZONE};
 use moorage_model::{Name, wire};
 
+use super::ignore::Ignore;
 use super::migration::Plugin;
 use super::record::record;
 use super::scheduling::Taint;
@@ -33,6 +34,9 @@ pub struct Node {
     pub attached: Box<[Name]>,
     /// The volumes that its kubelet lists as in use.
     pub in_use: Box<[Name]>,
+    /// The findings that it accepts.
+    #[doc(hidden)]
+    pub ignore: Ignore,
     /// When it joined the cluster.
     #[doc(hidden)]
     pub created: Option<Timestamp>,
@@ -87,6 +91,7 @@ impl Node {
             cordoned: node.spec.unschedulable,
             taints: node.spec.taints.iter().filter_map(Taint::new).collect(),
             fence: Fence::of(node),
+            ignore: Ignore::of(&node.metadata),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             unready: ready.is_some_and(|ready| ready.status != "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.get()),

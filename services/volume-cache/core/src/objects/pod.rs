@@ -7,6 +7,7 @@ use moorage_model::selector::Labels;
 use moorage_model::{Key, Name, name, wire};
 
 use super::deletion::Deletion;
+use super::ignore::Ignore;
 use super::owner::Owner;
 use super::pod_status::{Named, PodStatus};
 use super::record::Record;
@@ -33,6 +34,9 @@ pub struct Pod {
     pub volumes: Box<[PodVolume]>,
     /// Its inline disks of the kinds that two pods on a node cannot both write to.
     pub disks: Box<[Disk]>,
+    /// The findings that it accepts.
+    #[doc(hidden)]
+    pub ignore: Ignore,
     /// Its workload.
     #[doc(hidden)]
     pub workload: Option<Owner>,
@@ -94,6 +98,7 @@ impl Pod {
             finished,
             running: pod.status.phase == "Running",
             deletion: Deletion::of(metadata),
+            ignore: Ignore::of(metadata),
             since: ended.or(became("PodScheduled")).or(metadata.creation_timestamp.get()),
             volumes,
             disks: pod.spec.volumes.iter().flat_map(|volume| Disk::all(&volume.inline)).collect(),

@@ -10,6 +10,7 @@ use moorage_model::{Key, Name, name, wire};
 use super::claim_status::ClaimStatus;
 use super::class::bytes;
 use super::deletion::Deletion;
+use super::ignore::Ignore;
 use super::location::Location;
 use super::record::{Message, Record, message, record};
 use super::source::Source;
@@ -121,6 +122,9 @@ pub struct Claim {
     pub selector: Option<Selector>,
     /// The node that a scheduler chose for its volume.
     pub selected_node: Option<Name>,
+    /// The findings that it accepts.
+    #[doc(hidden)]
+    pub ignore: Ignore,
     /// Set while it is being filled or changed, or is unhealthy.
     #[doc(hidden)]
     pub status: Option<Box<ClaimStatus>>,
@@ -143,6 +147,7 @@ impl Claim {
             bind_completed: metadata.annotations.contains_key(BIND_COMPLETED),
             created: metadata.creation_timestamp.get(),
             deletion: Deletion::of(metadata),
+            ignore: Ignore::of(metadata),
             class: class.map(|class| Name::new(class)).unwrap_or_default(),
             shape: Shape {
                 bytes: bytes(spec.resources.requests.get("storage")).unwrap_or(0),
@@ -200,6 +205,9 @@ pub struct PersistentVolume {
     pub labels: Labels,
     /// The nodes that can reach it, if it limits them.
     pub affinity: Option<Selector>,
+    /// The findings that it accepts.
+    #[doc(hidden)]
+    pub ignore: Ignore,
     /// Its UID, once it has lost its claim or is being deleted. Only then do its Events matter.
     #[doc(hidden)]
     pub uid: Name,
@@ -244,6 +252,7 @@ impl PersistentVolume {
             phase: Phase::new(&volume.status.phase),
             phase_changed: volume.status.last_phase_transition_time.get(),
             deletion: Deletion::of(&volume.metadata),
+            ignore: Ignore::of(&volume.metadata),
             shape: Shape {
                 bytes: bytes(spec.capacity.get("storage")).unwrap_or(0),
                 modes: AccessModes::new(&spec.access_modes),

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use moorage_model::{Name, quantity, wire};
 
 use super::class::bytes;
+use super::ignore::Ignore;
 use super::owner::Owner;
 use super::record::{Message, message, record};
 
@@ -16,6 +17,8 @@ pub struct Shortfall {
     pub owner: Option<Owner>,
     /// The claims that its pods name.
     pub claims: Box<[Name]>,
+    /// The findings that it accepts.
+    pub ignore: Ignore,
     /// Why it cannot create a pod, and since when, where its status says.
     pub failure: Option<(Message, Option<Timestamp>)>,
 }
@@ -35,6 +38,7 @@ impl Shortfall {
             uid: Name::new(&metadata.uid),
             owner: Owner::of(metadata),
             claims,
+            ignore: Ignore::of(metadata),
             failure: None,
         })
     }

@@ -209,6 +209,7 @@ impl Excerpt {
                 attached: Box::default(),
                 in_use: Box::default(),
                 zone: node.zone.clone(),
+                ignore: Default::default(),
                 labels: node.labels.clone(),
                 taints: node.taints.clone(),
                 ..*node

@@ -169,6 +169,10 @@ pub fn with_storage_health(node: &str, condition: Value) -> Value {
     with(csi_node(node, 25), json!({"status": {"storageHealth": [report]}}))
 }
 
+pub fn ignoring(object: Value, reasons: &str) -> Value {
+    with(object, json!({"metadata": {"annotations": {"moorage.io/ignore": reasons}}}))
+}
+
 pub fn zoned(node: Value, zone: &str) -> Value {
     with(node, json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}}))
 }

@@ -86,6 +86,8 @@ fn objects() -> Vec<Value> {
         all.extend([0, 1, 25].map(|limit| csi_node(name, limit)));
         all.push(with_storage_health(name, json!({"status": "StorageUnreachable"})));
     }
+    let reasons = "HeldOnFailedNode,AttachError,MountFailed,ClaimUnbound,OrphanedAttachment,Typo";
+    all.extend([pv(), data(), db(), va(), fresh(5)].map(|object| ignoring(object, reasons)));
     all
 }
 

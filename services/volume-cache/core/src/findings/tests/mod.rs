@@ -1,8 +1,10 @@
 //! Small clusters, and what must and must not be found in them.
 
+mod alerts;
 mod attach;
 mod claims;
 mod fixtures;
+mod history;
 mod index;
 mod outage;
 mod pods;

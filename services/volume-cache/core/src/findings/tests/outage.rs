@@ -14,7 +14,7 @@ use crate::samples::*;
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// `nodes` nodes of zone `east` are down, each with `each` zonal volumes in use.
-fn lost_zone(nodes: usize, each: usize) -> Cache {
+pub fn lost_zone(nodes: usize, each: usize) -> Cache {
     let name = |n| format!("ip-10-0-143-{n:03}.eu-central-1.compute.internal");
     let mut objects = vec![zoned(node("b"), "west")];
     objects.extend((0..nodes).map(|n| zoned(down(&name(n)), "east")));

@@ -130,3 +130,35 @@ fn the_audit_in_two_passes_finds_each_thing_once() {
     found.sort_by_key(rank);
     assert_eq!((found.len(), &found), (2, &found_with(&cache, state.gaps, state.releases)));
 }
+
+#[test]
+fn a_claim_that_a_thousand_pods_share_is_counted_exactly_and_no_failing_pod_is_missed() {
+    let named = |pod, n| {
+        with(
+            pod,
+            serde_json::json!({"metadata": {"name": format!("p{n:04}"), "uid": format!("{n}")}}),
+        )
+    };
+    let mut pods: Vec<_> = (0..1000).map(|n| named(db(), n)).collect();
+    pods.push(with(named(db(), 1000), serde_json::json!({"status": {"phase": "Succeeded"}})));
+    let answer = |pods: &[Value], kind, key| {
+        explain(&cluster(pods, &[]), &Gaps::default(), kind, key).unwrap()
+    };
+    let claim = answer(&pods, SubjectKind::Claim, "ns/data");
+    assert_eq!(
+        (claim.verdict(), claim.chains.len(), claim.chain_count),
+        (Verdict::Clear, 500, 1002)
+    );
+    assert_eq!(claim.facts[1], "Pod ns/db, ns/p0000 and 1000 more names it.");
+    assert_eq!(answer(&pods, SubjectKind::Pod, "ns/p0999").chain_count, 1);
+
+    pods.push(named(crashing("no"), 1001));
+    assert_eq!(answer(&pods, SubjectKind::Claim, "ns/data").verdict(), Verdict::CannotTell);
+    let error =
+        serde_json::json!({"status": {"attached": false, "attachError": {"message": "no"}}});
+    pods.push(with(attachment("pv", "h", "b"), error));
+    let [claim, volume] = [(SubjectKind::Claim, "ns/data"), (SubjectKind::PersistentVolume, "pv")]
+        .map(|(kind, key)| answer(&pods, kind, key));
+    assert!(claim.chains[0].error.is_some() && claim.chains == volume.chains);
+    assert_eq!((claim.chain_count, volume.chain_count), (1004, 1004));
+}
