@@ -1,19 +1,20 @@
 //! Asks volume-cache whether a node's volumes can attach on another node.
 //!
 //! Each claim is tried alone, in a pod that has nothing else, on the nodes that take pods. The
-//! node's own pods count as evicted, or a ReadWriteOncePod claim would fit nowhere.
+//! node's own pods count as evicted, or a ReadWriteOncePod claim would fit nowhere. Before the
+//! volumes are called free, they are also tried together, since they compete for attach slots.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use moorage_model::name::split_key;
-use moorage_node_health_core::failover::status::Step;
+use moorage_node_health_core::failover::status::{Failover, Step};
 use moorage_node_health_core::live::Pod;
 use moorage_node_health_core::record::Record;
 use moorage_node_health_core::volumes::{Mobility, NodeVolumes, Volumes};
 use moorage_proto::volumecache::v1::pod_source::Source;
 use moorage_proto::volumecache::v1::{
-    FilterRequest, PlacementRules, PodFit, PodSource, RefusalReason, Victims,
+    FilterRequest, PlacementRules, PodFit, PodSource, RefusalReason, ReserveGangRequest, Victims,
 };
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::readiness::Condition;
@@ -27,6 +28,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// An answer names every node that fits each pod, and must stay within gRPC's 4 MiB.
 const BYTES_OF_NAMES: usize = 2 << 20;
 const MOST_PODS: usize = 100;
+const PROBE: &str = "moorage-failover";
 
 pub async fn ask(context: &Context, record: &Record, volumes: &NodeVolumes) -> Mobility {
     let NodeVolumes::Known(volumes) = volumes else { return Mobility::Unknown };
@@ -58,14 +60,17 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
         .values()
         .filter(|it| it.claims.is_empty() && (it.attached || it.attachment.is_some()));
     let inline = inline.flat_map(|it| &it.pods).map(|(_, pod)| (None, Source::Name(pod.clone())));
-    let probes: Vec<_> =
-        claims.into_iter().map(|claim| (Some(claim), pod_with(claim))).chain(inline).collect();
+    let probes: Vec<_> = claims
+        .into_iter()
+        .map(|claim| (Some(claim), pod_with(PROBE, &[claim])))
+        .chain(inline)
+        .collect();
     let victims = volumes.values().flat_map(|volume| &volume.pods).map(|(uid, _)| uid.clone());
     let victims =
         Victims { pods: Vec::from_iter(victims.collect::<BTreeSet<_>>()), node: String::new() };
 
     let at_once = BYTES_OF_NAMES / nodes.iter().map(|name| name.len() + 3).sum::<usize>();
-    let (mut any_movable, mut pinned) = (false, Vec::new());
+    let (mut any_movable, mut movable, mut pinned) = (false, BTreeSet::new(), Vec::new());
     for probes in probes.chunks(at_once.clamp(1, MOST_PODS)) {
         let mut request = Request::new(FilterRequest {
             pods: probes.iter().map(|(_, pod)| PodSource { source: Some(pod.clone()) }).collect(),
@@ -83,10 +88,52 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
         }
         for ((claim, _), fit) in probes.iter().zip(&answer.fits) {
             any_movable |= !fit.feasible_nodes.is_empty();
+            movable.extend(claim.filter(|_| !fit.feasible_nodes.is_empty()));
             pinned.extend(claim.filter(|_| is_pinned(fit)).cloned());
         }
     }
+    let failover = record.status.failover.as_ref().filter(|it| it.step == Step::Detaching);
+    if let Some(failover) = failover.filter(|_| movable.len() > 1) {
+        pinned.extend(crowded_out(context, &by_pod(failover, &movable), nodes).await?);
+        pinned.sort();
+        pinned.dedup();
+    }
     Ok(Mobility::Known { any_movable, pinned })
+}
+
+/// `claims` in the groups that need one node each.
+fn by_pod<'a>(failover: &'a Failover, claims: &BTreeSet<&'a String>) -> Vec<Vec<&'a String>> {
+    let of_pods =
+        failover.pods.values().map(|pod| pod.claims.iter().filter(|it| claims.contains(it)));
+    let mut groups: Vec<Vec<_>> = of_pods.map(Iterator::collect).collect();
+    let grouped: BTreeSet<_> = groups.iter().flatten().copied().collect();
+    groups.extend(claims.difference(&grouped).map(|claim| vec![*claim]));
+    groups.retain(|group| !group.is_empty());
+    groups
+}
+
+/// The claims of those `groups` that the best assignment to `nodes` leaves out.
+async fn crowded_out(
+    context: &Context,
+    groups: &[Vec<&String>],
+    nodes: Vec<String>,
+) -> Result<Vec<String>, Status> {
+    let pods =
+        groups.iter().enumerate().map(|(index, claims)| (format!("{PROBE}-{index}"), claims));
+    let pods: BTreeMap<_, _> = pods.collect();
+    let sources = pods.iter().map(|(name, claims)| Some(pod_with(name, claims)));
+    let mut request = Request::new(ReserveGangRequest {
+        pods: sources.map(|source| PodSource { source }).collect(),
+        nodes,
+        rules: PlacementRules::Strict.into(),
+        ttl: None,
+        dry_run: true,
+        allow_unknown_nodes: true,
+    });
+    request.set_timeout(TIMEOUT);
+    let unplaced = context.placement.clone().reserve_gang(request).await?.into_inner().unplaced;
+    let groups = unplaced.iter().filter_map(|it| pods.get(&it.pod.as_ref()?.name));
+    Ok(groups.flat_map(|claims| claims.iter().copied().cloned()).collect())
 }
 
 /// A power-off helps only where the pods may follow. Once they are gone, only the volumes matter.
@@ -113,11 +160,16 @@ async fn destinations(context: &Context, record: &Record) -> Result<Vec<String>,
         .collect())
 }
 
-fn pod_with(claim: &str) -> Source {
-    let (namespace, name) = split_key(claim);
+/// A pod of `claims`, which are of one namespace. Taints have counted in the choice of the nodes.
+fn pod_with(name: &str, claims: &[&String]) -> Source {
+    let namespace = claims.first().map(|claim| split_key(claim).0);
+    let volumes = claims.iter().enumerate().map(|(index, claim)| {
+        let source = json!({"claimName": split_key(claim).1});
+        json!({"name": format!("data-{index}"), "persistentVolumeClaim": source})
+    });
     let pod = json!({
-        "metadata": {"namespace": namespace, "name": "moorage-failover"},
-        "spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]},
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"volumes": Vec::from_iter(volumes), "tolerations": [{"operator": "Exists"}]},
     });
     Source::Json(pod.to_string())
 }

@@ -5,6 +5,7 @@ mod controllers;
 mod crashes;
 mod deleted;
 mod false_proofs;
+mod free;
 mod operator;
 mod steps;
 mod webhook;

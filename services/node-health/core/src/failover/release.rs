@@ -187,6 +187,7 @@ impl StateMachine<'_> {
                 namespace: pod.namespace.clone(),
                 name: pod.name.clone(),
                 was_terminating: pod.terminating,
+                claims: pod.claims.clone(),
             });
             merge(&mut failover.claims, &pod.claims);
         }

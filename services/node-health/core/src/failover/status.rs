@@ -103,7 +103,7 @@ pub struct Failover {
     pub volumes: Vec<String>,
     /// Their claims, as namespace/name.
     pub claims: Vec<String>,
-    /// Those of the claims that no other Ready node could take when they came off this one.
+    /// Those of the claims that the other Ready nodes could not take, or had no room for, when they came off this one.
     pub claims_pinned: Vec<String>,
     /// Every volume was seen to be off the node, and able to attach on another.
     pub volumes_free: bool,
@@ -137,6 +137,8 @@ pub struct Evictee {
     pub name: String,
     /// It was being deleted when first listed, so that says nothing of the taint's effect.
     pub was_terminating: bool,
+    /// Its claims, as namespace/name. Its replacement needs them all on one node.
+    pub claims: Vec<String>,
 }
 
 /// A step that was taken.
