@@ -230,8 +230,8 @@ spec:
                   claimsPinned:
                     default: []
                     description: >-
-                      Those of the claims that no other Ready node could take when they came off this
-                      one.
+                      Those of the claims that the other Ready nodes could not take, or had no room
+                      for, when they came off this one.
                     items:
                       type: string
                     type: array
@@ -272,6 +272,12 @@ spec:
                     additionalProperties:
                       description: A pod whose volumes are to be released.
                       properties:
+                        claims:
+                          default: []
+                          description: Its claims, as namespace/name. Its replacement needs them all on one node.
+                          items:
+                            type: string
+                          type: array
                         name:
                           default: ""
                           description: Its name.

@@ -16,7 +16,7 @@ use super::{history, report};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error. Findings that have cleared, and those that the annotation moorage.io/ignore accepts, do not count.\n\nExamples:\n  moorage audit\n  moorage audit --severity critical\n  moorage audit --since 12h --server 127.0.0.1:7470\n  moorage audit -f dump.json.gz"
+    after_help = "Exits with 0 for no findings, 1 for some, and 2 for an error. Findings that have\ncleared, and those that the annotation moorage.io/ignore accepts, do not count.\n\nExamples:\n  moorage audit\n  moorage audit --severity critical\n  moorage audit --since 12h --server 127.0.0.1:7470\n  moorage audit -f dump.json.gz"
 )]
 pub struct AuditArgs {
     #[command(flatten)]

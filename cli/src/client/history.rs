@@ -11,7 +11,7 @@ use moorage_proto::volumecache::v1::{
     ExplainResponse, Finding, FindingHistory, ListFindingsRequest,
 };
 
-use super::report;
+use super::lines::{counted, example, workload};
 use super::server::{Connection, failed};
 use super::table::{age, word};
 
@@ -57,7 +57,7 @@ pub fn audit(
         0 if short => writeln!(out, "\nNo finding has cleared as far back as is remembered."),
         0 => writeln!(out, "\nNo finding has cleared in the last {within}."),
         count => {
-            writeln!(out, "\nCleared in the last {within}: {}.", report::counted(count, "finding"))
+            writeln!(out, "\nCleared in the last {within}: {}.", counted(count, "finding"))
         }
     }?;
     for group in &history.groups {
@@ -65,7 +65,7 @@ pub fn audit(
         paragraph(out, parent, now)?;
         let (all, critical) = (group.finding_count, group.critical_count);
         writeln!(out, "  {all} findings, {critical} of them critical. --all lists each, such as:")?;
-        group.examples.iter().try_for_each(|child| report::example(out, child))?;
+        group.examples.iter().try_for_each(|child| example(out, child))?;
     }
     history.cleared.iter().try_for_each(|finding| paragraph(out, finding, now))?;
     extent(out, history, short, now)
@@ -103,7 +103,7 @@ fn paragraph(out: &mut impl Write, finding: &Finding, now: Timestamp) -> Result<
         if finding.ignored { ", ignored" } else { "" },
     )?;
     writeln!(out, "  {}", printable(&finding.message))?;
-    report::workload(out, finding)
+    workload(out, finding)
 }
 
 /// How far back the memory goes, which is `short` of what was asked for, and what it may lack.
@@ -130,7 +130,7 @@ fn extent(
         writeln!(
             out,
             "-o json has {} of that kind.",
-            report::counted(earlier.len() as i32, "earlier time")
+            counted(earlier.len() as i32, "earlier time")
         )?;
     }
     Ok(())

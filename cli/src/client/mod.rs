@@ -14,6 +14,7 @@ pub mod volumes;
 pub mod why;
 
 mod history;
+mod lines;
 mod listing;
 mod names;
 mod output;

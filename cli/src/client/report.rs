@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::io::{Result, Write};
 
 use jiff::{SignedDuration, Timestamp};
-use moorage_model::text::{abridge, printable, span};
+use moorage_model::text::{printable, span};
 use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1::{
     ExplainResponse, Finding, Gap, ListFindingsResponse, Severity, Verdict,
 };
 
 use super::history;
+use super::lines::{counted, example, workload};
 use super::table::{age, word};
 
 /// Up to this many findings of one cause are shown whole, and of more, this many lines.
 const EXAMPLES: usize = 3;
-const EXAMPLE_BYTES: usize = 360;
 
 pub fn time(time: Option<prost_types::Timestamp>) -> Timestamp {
     time.and_then(from_timestamp).unwrap_or_else(Timestamp::now)
@@ -115,11 +115,6 @@ pub fn left_out(answer: &ListFindingsResponse) -> Vec<String> {
     ignored.into_iter().chain(milder).collect()
 }
 
-/// `1 finding` or `3 findings`.
-pub fn counted(count: i32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Such as `12 findings, 10 of them critical`.
 fn tally<'a>(findings: impl ExactSizeIterator<Item = &'a Finding>) -> String {
     let all = findings.len();
@@ -161,12 +156,6 @@ fn findings(
     Ok(!groups.is_empty())
 }
 
-/// One line for a finding under its parent.
-pub fn example(out: &mut impl Write, child: &Finding) -> Result<()> {
-    let message = abridge(&child.message, EXAMPLE_BYTES);
-    writeln!(out, "    {}: {}", word(child.reason()), printable(&message))
-}
-
 /// The first of each reason, and then the first of the others.
 fn examples<'a>(children: &[&'a Finding]) -> Vec<&'a Finding> {
     let mut seen = Vec::new();
@@ -203,14 +192,6 @@ fn paragraph(
     writeln!(out, "  {}{remaining}", printable(&finding.outlook_message))?;
     writeln!(out, "  Next: {}", printable(&finding.next_step))?;
     writeln!(out, "    {}", printable(&finding.command))
-}
-
-pub fn workload(out: &mut impl Write, finding: &Finding) -> Result<()> {
-    if let Some(workload) = &finding.workload {
-        let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
-        writeln!(out, "  Workload: {}", printable(&name))?;
-    }
-    Ok(())
 }
 
 /// A line for what each kind that was not seen leaves unchecked.

@@ -18,9 +18,13 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub async fn start(sandbox: &Sandbox, targets: &[SocketAddr]) -> Result<Self> {
+        // conda-forge's Prometheus is older than this field. promtool tests the rules with it.
+        let shipped = std::fs::read_to_string(format!("{CHART}/alerts.yaml"))?;
+        let rules = sandbox.folder().join("alerts.yaml");
+        std::fs::write(&rules, shipped.replace("keep_firing_for:", "# keep_firing_for:"))?;
         let config = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
-            "rule_files": [format!("{CHART}/alerts.yaml")],
+            "rule_files": [rules],
             // As the Prometheus operator scrapes the chart's PodMonitor.
             "scrape_configs": [{
                 "job_name": "moorage",

@@ -52,9 +52,7 @@ async fn an_outage_is_recorded_once_through_a_handover_and_a_stale_view_and_is_r
     exports(&first, &["moorage_findings_ignored 0"]).await?;
     let set_ready = async |status| {
         let since = Timestamp::now() - SignedDuration::from_mins(10);
-        sandbox
-            .patch_status("Node", "a", json!({"conditions": [objects::ready(status, since)]}))
-            .await
+        sandbox.patch_status("Node", "a", objects::ready(status, since)).await
     };
 
     set_ready("Unknown").await?;
@@ -101,7 +99,6 @@ async fn an_outage_is_recorded_once_through_a_handover_and_a_stale_view_and_is_r
     let night =
         says(&sandbox, &["audit", "--since=12h", "--severity=critical", &server], &words).await?;
     ensure!(night.status.success() && night.stdout.contains("1 warning is not shown"), "{night:?}");
-    println!("{}", night.stdout);
     let data = sandbox.moorage(&["audit", "--since=12h", "-o", "json", &server]).run().await?;
     assert_eq!(
         items(&serde_json::from_str::<Value>(&data.stdout)?["history"]["cleared"]).len(),
@@ -112,7 +109,7 @@ async fn an_outage_is_recorded_once_through_a_handover_and_a_stale_view_and_is_r
     says(&sandbox, &["audit", "--since=12h"], &["no memory of cleared findings"]).await?;
     sandbox.delete("Pod", "db0").await?;
     let words = ["no longer exists", "CLEARED", "HeldOnFailedNode"];
-    println!("{}", says(&sandbox, &["why", "pod/db0", &server], &words).await?.stdout);
+    says(&sandbox, &["why", "pod/db0", &server], &words).await?;
     Ok(())
 }
 

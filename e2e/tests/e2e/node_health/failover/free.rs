@@ -9,10 +9,8 @@ use crate::node_health::rig::{DRIVER, LONG_THRESHOLD, Rig, ago};
 #[tokio::test]
 async fn volumes_that_fit_elsewhere_only_one_at_a_time_are_not_called_free() -> Result<()> {
     let rig = Rig::start().await?;
-    for spare in ["spare-1", "spare-2", "spare-3", "spare-4", "spare-5"] {
-        let slots = u32::from(spare < "spare-3");
-        rig.create_all([objects::node(spare), objects::csi_node(spare, DRIVER, Some(slots))])
-            .await?;
+    for spare in ["spare-1", "spare-2"] {
+        rig.create_all([objects::node(spare), objects::csi_node(spare, DRIVER, Some(1))]).await?;
     }
     let health = rig.leader(&["--failover", "--failover-max-at-once=9", LONG_THRESHOLD]).await?;
     let cases: [(&str, &[&[&str]], usize); 3] = [
