@@ -50,7 +50,7 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str, &str)] = files! {
-    "text/css; charset=utf-8": "page.css";
+    "text/css; charset=utf-8": "page.css" "header.css" "findings.css" "map.css" "detail.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8": "main.js" "detail.js" "dom.js" "failovers.js" "feed.js"
         "findings.js" "map.js" "search.js" "status.js" "words.js";

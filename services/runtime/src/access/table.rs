@@ -238,6 +238,7 @@ const TABLE: &[(&str, &[Row])] = &[
         "ui",
         &[
             (&["page.css", "icon.svg", "main.js", "detail.js", "dom.js", "failovers.js"], OPEN),
+            (&["header.css", "findings.css", "map.css", "detail.css"], OPEN),
             (&["feed.js", "findings.js", "map.js", "search.js", "status.js", "words.js"], OPEN),
             (&["nodes", "findings", "failures", "search", "why"], READ),
         ],
