@@ -29,14 +29,13 @@ const ANNOTATIONS: [&str; 6] = [
 /// The fields of the kinds that have no protobuf form, beside their metadata.
 fn custom_fields(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::VolumeSnapshot => &[
+        Kind::VolumeSnapshot | Kind::SnapshotContent => &[
             "spec.source.persistentVolumeClaimName",
             "spec.source.volumeSnapshotContentName",
             "status.boundVolumeSnapshotContentName",
             "status.readyToUse",
-            "status.error.message",
+            "status.error",
         ],
-        Kind::SnapshotContent => &["status.error.message"],
         // Moorage wrote these, and their schemas let nothing else in.
         Kind::Declaration | Kind::FalseProof => &["spec", "status"],
         _ => &[],
@@ -70,7 +69,7 @@ impl AllowList {
         list
     }
 
-    fn field(&mut self, name: &str) -> &mut Self {
+    pub(super) fn field(&mut self, name: &str) -> &mut Self {
         match self {
             Self::Fields(fields) => {
                 fields.entry(name.into()).or_insert(Self::Fields(BTreeMap::new()))

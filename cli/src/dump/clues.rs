@@ -32,6 +32,14 @@ pub fn kind_by_path(path: &str, namespace: &str, name: &str) -> Option<Kind> {
     kind_named(words.next()?)
 }
 
+/// Whether `kind`, which is none that is read, was probably one before someone edited it.
+pub fn is_misspelt(api_version: Option<&str>, kind: &str) -> bool {
+    let is_word = kind.chars().all(|c| c.is_ascii_alphanumeric());
+    Kind::TABLE.iter().map(|it| it.spelling()).any(|(version, name, _)| {
+        api_version == Some(version) && (!is_word || kind.eq_ignore_ascii_case(name))
+    })
+}
+
 /// What a file that cannot be parsed takes away.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Loss {

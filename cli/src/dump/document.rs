@@ -148,10 +148,10 @@ fn from_yaml(segment: &Segment) -> Result<Document, Fault> {
         }
         Err(error) => {
             let within = error.location().map_or(1, |at| at.line() as usize);
-            Err(Fault {
-                line: segment.line + within.saturating_sub(1),
-                cause: without_position(&error),
-            })
+            // The parser's advice is for programmers.
+            let cause = without_position(&error)
+                .replace(", set DuplicateKeyPolicy in Options if acceptable", "");
+            Err(Fault { line: segment.line + within.saturating_sub(1), cause })
         }
     }
 }

@@ -70,6 +70,10 @@ pub fn read(paths: &[PathBuf], progress: impl Fn(&str)) -> anyhow::Result<Dump> 
         let more = dump.warnings.split_off(MOST_NAMED).len();
         dump.warnings.push(format!("skipped {more} more files"));
     }
+    // Such a kind is a gap, but only Events are named as one, since most dumps lack the others.
+    let gaps = dump.snapshot.gaps();
+    let unread = dump.counts.keys().filter(|kind| **kind != Kind::Event && !gaps.covers(&[**kind]));
+    dump.warnings.extend(unread.map(|kind| format!("some {} cannot be read", kind.spelling().2)));
     if let Some(manifest) = dump.manifest.take() {
         dump.warnings.extend(manifest.apply(&mut dump.snapshot, &dump.counts));
     }
@@ -197,6 +201,9 @@ fn add(
         return items.try_for_each(|item| add(item, implied, None, dump));
     }
     let known = Kind::named(api_version, kind);
+    if known.is_none() && clues::is_misspelt(api_version, kind) {
+        return Err(fault(format!("Kubernetes has no kind {kind:?}; check its spelling and case")));
+    }
     known.into_iter().for_each(|known| *dump.counts.entry(known).or_default() += 1);
     let mut added = known.map_or(Ok(()), |known| dump.snapshot.add(known, &object));
     match (api_version.unwrap_or_default(), kind) {

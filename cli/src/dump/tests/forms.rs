@@ -99,6 +99,13 @@ fn a_broken_file_that_may_hold_a_judged_kind_is_refused_or_is_a_gap() {
 }
 
 #[test]
+fn a_workload_that_cannot_be_read_is_warned_of() {
+    let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"replicas": "2"}});
+    let dump = file(yaml(&list(&[objects(), vec![set]].concat())).as_bytes()).unwrap();
+    assert_eq!(dump.warnings, ["some statefulsets cannot be read"]);
+}
+
+#[test]
 fn a_path_gives_the_kind_only_where_it_ends_in_one() {
     let pod = json!({"metadata": {"name": "nodes", "namespace": "jobs"}}).to_string();
     for (path, text, kind) in [

@@ -148,6 +148,8 @@ fn a_broken_dump_is_refused_with_its_line() {
         ),
         ("apiVersion: v1\nitems:\n- kind: Node\n  metadata: {name: a}\n", 1, "cut short"),
         ("kind: Node\nspec: {}\n", 1, "has no name"),
+        ("apiVersion: v1\nkind: pod\nmetadata: {name: a}\n", 1, "no kind \"pod\""),
+        ("apiVersion: v1\nkind: Pod.\nmetadata: {name: a}\n", 1, "no kind \"Pod.\""),
         ("NAME   READY\ndb-0   1/1\n", 1, "kubectl's table"),
         ("Name:         db-0\nNamespace:    shop\n", 1, "kubectl describe"),
         ("just words\n", 1, "expected a Kubernetes object"),
@@ -163,6 +165,7 @@ fn a_broken_dump_is_refused_with_its_line() {
         let fault = reading(text).expect_err(text);
         assert!(fault.line == line && fault.cause.contains(cause), "{fault:?} for {text:.200}");
     }
+    assert_eq!(reading("a: 1\na: 2\n").unwrap_err().cause, "duplicate mapping key: a");
     let fault = reading(&format!("kind: Pod\nk0: &a0 [x]\n{laughs}")).unwrap_err();
     assert!(fault.cause.contains("budget") || fault.cause.contains("alias"), "{fault:?}");
 }

@@ -47,7 +47,8 @@ async fn cluster() -> Result<Sandbox> {
         claim,
         attachment,
     ];
-    let all = [others, attached("db", "a").into(), attached("web", "b").into()].concat();
+    let all =
+        [others, attached("db", "a").into(), attached("web", "b").into(), confined()].concat();
     sandbox.create_all(all.into_iter().map(plant)).await?;
     let web = sandbox.patch_status("Pod", "web", json!({"phase": "Pending"})).await?;
     for (name, reason, message) in
@@ -61,6 +62,39 @@ async fn cluster() -> Result<Sandbox> {
         sandbox.create(&objects::object("v1", "Event", name, event)).await?;
     }
     Ok(sandbox)
+}
+
+/// `queue` runs on `b`. A taint keeps it off `c`, its affinity off `d`, and the lack of its driver
+/// off `e`. The claim `old` is lost, which its owner accepts.
+fn confined() -> Vec<Value> {
+    let node =
+        |name, pool| objects::node(name).with(json!({"metadata": {"labels": {"pool": pool}}}));
+    let term =
+        json!({"matchExpressions": [{"key": "pool", "operator": "NotIn", "values": ["web"]}]});
+    let required =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Broker", "name": "queue", "uid": "u", "controller": true});
+    let [volume, claim, pod, attachment] = attached("queue", "b");
+    vec![
+        node("c", "db").with(json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})),
+        node("d", "web"),
+        node("e", "db"),
+        objects::csi_node("c", DRIVER, Some(25)),
+        objects::csi_node("d", DRIVER, Some(25)),
+        objects::csi_node("e", "other.example.com", None),
+        objects::csi_driver(DRIVER).with(json!({"spec": {"preventPodSchedulingIfMissing": true}})),
+        objects::bound_claim("old", "no-such-volume").with(json!({
+            "metadata": {"annotations": {"moorage.io/ignore": "ClaimLost"}},
+            "status": {"phase": "Lost"},
+        })),
+        pod.with(json!({
+            "metadata": {"labels": {"app": "queue"}, "ownerReferences": [owner]},
+            "spec": {"affinity": {"nodeAffinity": required}},
+        })),
+        volume,
+        claim,
+        attachment,
+    ]
 }
 
 /// Holds the answers of the dump at `path` against those of the cluster, for the user of `flags`.
@@ -117,14 +151,24 @@ async fn a_dump_holds_no_password_and_gives_the_answers_of_the_cluster() -> Resu
     ensure!(!text.contains(PASSWORD) && text.contains("bad superblock"), "{text}");
     let whole: Value = serde_json::from_str(&text)?;
     let kinds = &items(&whole["items"]).last().context("no manifest")?["kinds"];
-    assert_eq!(kinds["CSIDriver"], json!({"outcome": "Listed", "count": 0}));
+    assert_eq!(kinds["CSIStorageCapacity"], json!({"outcome": "Listed", "count": 0}));
     assert_eq!(kinds["VolumeSnapshot"]["outcome"], "NotServed");
 
     sandbox.moorage(&["dump", &packed]).stdout().await?;
     ensure!(fs::read(&packed)?.starts_with(&[0x1f, 0x8b]), "it is not packed");
-    let answers =
-        compare(&sandbox, &[], &packed, &["audit", "why pod/db", "why pod/web", "volumes"]).await?;
-    for words in ["HELD_ON_FAILED_NODE", "bad superblock"] {
+    let commands = [
+        "audit",
+        "why pod/db",
+        "why pod/web",
+        "why pvc/old",
+        "volumes",
+        "nodes",
+        "fit queue",
+        "plan drain b",
+        "plan lose -l pool=db",
+    ];
+    let answers = compare(&sandbox, &[], &packed, &commands).await?;
+    for words in ["HELD_ON_FAILED_NODE", "bad superblock", "\"ignored\": true", "STRANDED", "gpu"] {
         ensure!(answers.contains(words) && !answers.contains("warning: "), "{answers}");
     }
     let piped = sandbox.moorage(&["dump", "-"]).stdout().await?;
@@ -132,6 +176,11 @@ async fn a_dump_holds_no_password_and_gives_the_answers_of_the_cluster() -> Resu
     assert_eq!(audit(&piped).await?.status.code(), Some(1));
     let cut = audit(piped.trim_end().rsplit_once('\n').context("one line")?.0).await?;
     ensure!(cut.status.code() == Some(2) && cut.stdout.is_empty(), "{cut:?}");
+
+    // The pods of other namespaces are unknown, so a plan gives no all-clear.
+    let part = sandbox.moorage(&["dump", "-", "-n", "kube-system"]).stdout().await?;
+    let plan = sandbox.moorage(&["plan", "drain", "b", "-f", "-"]).stdin(part).run().await?;
+    ensure!(!plan.status.success() && plan.stderr.contains("kube-system alone"), "{plan:?}");
 
     // What a user may not list is a gap in the dump, as it is in the cluster.
     let rules = json!([{"apiGroups": [""], "resources": ["*"], "verbs": ["list"]}]);
