@@ -1,16 +1,22 @@
-// The chains of the object that the address names, with the answer of `moorage why`.
+// The panel about the object that the address names: the answer of `moorage why`, or of a plan.
 
-/** @import { Chain, Why } from "./views.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Answer, Plan, Replica, Why } from "./views.js" */
+import { card, folded, gapNotes, link, reasonOf, unseen } from "./cards.js";
+import { chainTable } from "./chains.js";
 import { make, note, part, show } from "./dom.js";
 import { Feed } from "./feed.js";
-import { cards, unseen } from "./findings.js";
+import { clearedLines } from "./history.js";
+import { HALTED, troubleOf } from "./map.js";
+import { planAnswer } from "./plan.js";
 import { caveat } from "./status.js";
-import { address, number, word } from "./words.js";
+import { address, count, named, number, word } from "./words.js";
 
-const COLUMNS = ["Pod", "Claim", "PersistentVolume", "Attachment", "Node"];
+/** More facts than this are folded, and so are more findings of one cause. */
+const MOST_OPEN = 3;
 const panel = part("detail");
 
-/** @type {{ feed: Feed<Why>, title: string } | undefined} */
+/** @type {{ feed: Feed<Answer>, answer: () => Child[] } | undefined} */
 let open;
 /**
  * What had the focus before the panel took it.
@@ -19,85 +25,96 @@ let open;
 let opener = null;
 
 /**
- * @param {string} kind
- * @param {string} key
+ * @param {Why} why
+ * @param {string} title
+ * @param {boolean} isInDoubt
  */
-function link(kind, key) {
-  if (!key) return make("span", { class: "link absent" }, "none");
-  const href = address(kind, key);
-  return make("a", { class: "link", href, "aria-current": String(href === location.hash) }, key);
+function verdict({ verdict, verdictReasons, gaps, stale }, title, isInDoubt) {
+  if (verdict === "VERDICT_CLEAR" && !stale && !isInDoubt) {
+    const scope = unseen(gaps).length ? "In what could be seen, no" : "No";
+    const words = `${scope} volume trouble holds up ${title}.`;
+    return make("p", { class: "verdict", "data-tone": "good" }, words);
+  }
+  const lead = {
+    VERDICT_OTHER_CAUSE: `What holds up ${title} is not a volume.`,
+    VERDICT_GONE: `${title} no longer exists.`,
+  }[verdict];
+  const words = [lead ?? `Cannot tell whether a volume holds up ${title}.`, ...verdictReasons];
+  return make("p", {}, words.join(" "));
 }
 
-/** @param {Chain} chain */
-function attachment({ state, volumeAttachment }) {
-  if (state === undefined) return link("", "");
-  const words = word(state, "ATTACH_STATE");
+/** @param {Replica} replica */
+function replicaLine(replica) {
+  const { subject, status, ready, verdict, severity } = replica;
+  const isHeld = verdict === "VERDICT_FINDINGS";
+  const isWell = ready && verdict === "VERDICT_CLEAR";
+  const isBad = isHeld && word(severity, "SEVERITY") === "Critical";
+  const why = isHeld ? reasonOf(replica) : replica.verdictReason;
   return make(
-    "span",
-    { class: "link", "data-state": words },
-    make("b", {}, words),
-    volumeAttachment && make("small", { title: volumeAttachment }, volumeAttachment),
-  );
-}
-
-/** @param {Chain} chain */
-function rows(chain) {
-  const { error, persistentVolume, volume } = chain;
-  const cells = [
-    link("pod", chain.pod),
-    link("pvc", chain.claim),
-    volume && !persistentVolume
-      ? make("span", { class: "link" }, volume)
-      : link("pv", persistentVolume),
-    attachment(chain),
-    link("node", chain.node),
-  ];
-  const words = error && `${error.detach ? "Detach" : "Attach"} error: ${error.message}`;
-  return [
-    make("tr", {}, ...cells.map((cell) => make("td", {}, cell))),
-    words && make("tr", {}, make("td", { class: "error", colspan: "5" }, words)),
-  ];
-}
-
-/** @param {Why} why */
-function table({ chains, chainCount }) {
-  const head = make("tr", {}, ...COLUMNS.map((name) => make("th", { scope: "col" }, name)));
-  return make(
-    "div",
-    { class: "chains" },
-    make("table", {}, make("thead", {}, head), make("tbody", {}, ...chains.flatMap(rows))),
-    chainCount > chains.length && note(`These are ${chains.length} of ${number(chainCount)}.`),
+    "li",
+    { "data-tone": isBad ? "bad" : isWell ? "good" : "warn" },
+    make("span", { class: "badge" }, status),
+    subject.name ? link(named(subject)) : make("span", {}, "a missing pod"),
+    why && make("p", {}, why),
   );
 }
 
 /**
+ * The findings, with each cause of many in place of its own.
  * @param {Why} why
- * @param {string} title
  */
-function verdict({ verdict, verdictReasons, gaps, stale }, title) {
-  if (verdict === "VERDICT_CLEAR" && !stale) {
-    const scope = unseen(gaps).length ? "In what could be seen, no" : "No";
-    return make("p", { class: "clear" }, `${scope} volume trouble holds up ${title}.`);
-  }
-  const lead =
-    verdict === "VERDICT_OTHER_CAUSE"
-      ? `What holds up ${title} is not a volume.`
-      : `Cannot tell whether a volume holds up ${title}.`;
-  return make("p", {}, [lead, ...verdictReasons].join(" "));
+function cards({ findings, findingCount, parents, time }) {
+  const byCause = Map.groupBy(findings, (finding) => finding.parentId || finding.id);
+  const all = [...byCause].flatMap(([id, children]) => {
+    const parent = parents.find((it) => it.id === id);
+    const own = children.map((child) => card(child, time));
+    if (!parent || own.length <= MOST_OPEN) return own;
+    return [card(parent, time, folded(`${count(own.length, "finding")} here`, ...own))];
+  });
+  const rest = findingCount - findings.length;
+  return [...all, rest > 0 && note(`${number(rest)} more are in the list of findings.`)];
+}
+
+/**
+ * @param {Why} why
+ * @param {string} kind
+ * @param {string} key
+ */
+function whyAnswer(why, kind, key) {
+  const { facts, replicas, replicaCount, history } = why;
+  const isHalted = kind === "node" && troubleOf(key) === HALTED;
+  const halted = "Its failover is halted, so its volumes may have two writers.";
+  const rest = facts.slice(MOST_OPEN).map(note);
+  return [
+    isHalted && make("p", { class: "verdict", "data-tone": "bad" }, halted),
+    make(
+      "div",
+      { class: "facts quiet" },
+      facts.slice(0, MOST_OPEN).join(" "),
+      rest.length > 0 && folded(count(rest.length, "more fact"), ...rest),
+    ),
+    kind !== "pod" &&
+      replicas.length > 0 &&
+      make("ul", { class: "pods" }, ...replicas.map(replicaLine)),
+    replicaCount > replicas.length &&
+      note(`These are the worst ${replicas.length} of ${number(replicaCount)} pods.`),
+    why.chains.length > 0 && chainTable(why),
+    why.findings.length === 0 && verdict(why, `${kind}/${key}`, isHalted),
+    make("div", { class: "cards" }, ...cards(why), ...gapNotes(why.gaps)),
+    history &&
+      history.clearedCount > 0 &&
+      make(
+        "div",
+        { class: "earlier" },
+        make("h3", {}, "Cleared"),
+        ...clearedLines(history, why.time),
+      ),
+  ];
 }
 
 /** Brings the open panel up to date. */
 export function showDetail() {
-  if (!open) return;
-  const why = open.feed.value;
-  show(
-    part("answer"),
-    make("div", {}, caveat(open.feed)),
-    why && make("p", { class: "quiet" }, why.facts.join(" ")),
-    why && why.chains.length > 0 && table(why),
-    why?.findings.length === 0 && verdict(why, open.title),
-    why && make("div", { class: "cards" }, ...cards(why)),
-  );
+  if (open) show(part("answer"), make("div", {}, caveat(open.feed)), ...open.answer());
 }
 
 /** @param {string} text */
@@ -111,7 +128,7 @@ function decoded(text) {
 
 /** Opens, changes or closes the panel, as the address says. */
 export function followAddress() {
-  const [, kind, key] = /^#(pod|pvc|pv|node)\/(.+)$/s.exec(decoded(location.hash)) ?? [];
+  const [, kind, key] = /^#(\w+)\/(.+)$/s.exec(decoded(location.hash)) ?? [];
   open?.feed.stop();
   if (!panel.contains(document.activeElement)) opener = document.activeElement;
   panel.hidden = !kind;
@@ -120,9 +137,23 @@ export function followAddress() {
     if (opener instanceof HTMLElement) opener.focus();
     return;
   }
-  const query = new URLSearchParams({ [kind]: key });
-  open = { feed: new Feed(`why?${query}`, showDetail), title: `${kind}/${key}` };
-  show(part("detail-title"), open.title);
+  if (kind === "drain") {
+    /** @type {Feed<Plan>} */
+    const feed = new Feed(`plan?${new URLSearchParams({ node: key })}`, showDetail);
+    open = { feed, answer: () => (feed.value ? planAnswer(feed.value) : []) };
+  } else {
+    /** @type {Feed<Why>} */
+    const feed = new Feed(`why?${new URLSearchParams({ [kind]: key })}`, showDetail);
+    open = { feed, answer: () => (feed.value ? whyAnswer(feed.value, kind, key) : []) };
+  }
+  show(part("detail-title"), kind === "drain" ? `Draining node/${key}` : `${kind}/${key}`);
+  show(
+    part("other-view"),
+    kind === "node" && make("a", { href: address("drain", key) }, "What would a drain strand?"),
+    kind === "drain" && make("a", { href: address("node", key) }, "Back to the node"),
+  );
+  show(part("answer"));
   showDetail();
-  panel.focus();
+  panel.focus({ preventScroll: true });
+  panel.scrollIntoView();
 }

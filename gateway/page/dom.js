@@ -35,7 +35,7 @@ export function make(tag, attributes = {}, ...children) {
 
 /**
  * Gives `parent` these children by changing only what differs, so that an update takes away
- * neither the focus nor a selection.
+ * neither the focus nor a selection, and folds nothing that was opened.
  * @param {Element} parent
  * @param {Child[]} children
  */
@@ -52,6 +52,9 @@ function adopt(parent, model) {
   for (const surplus of present.slice(wanted.length)) surplus.remove();
   wanted.forEach((child, index) => {
     const old = present[index];
+    if (old instanceof HTMLDetailsElement && child instanceof HTMLDetailsElement) {
+      child.open = old.open && old.dataset.id === child.dataset.id;
+    }
     if (!old) parent.append(child);
     else if (old.isEqualNode(child)) return;
     else if (old instanceof Element && child instanceof Element && hasSameTag(old, child)) {

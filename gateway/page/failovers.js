@@ -2,23 +2,27 @@
 
 /** @import { Feed } from "./feed.js" */
 /** @import { Failure, Failures } from "./views.js" */
+import { folded } from "./cards.js";
 import { make, note, part, show } from "./dom.js";
 import { caveat } from "./status.js";
 import { address, between, count, moment, number, word } from "./words.js";
 
+/** A zone that is down has one for each of its nodes. */
+const MOST_OPEN = 4;
+
 /**
  * The node may be Ready again, and still be writing to volumes that have moved.
- * @param {Failure["failover"]} failover
+ * @param {Failure} failure
  */
-function isHalted(failover) {
-  return failover?.step === "FAILOVER_STEP_HALTED";
-}
+const isHalted = ({ phase, failover }) =>
+  phase === "PHASE_HALTED" || failover?.step === "FAILOVER_STEP_HALTED";
 
 /**
  * What happened, in order of time.
  * @param {Failure} failure
  */
-function events({ since, cause, failTime, endTime, phase, failover }) {
+function events(failure) {
+  const { since, cause, failTime, endTime, phase, failover } = failure;
   const all = [{ time: since, label: word(cause, "CAUSE"), tone: "bad" }];
   if (failTime) all.push({ time: failTime, label: "Declared failed", tone: "bad" });
   if (failover?.proof) {
@@ -26,10 +30,14 @@ function events({ since, cause, failTime, endTime, phase, failover }) {
     all.push({ time, label: voidReason ? "Proof, now void" : "Proven off", tone: "step" });
   }
   for (const { step, time } of failover?.history ?? []) {
-    all.push({ time, label: word(step, "FAILOVER_STEP"), tone: "step" });
+    const tone = step === "FAILOVER_STEP_HALTED" ? "bad" : "step";
+    all.push({ time, label: word(step, "FAILOVER_STEP"), tone });
   }
-  const tone = isHalted(failover) ? "bad" : "good";
-  if (endTime) all.push({ time: endTime, label: word(phase, "PHASE"), tone });
+  if (endTime) {
+    const isBack = phase === "PHASE_HALTED" || phase === "PHASE_RECOVERED";
+    const label = isBack && isHalted(failure) ? "Ready again" : word(phase, "PHASE");
+    all.push({ time: endTime, label, tone: isHalted(failure) ? "bad" : "good" });
+  }
   return all.sort((one, other) => Date.parse(one.time) - Date.parse(other.time));
 }
 
@@ -37,7 +45,7 @@ function events({ since, cause, failTime, endTime, phase, failover }) {
 function timeline(failure) {
   const { node, since, failover, endTime } = failure;
   const proof = failover?.proof;
-  const badge = isHalted(failover) ? "Halted" : word(failure.phase, "PHASE");
+  const badge = isHalted(failure) ? "Halted" : word(failure.phase, "PHASE");
   const steps = events(failure).map(({ time, label, tone }, index, all) =>
     make(
       "li",
@@ -52,7 +60,7 @@ function timeline(failure) {
   );
   return make(
     "article",
-    { class: "failure", "data-tone": endTime && !isHalted(failover) ? "good" : "bad" },
+    { class: "failure", "data-tone": endTime && !isHalted(failure) ? "good" : "bad" },
     make(
       "div",
       { class: "heading" },
@@ -71,6 +79,9 @@ function timeline(failure) {
         proof.user && ` ${proof.user}`,
         proof.voidReason && `; void, as ${proof.voidReason}`,
       ),
+    isHalted(failure) &&
+      failover?.falseProof &&
+      make("p", { class: "verdict" }, `The proof was false: ${failover.falseProof}`),
     failover?.message &&
       make("p", { class: "quiet" }, `${word(failover.step, "FAILOVER_STEP")}: ${failover.message}`),
   );
@@ -79,11 +90,14 @@ function timeline(failure) {
 /** @param {Feed<Failures>} feed */
 export function showFailovers(feed) {
   const { failures = [], total } = feed.value ?? {};
+  const timelines = failures.map(timeline);
+  const open = Math.max(MOST_OPEN, failures.filter(isHalted).length);
   show(
     part("failover-list"),
     make("div", {}, caveat(feed)),
     total === 0 && note("No failure of a node is on record."),
-    ...failures.map(timeline),
+    ...timelines.slice(0, open),
+    failures.length > open && folded(`${failures.length - open} more`, ...timelines.slice(open)),
     (total ?? 0) > failures.length &&
       note(
         `These are ${failures.length} of ${number(total ?? 0)}. “kubectl get nodefailures” lists them all.`,

@@ -112,6 +112,7 @@ export class Feed {
       const before = [this.value, this.trouble];
       if (answer instanceof Refusal) {
         this.refusal = answer;
+        if (answer.isOfAccess) pause = RESTRAINT * PAUSE;
         if (answer.isOfAccess || answer.status === 404) [this.value, known] = [undefined, ""];
       } else {
         pause = Math.min(Math.max(PAUSE, RESTRAINT * (performance.now() - began)), 10 * PAUSE);

@@ -3,16 +3,23 @@
 
 /** @import { Tile } from "./views.js" */
 import { find, make, note, part, show } from "./dom.js";
-import { address, count, number, printable } from "./words.js";
+import { address, count, number, printable, shorten } from "./words.js";
 
 /** @typedef {{ element: HTMLElement, counts: HTMLElement, tiles: HTMLElement }} Zone */
-/** @typedef {{ failed: Set<string>, named: Set<string> }} Marks */
+/** @typedef {{ failed: Set<string>, halted: Set<string>, named: Set<string> }} Marks */
 
 const TIGHT = 0.8;
 /** The most nodes for which tiles are large enough for their names, and for which they are of medium size. */
 const [MOST_LARGE, MOST_MEDIUM] = [60, 1000];
 /** The looks that a zone counts, with their words. */
-const TROUBLES = { failed: "failed", unready: "not ready", full: "full", unknown: "not seen" };
+const TROUBLES = {
+  halted: "halted",
+  failed: "failed",
+  unready: "not ready",
+  full: "full",
+  unknown: "not seen",
+};
+export const HALTED = "Failover halted";
 const order = new Intl.Collator("en", { numeric: true }).compare;
 
 const map = part("map");
@@ -21,6 +28,14 @@ const onlyTroubled = find("#troubled", HTMLInputElement);
 let tiles = new Map();
 /** @type {Map<string, Zone>} */
 let zones = new Map();
+/** @type {Map<string, string>} */
+let troubles = new Map();
+
+/**
+ * What is wrong with a node, if it is down or must not be trusted.
+ * @param {string} name
+ */
+export const troubleOf = (name) => troubles.get(name);
 
 /**
  * @param {Tile} node
@@ -37,26 +52,29 @@ function judge({ name, health, slots, volumes }, marks) {
   else if (health === "unready") {
     [look, state] = marks.failed.has(name) ? ["failed", "Failed"] : ["unready", "Not ready"];
   }
+  // It may well be Ready, and writing to volumes that have moved.
+  if (marks.halted.has(name)) [look, state] = ["halted", HALTED];
   const isNamed = marks.named.has(name);
   const label = printable(`${name}: ${state}, ${use}${isNamed ? ", in a finding" : ""}`);
   const brief = slots ? `${slots[0]}/${slots[1]}` : count(volumes, "volume");
-  return { look, share, isNamed, label, brief: state === "Ready" ? brief : `${state} · ${brief}` };
+  const caption = state === "Ready" ? brief : look === "halted" ? state : `${state} · ${brief}`;
+  return { look, state, share, isNamed, label, brief: caption };
 }
 
 /**
  * @param {string} name
  * @param {ReturnType<typeof judge>} verdict
- * @param {boolean} isLarge
+ * @param {string} caption Its name on the tile, which a small tile has none of.
  */
-function paint(name, { look, share, isNamed, label, brief }, isLarge) {
+function paint(name, { look, share, isNamed, label, brief }, caption) {
   const tile =
     tiles.get(name) ?? make("a", { class: "tile", href: address("node", name), tabindex: "-1" });
-  if (tile.ariaLabel !== label || tile.hasChildNodes() !== isLarge) {
+  if (tile.ariaLabel !== label || (tile.firstChild?.textContent ?? "") !== caption) {
     tile.ariaLabel = label;
     tile.dataset.look = look;
     tile.toggleAttribute("data-named", isNamed);
     tile.style.setProperty("--fill", `${Math.round(100 * Math.min(share, 1))}%`);
-    if (isLarge) show(tile, make("b", {}, name), make("small", {}, brief));
+    if (caption) show(tile, make("b", {}, caption), make("small", {}, brief));
     else tile.replaceChildren();
   }
   return tile;
@@ -87,11 +105,11 @@ function arrange(parent, children) {
 
 /** @param {{ verdict: { look: string } }[]} members */
 function tally(members) {
-  const troubles = Object.entries(TROUBLES).flatMap(([look, words]) => {
+  const counts = Object.entries(TROUBLES).flatMap(([look, words]) => {
     const amount = members.filter(({ verdict }) => verdict.look === look).length;
     return amount ? [`${number(amount)} ${words}`] : [];
   });
-  return [count(members.length, "node"), ...troubles].join(" · ");
+  return [count(members.length, "node"), ...counts].join(" · ");
 }
 
 /**
@@ -102,7 +120,11 @@ export function showMap(nodes, marks) {
   const all = (nodes ?? []).map((node) => ({ node, verdict: judge(node, marks) }));
   const isShown = (/** @type {(typeof all)[0]} */ { verdict }) =>
     !onlyTroubled.checked || verdict.isNamed || verdict.look in TROUBLES;
-  const shown = all.filter(isShown).length;
+  const names = all.filter(isShown).map(({ node }) => node.name);
+  const shown = names.length;
+  const isDown = (/** @type {string} */ look) => ["halted", "failed", "unready"].includes(look);
+  const down = all.filter(({ verdict }) => isDown(verdict.look));
+  troubles = new Map(down.map(({ node, verdict }) => [node.name, verdict.state]));
   map.dataset.size = shown <= MOST_LARGE ? "large" : shown <= MOST_MEDIUM ? "medium" : "small";
 
   const [keptTiles, keptZones] = [new Map(), new Map()];
@@ -111,7 +133,7 @@ export function showMap(nodes, marks) {
     const zone = zones.get(name) ?? newZone(name);
     const visible = members.filter(isShown).sort((a, b) => order(a.node.name, b.node.name));
     const painted = visible.map(({ node, verdict }) => {
-      const tile = paint(node.name, verdict, shown <= MOST_LARGE);
+      const tile = paint(node.name, verdict, shown <= MOST_LARGE ? shorten(node.name, names) : "");
       keptTiles.set(node.name, tile);
       return tile;
     });

@@ -3,6 +3,8 @@
 /** @import { Matches } from "./views.js" */
 import { find, make, part, show } from "./dom.js";
 import { ask, Refusal } from "./feed.js";
+import { filter } from "./filter.js";
+import { plain } from "./status.js";
 import { address, named, number } from "./words.js";
 
 const input = find("#search", HTMLInputElement);
@@ -28,11 +30,12 @@ function list() {
       "li",
       { id: `match-${index}`, role: "option", "aria-selected": String(index === chosen) },
       make("small", {}, kind),
-      key,
+      make("span", {}, key),
     ),
   );
   show(part("matches"), ...options);
   expand(document.activeElement === input);
+  part("matches").children[chosen]?.scrollIntoView({ block: "nearest" });
 }
 
 /** @param {Matches} answer */
@@ -41,6 +44,7 @@ function remark({ matches, matchCount, stale }) {
   return [
     matchCount === 0 && "Nothing has that in its name. Pods without volumes are not kept. ",
     rest > 0 && `${number(rest)} more match. `,
+    filter().has("namespace") && `Only namespace ${filter().get("namespace")} is searched. `,
     stale && "This may be out of date.",
   ];
 }
@@ -54,7 +58,7 @@ async function search() {
     return expand(false);
   }
   /** @type {{ value?: Matches } | Refusal} */
-  const answer = await ask(`search?${new URLSearchParams({ text })}`, signal);
+  const answer = await ask(`search?${new URLSearchParams({ text })}&${filter()}`, signal);
   if (signal.aborted) return;
   const found = answer instanceof Refusal ? undefined : answer.value;
   matches = (found?.matches ?? [])
@@ -64,7 +68,7 @@ async function search() {
   show(
     part("match-note"),
     ...(found ? remark(found) : []),
-    answer instanceof Refusal && `Not known: ${answer.message}`,
+    answer instanceof Refusal && `Not known: ${plain(answer.message) ?? answer.message}`,
   );
   list();
 }

@@ -2,8 +2,23 @@
 
 /** @import { Feed } from "./feed.js" */
 /** @import { Answer, Nodes } from "./views.js" */
+import { folded } from "./cards.js";
 import { make, part, show } from "./dom.js";
 import { moment, span } from "./words.js";
+
+/** @type {[RegExp, string][]} */
+const CAUSES = [
+  [/cannot reach the API server/, "Kubernetes' API server cannot be reached"],
+  [/the API server did not answer/, "Kubernetes' API server does not answer"],
+  [/RBAC must allow/, "Kubernetes no longer lets Moorage watch it"],
+  [/not accept our credentials/, "Kubernetes no longer accepts Moorage's credentials"],
+];
+
+/**
+ * A cause in plain words, where the server's own may quote a library's.
+ * @param {string} cause
+ */
+export const plain = (cause) => CAUSES.find(([sign]) => sign.test(cause))?.[1];
 
 /**
  * Why a feed's value may be out of date, if it may.
@@ -14,9 +29,9 @@ export function doubt({ value, trouble, answeredAt }) {
   const silence = (Date.now() - answeredAt) / 1000;
   if (value.stale) {
     const age = span(parseFloat(value.stale.age) + silence);
-    return `The cluster was last seen ${age} ago: ${value.stale.cause}`;
+    return `The cluster was last seen ${age} ago: ${plain(value.stale.cause) ?? "Moorage has lost its watch of it"}.`;
   }
-  return trouble && `The last answer came ${span(silence)} ago: ${trouble}`;
+  return trouble && `The last answer came ${span(silence)} ago: ${plain(trouble) ?? trouble}`;
 }
 
 /**
@@ -28,7 +43,8 @@ export function caveat(feed) {
     const words = doubt(feed);
     return words && make("p", { class: "note doubt" }, `Stale. ${words}`);
   }
-  const words = feed.refusal ? `Not known: ${feed.refusal.message}` : "Loading…";
+  const cause = feed.refusal?.message;
+  const words = cause ? `Not known: ${plain(cause) ?? cause}` : "Loading…";
   return make("p", { class: "note" }, words);
 }
 
@@ -40,14 +56,19 @@ export function caveat(feed) {
 export function showStatus(nodes, findings) {
   const frozenAt = nodes.value?.frozenAt;
   let [state, banner] = ["Live", doubt(nodes) ?? doubt(findings)];
-  if (nodes.refusal?.isOfAccess) [state, banner] = ["Signed out", undefined];
+  if (findings.refusal?.isOfAccess) [state, banner] = ["Signed out", undefined];
   else if (banner) [state, banner] = ["Stale", `What you see may be out of date. ${banner}`];
-  else if (!nodes.value)
-    [state, banner] = [nodes.refusal ? "No answer" : "Connecting", nodes.trouble];
-  else if (frozenAt) state = "Dump";
+  else if (!nodes.value && !findings.value) {
+    const { refusal, trouble } = findings;
+    [state, banner] = [
+      refusal ? "No answer" : "Connecting",
+      trouble && (plain(trouble) ?? trouble),
+    ];
+  } else if (frozenAt) state = "Dump";
+  const cause = (nodes.value?.stale ?? findings.value?.stale)?.cause;
   document.body.dataset.state = state;
   show(part("state"), state);
   show(part("source"), nodes.value?.source, frozenAt && ` as of ${moment(frozenAt)}`);
-  show(part("banner"), banner);
+  show(part("banner"), banner, cause && folded("Details", cause));
   part("banner").hidden = !banner;
 }

@@ -1,4 +1,4 @@
-// What `gateway/src/page/views.rs` answers. Messages of the API are in protobuf's JSON mapping, where
+// What `gateway/src/page` answers. Messages of the API are in protobuf's JSON mapping, where
 // an enum value that is newer than the gateway is a number.
 
 export type Enum = string | number;
@@ -31,9 +31,18 @@ export interface Subject {
   kind: Enum;
   namespace: string;
   name: string;
+  workloadKind?: string;
+}
+
+export interface Workload {
+  kind: string;
+  namespace: string;
+  name: string;
 }
 
 export interface Finding {
+  id: string;
+  parentId: string;
   reason: Enum;
   severity: Enum;
   subject: Subject;
@@ -44,6 +53,33 @@ export interface Finding {
   outlookMessage: string;
   nextStep: string;
   command: string;
+  relatedCount: number;
+  workload?: Workload;
+  owner?: Workload;
+  ignored: boolean;
+  ignoreError: string;
+  openTime?: string;
+  clearTime?: string;
+}
+
+export interface Group {
+  parent: Finding;
+  findingCount: number;
+  criticalCount: number;
+  examples: Finding[];
+}
+
+export interface History {
+  cleared: Finding[];
+  clearedCount: number;
+  groups: Group[];
+  startTime: string;
+  interruptions: { startTime: string; endTime?: string }[];
+}
+
+export interface Recent extends Answer {
+  history?: History;
+  time: string;
 }
 
 export interface Gap {
@@ -54,14 +90,25 @@ export interface Gap {
 
 export interface Verdict extends Answer {
   findings: Finding[];
+  findingCount: number;
+  parents: Finding[];
   gaps: Gap[];
   time: string;
 }
 
 export interface Findings extends Verdict {
   nextPageToken: string;
-  counts: { total: number; critical: number };
+  groups: Group[];
+  criticalCount: number;
+  ignoredCount: number;
+  otherSeverityCount: number;
+  namespaceUnseen: boolean;
+}
+
+export interface Marks extends Answer {
   nodes: string[];
+  aliveNodes: string[];
+  namespaces: string[];
 }
 
 export interface Chain {
@@ -81,6 +128,37 @@ export interface Why extends Verdict {
   verdictReasons: string[];
   chains: Chain[];
   chainCount: number;
+  replicas: Replica[];
+  replicaCount: number;
+  history?: History;
+}
+
+export interface Replica {
+  subject: Subject;
+  status: string;
+  ready: boolean;
+  verdict: Enum;
+  reason: Enum;
+  severity: Enum;
+  verdictReason: string;
+}
+
+export interface PodPlan {
+  pod: { namespace: string; name: string };
+  outcome: Enum;
+  message: string;
+  notes: string[];
+}
+
+export interface Plan extends Answer {
+  verdict: Enum;
+  summary: string;
+  pods: PodPlan[];
+  podCount: number;
+  notes: string[];
+  notJudged: string;
+  doubts: string[];
+  gaps: Gap[];
 }
 
 export interface Failure {
@@ -94,6 +172,7 @@ export interface Failure {
   failover?: {
     step: Enum;
     message: string;
+    falseProof: string;
     proof?: { source: Enum; user: string; time: string; voidReason: string };
     history: { step: Enum; time: string }[];
   };
@@ -103,6 +182,7 @@ export interface Failures extends Answer {
   failures: Failure[];
   total: number;
   failedNodes: string[];
+  haltedNodes: string[];
 }
 
 export interface Matches extends Answer {

@@ -1,6 +1,6 @@
 // Values as people read them, in the same spellings as the command line.
 
-/** @import { Enum, Subject } from "./views.js" */
+/** @import { Enum, Subject, Workload } from "./views.js" */
 
 /**
  * `text` with whatever is unseen, or could reorder its neighbours or a pasted command, as an escape.
@@ -59,22 +59,64 @@ export const number = (amount) => DIGITS.format(amount);
  */
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
+/**
+ * @param {number} all
+ * @param {number} critical
+ */
+export const tally = (all, critical) =>
+  `${number(critical)} critical · ${count(all - critical, "warning")}`;
+
 /** @type {Record<Enum, string | undefined>} */
 const KINDS = {
   SUBJECT_KIND_POD: "pod",
   SUBJECT_KIND_CLAIM: "pvc",
   SUBJECT_KIND_PERSISTENT_VOLUME: "pv",
   SUBJECT_KIND_NODE: "node",
+  SUBJECT_KIND_STATEFUL_SET: "sts",
+  SUBJECT_KIND_DEPLOYMENT: "deploy",
+  SUBJECT_KIND_REPLICA_SET: "rs",
+  SUBJECT_KIND_DAEMON_SET: "ds",
+  SUBJECT_KIND_JOB: "job",
 };
+
+/** @type {Record<string, string | undefined>} */
+const WORKLOADS = { StatefulSet: "sts", Deployment: "deploy", ReplicaSet: "rs", DaemonSet: "ds" };
 
 /**
  * A subject as `moorage why` takes it. It has no kind if it cannot be asked about.
  * @param {Subject} subject
  */
-export const named = ({ kind, namespace, name }) => ({
-  kind: KINDS[kind],
+export const named = ({ kind, workloadKind, namespace, name }) => ({
+  kind: KINDS[kind] ?? workloadKind?.toLowerCase(),
   key: namespace ? `${namespace}/${name}` : name,
 });
+
+/** @param {Workload} workload */
+export const workloadNamed = ({ kind, namespace, name }) => ({
+  kind: WORKLOADS[kind] ?? kind.toLowerCase(),
+  key: `${namespace}/${name}`,
+});
+
+/** What fits on one line of a tile. */
+const SHORT = 16;
+
+/**
+ * The part of `name` that tells it from the others in `all`: without its domain, and then its end.
+ * @param {string} name
+ * @param {string[]} all
+ */
+export function shorten(name, all) {
+  if (name.length <= SHORT) return name;
+  const host = (/** @type {string} */ it) => it.split(".", 1)[0] ?? it;
+  const others = all.filter((other) => other !== name).map(host);
+  const own = host(name);
+  if (others.includes(own)) return name;
+  if (own.length <= SHORT) return own;
+  const ends = [...own.matchAll(/-/g)].map(({ index }) => own.slice(index));
+  const telling = ends.filter((end) => !others.some((other) => other.endsWith(end)));
+  const end = telling.find((it) => it.length <= SHORT) ?? telling.at(-1);
+  return end ? `…${end.slice(1)}` : own;
+}
 
 /**
  * The link to an object's chain.

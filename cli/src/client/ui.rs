@@ -7,6 +7,7 @@ use anyhow::bail;
 use moorage_gateway::page::{self, About, Backend};
 use moorage_node_health as node_health;
 use moorage_proto::nodehealth::v1::ListNodeFailuresResponse;
+use moorage_proto::volumecache::v1::Finding;
 use moorage_runtime::Connection;
 use moorage_runtime::access::{AccessControl, AuthContext};
 use moorage_runtime::host::Signals;
@@ -14,6 +15,7 @@ use moorage_runtime::server::{self, Api, ListenError, Listener};
 use tonic::Status;
 
 use super::source::{Origin, Source, SourceArgs};
+use super::suggestion::SourceFlags;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -42,22 +44,28 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let source = args.source.follow().await?;
     source.warn_of_gaps();
     let (signals, host, address) = (Signals::catch()?, source.host.clone(), port.local_addr()?);
-    let api = page::mount(Api::new(&host.part("ui")), source);
+    let api =
+        page::mount(Api::new(&host.part("ui")), Viewed { source, flags: args.source.flags() });
     api.serve(Listener::Tcp(port, Arc::new(AccessControl::loopback(&args.listen, &host)))).await;
     writeln!(stdout(), "The page is at http://{address}/ until Ctrl-C.")?;
     Ok(host.run(signals).await?)
 }
 
+struct Viewed {
+    source: Source,
+    flags: SourceFlags,
+}
+
 /// Every caller is on this machine, and reads as the user who started the command.
 #[tonic::async_trait]
-impl Backend for Source {
+impl Backend for Viewed {
     fn volume_cache(&self, _: AuthContext) -> Connection {
-        self.channel.clone()
+        self.source.channel.clone()
     }
 
     async fn failures(&self, _: AuthContext) -> Result<ListNodeFailuresResponse, Status> {
-        let failures = match &self.origin {
-            Origin::Server => return page::ask_for_failures(self.channel.clone()).await,
+        let failures = match &self.source.origin {
+            Origin::Server => return page::ask_for_failures(self.source.channel.clone()).await,
             Origin::Cluster(cluster) => {
                 node_health::list_failures(cluster).await.map_err(|error| match error.code() {
                     Some(404) => Status::not_found("node-health is not installed in this cluster"),
@@ -73,11 +81,15 @@ impl Backend for Source {
         Ok(ListNodeFailuresResponse { failures, ..Default::default() })
     }
 
+    fn complete(&self, finding: &mut Finding, _: Option<&str>) {
+        self.flags.complete(finding);
+    }
+
     fn about(&self) -> About {
         About {
-            source: self.name.clone(),
-            frozen_at: matches!(self.origin, Origin::Dump(_)).then_some(self.time),
-            lacks_nodes: self.gaps.iter().any(|gap| gap.kind == "Node"),
+            source: self.source.name.clone(),
+            frozen_at: matches!(self.source.origin, Origin::Dump(_)).then_some(self.source.time),
+            lacks_nodes: self.source.gaps.iter().any(|gap| gap.kind == "Node"),
         }
     }
 }

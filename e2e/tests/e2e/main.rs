@@ -15,6 +15,7 @@ mod gateway;
 mod node_health;
 mod overload;
 mod page;
+mod page_outage;
 mod placement;
 mod plan;
 mod python_scheduler;

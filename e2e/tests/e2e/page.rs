@@ -37,7 +37,7 @@ async fn cluster() -> Result<Sandbox> {
 }
 
 /// Waits until `node`'s tile has this label for a screen reader, and this sign for the eye.
-async fn tile(browser: &Browser, node: &str, label: &str, sign: &str) -> Result<()> {
+pub async fn tile(browser: &Browser, node: &str, label: &str, sign: &str) -> Result<()> {
     let tile = format!("document.querySelector('#map a[href=\"#node/{node}\"]')");
     let read = format!("[{tile}.ariaLabel, getComputedStyle({tile}, '::before').content]");
     browser.until(&read, json!([format!("{node}: {label}"), sign])).await
@@ -56,7 +56,7 @@ pub async fn open_ui(
     Ok((ui, url.to_owned()))
 }
 
-async fn search(browser: &Browser, text: &str, matches: &[&str]) -> Result<()> {
+pub async fn search(browser: &Browser, text: &str, matches: &[&str]) -> Result<()> {
     browser.press("/").await?;
     browser.enter(text).await?;
     browser.shows("#results", matches).await
@@ -115,6 +115,8 @@ async fn the_gateways_page_follows_the_cluster_keeps_text_as_text_and_says_when_
     browser
         .shows("#findings", &["CRITICAL", "Held on failed node", "WARNING", "Claim lost"])
         .await?;
+    let command = format!("moorage fence a --powered-off --server {}", all.address());
+    browser.shows("#findings", &[&command]).await?;
     let fence = ["fence", "a", "--powered-off", "--wait=0s", &server];
     eventually("a is fenced", || sandbox.moorage(&fence).stdout()).await?;
     let steps = ["Unreachable", "Declared failed", "Proven off", "Tainting", "operator"];
@@ -133,6 +135,9 @@ async fn the_gateways_page_follows_the_cluster_keeps_text_as_text_and_says_when_
     browser.shows("#state", &["Live"]).await?;
     sandbox.api_server().kill().await?;
     browser.shows("#banner", &["out of date", "The cluster was last seen"]).await?;
+    browser.shows("#banner", &["Kubernetes' API server"]).await?;
+    let banner = browser.evaluate("document.getElementById('banner').innerText").await?;
+    ensure!(!banner.to_string().contains("error"), "{banner}");
     browser.shows("#state", &["Stale"]).await?;
     browser.shows("#map", &["east", "west"]).await?;
     browser.has_no_complaints().await?;
@@ -153,6 +158,9 @@ async fn moorage_ui_shows_a_cluster_without_moorage_and_a_dump_and_only_to_this_
     browser.shows("#failovers", &["Not known: node-health is not installed"]).await?;
     sandbox.delete("Node", "a").await?;
     tile(&browser, "a", "Deleted, 1 of 4 slots, in a finding", "\"×\"").await?;
+
+    // No gateway is known, so the step is one that needs none.
+    browser.shows("#findings", &["--server HOST:PORT", "| kubectl create -f -"]).await?;
 
     sandbox.install_crds().await?;
     let history = json!([{"step": "Fenced", "time": "2026-01-01T00:07:00Z"}]);

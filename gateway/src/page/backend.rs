@@ -2,6 +2,7 @@
 
 use moorage_proto::nodehealth::v1::node_health_service_client::NodeHealthServiceClient;
 use moorage_proto::nodehealth::v1::{ListNodeFailuresRequest, ListNodeFailuresResponse};
+use moorage_proto::volumecache::v1::Finding;
 use moorage_runtime::access::AuthContext;
 use moorage_runtime::paging::drain;
 use moorage_runtime::{Connection, Peer, connection};
@@ -21,6 +22,14 @@ pub trait Backend: Send + Sync + 'static {
     /// What the answers are about.
     fn about(&self) -> About {
         About::default()
+    }
+
+    /// Makes the command that `finding` suggests ask where the page's answers come from. `address`
+    /// is the one by which the browser reached the page, if that is known.
+    fn complete(&self, finding: &mut Finding, address: Option<&str>) {
+        if let Some(address) = address.filter(|_| finding.command.starts_with("moorage ")) {
+            finding.command = format!("{} --server {address}", finding.command);
+        }
     }
 }
 

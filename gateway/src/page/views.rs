@@ -7,37 +7,43 @@ use std::collections::BTreeSet;
 
 use moorage_proto::json::to_value;
 use moorage_proto::nodehealth::v1::{FailoverStep, ListNodeFailuresResponse, NodeFailure, Phase};
-use moorage_proto::volumecache::v1::explain_request::Subject;
+use moorage_proto::volumecache::v1::plan_service_client::PlanServiceClient;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{
-    ExplainRequest, ListFindingsRequest, ListFindingsResponse, ListNodesRequest, SearchRequest,
-    SubjectKind,
+    Disruption, ExplainRequest, Finding, FindingReason, ListFindingsRequest, ListNodesRequest,
+    PlanRequest, SearchRequest, Subject, SubjectKind,
 };
 use moorage_runtime::Connection;
 use moorage_runtime::access::AuthContext;
 use moorage_runtime::paging::drain;
-use moorage_runtime::status::invalid;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Status;
 
 use super::backend::{About, Backend, PAGE_SIZE};
+use super::query::Query;
 use super::tile::Tile;
 
-/// More than this many cards are not read. The counts still cover them all.
-const MOST_FINDINGS: usize = 100;
+/// How many findings a page of the list has, beside the causes.
+const FINDINGS_PER_PAGE: i32 = 25;
+const MOST_CLEARED: i32 = 20;
+const HISTORY_SECONDS: i64 = 24 * 3600;
+const MOST_PLANNED_PODS: i32 = 200;
 const MOST_FAILURES: usize = 30;
-const MOST_MATCHES: i32 = 12;
+const MOST_MATCHES: i32 = 20;
 
 type Cache = VolumeServiceClient<Connection>;
 
 #[derive(Clone, Copy)]
 pub enum View {
     Nodes,
+    Marks,
     Findings,
+    History,
     Failures,
     Search,
     Why,
+    Plan,
 }
 
 impl View {
@@ -45,25 +51,55 @@ impl View {
         self,
         backend: &impl Backend,
         caller: AuthContext,
+        address: Option<&str>,
         query: &str,
     ) -> Result<String, Status> {
-        let mut cache = Cache::new(backend.volume_cache(caller.clone()));
-        let (key, value) = form_urlencoded::parse(query.as_bytes()).next().unwrap_or_default();
+        let complete = |finding: &mut Finding| backend.complete(finding, address);
+        let connection = backend.volume_cache(caller.clone());
+        let (mut cache, query) = (Cache::new(connection.clone()), Query::parse(query));
         let json = match self {
             Self::Nodes => return nodes(cache, backend.about()).await,
+            Self::Marks => {
+                let (page_size, include_ignored) = (PAGE_SIZE, true);
+                let all = ListFindingsRequest { page_size, include_ignored, ..Default::default() };
+                Ok(marks(&cache.list_findings(all).await?.get_ref().findings))
+            }
             Self::Findings => {
-                let request = ListFindingsRequest { page_size: PAGE_SIZE, ..Default::default() };
-                findings(cache.list_findings(request).await?.into_inner())
+                let mut request = query.filter()?;
+                (request.parent_id, request.page_token) = (query.get("cause"), query.get("page"));
+                request.grouped = request.parent_id.is_empty();
+                request.page_size = FINDINGS_PER_PAGE;
+                let mut page = cache.list_findings(request).await?.into_inner();
+                let causes = page.groups.iter_mut().flat_map(|group| &mut group.parent);
+                page.findings.iter_mut().chain(causes).for_each(complete);
+                to_value(&page)
+            }
+            Self::History => {
+                let mut request = query.filter()?;
+                (request.grouped, request.page_size) = (true, MOST_CLEARED);
+                request.cleared_within.get_or_insert_default().seconds = HISTORY_SECONDS;
+                to_value(cache.list_findings(request).await?.get_ref())
             }
             Self::Failures => failures(backend.failures(caller).await?),
             Self::Search => {
-                let request =
-                    SearchRequest { text: value.into(), limit: MOST_MATCHES, ..Default::default() };
+                let (text, namespace) = (query.get("text"), query.get("namespace"));
+                let request = SearchRequest { text, namespace, limit: MOST_MATCHES };
                 to_value(cache.search(request).await?.get_ref())
             }
             Self::Why => {
-                let request = ExplainRequest { subject: Some(subject(&key, value.into())?) };
-                to_value(cache.explain(request).await?.get_ref())
+                let request = ExplainRequest { subject: Some(query.subject()?) };
+                let mut why = cache.explain(request).await?.into_inner();
+                why.findings.iter_mut().chain(&mut why.parents).for_each(complete);
+                to_value(&why)
+            }
+            Self::Plan => {
+                let request = PlanRequest {
+                    disruption: Disruption::Drain.into(),
+                    nodes: vec![query.get("node")],
+                    limit: MOST_PLANNED_PODS,
+                    ..Default::default()
+                };
+                to_value(PlanServiceClient::new(connection).plan(request).await?.get_ref())
             }
         };
         Ok(json.map_err(unwritable)?.to_string())
@@ -72,16 +108,6 @@ impl View {
 
 fn unwritable(error: serde_json::Error) -> Status {
     Status::internal(format!("the answer has no JSON form: {error}"))
-}
-
-fn subject(kind: &str, key: String) -> Result<Subject, Status> {
-    match kind {
-        "pod" => Ok(Subject::Pod(key)),
-        "pvc" => Ok(Subject::Claim(key)),
-        "pv" => Ok(Subject::PersistentVolume(key)),
-        "node" => Ok(Subject::Node(key)),
-        _ => Err(invalid("query", "must be pod=, pvc=, pv= or node=, and a name")),
-    }
 }
 
 async fn nodes(mut cache: Cache, about: About) -> Result<String, Status> {
@@ -104,17 +130,28 @@ async fn nodes(mut cache: Cache, about: About) -> Result<String, Status> {
     serde_json::to_string(&view).map_err(unwritable)
 }
 
-/// The worst findings, with the counts of all.
-fn findings(mut page: ListFindingsResponse) -> serde_json::Result<Value> {
-    let (total, critical) = (page.finding_count, page.critical_count);
-    let objects = page.findings.iter().flat_map(|it| it.subject.iter().chain(&it.related));
-    let nodes: BTreeSet<_> =
-        objects.filter(|it| it.kind() == SubjectKind::Node).map(|it| it.name.clone()).collect();
-    page.findings.truncate(MOST_FINDINGS);
-    let mut json = to_value(&page)?;
-    json["counts"] = json!({"total": total, "critical": critical});
-    json["nodes"] = json!(nodes);
-    Ok(json)
+/// What the worst findings name. The page's filter does not apply, so it cannot hide a false proof.
+fn marks(worst: &[Finding]) -> Value {
+    let alive = worst.iter().filter(|it| it.reason() == FindingReason::FencedNodeAlive);
+    let objects = |ignored_too| {
+        let findings = worst.iter().filter(move |it| ignored_too || !it.ignored);
+        findings.flat_map(|it| it.subject.iter().chain(&it.related))
+    };
+    let namespaces = objects(true).map(|it| &it.namespace).filter(|it| !it.is_empty());
+    json!({
+        "nodes": nodes_in(objects(false)),
+        "aliveNodes": nodes_in(alive.flat_map(|it| &it.subject)),
+        "namespaces": namespaces.collect::<BTreeSet<_>>(),
+    })
+}
+
+fn nodes_in<'a>(objects: impl Iterator<Item = &'a Subject>) -> BTreeSet<&'a str> {
+    objects.filter(|it| it.kind() == SubjectKind::Node).map(|it| &*it.name).collect()
+}
+
+fn is_halted(failure: &NodeFailure) -> bool {
+    failure.phase() == Phase::Halted
+        || failure.failover.as_ref().is_some_and(|it| it.step() == FailoverStep::Halted)
 }
 
 /// The halted failovers, the episodes that go on and then those that have ended, the latest first.
@@ -123,9 +160,8 @@ fn failures(mut all: ListNodeFailuresResponse) -> serde_json::Result<Value> {
     all.failures
         .retain(|failure| failure.phase() != Phase::Suspected || failure.failover.is_some());
     all.failures.sort_by_key(|it: &NodeFailure| {
-        let halted = it.failover.as_ref().is_some_and(|it| it.step() == FailoverStep::Halted);
         (
-            !halted,
+            !is_halted(it),
             it.end_time.is_some(),
             it.failover.is_none(),
             Reverse(it.since.map(|at| at.seconds)),
@@ -133,41 +169,21 @@ fn failures(mut all: ListNodeFailuresResponse) -> serde_json::Result<Value> {
     });
     let failed = all.failures.iter().filter(|failure| failure.phase() == Phase::Failed);
     let failed: BTreeSet<_> = failed.map(|failure| failure.node.clone()).collect();
+    let halted = all.failures.iter().filter(|failure| is_halted(failure));
+    let halted: BTreeSet<_> = halted.map(|failure| failure.node.clone()).collect();
     let total = all.failures.len();
     all.failures.truncate(MOST_FAILURES);
     let mut json = to_value(&all)?;
     (json["total"], json["failedNodes"]) = (json!(total), json!(failed));
+    json["haltedNodes"] = json!(halted);
     Ok(json)
 }
 
 #[cfg(test)]
 mod tests {
     use moorage_proto::time::timestamp;
-    use moorage_proto::volumecache::v1 as api;
 
     use super::*;
-
-    #[test]
-    fn findings_that_are_cut_off_are_still_counted_and_mark_their_nodes() {
-        let finding = |index: usize| api::Finding {
-            related: vec![api::Subject {
-                kind: SubjectKind::Node.into(),
-                name: format!("n{index}"),
-                ..Default::default()
-            }],
-            ..Default::default()
-        };
-        let page = ListFindingsResponse {
-            findings: (0..150).map(finding).collect(),
-            finding_count: 150,
-            critical_count: 120,
-            ..Default::default()
-        };
-        let json = findings(page).unwrap();
-        assert_eq!(json["counts"], json!({"total": 150, "critical": 120}));
-        let lengths = ["findings", "nodes"].map(|list| json[list].as_array().unwrap().len());
-        assert_eq!(lengths, [MOST_FINDINGS, 150]);
-    }
 
     #[test]
     fn episodes_that_go_on_come_first_and_only_they_mark_a_node_as_failed() {

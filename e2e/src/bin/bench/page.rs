@@ -148,7 +148,7 @@ pub async fn run(Args { nodes, live, screenshots }: Args) -> Result<()> {
             format!(
                 "const {{ showMap }} = await import('./ui/map.js');
                 const text = await (await fetch('ui/nodes')).text();
-                const marks = {{ failed: new Set(), named: new Set() }};
+                const marks = {{ failed: new Set(), halted: new Set(), named: new Set() }};
                 {settled}; showMap(JSON.parse(text).nodes, marks); await frame();
                 const began = performance.now(), {{ nodes }} = JSON.parse(text);
                 nodes[0].health = 'unready'; showMap(nodes, marks); await frame();

@@ -20,9 +20,9 @@ async fn the_page_shows_the_cluster_only_while_its_user_may_read() -> Result<()>
     browser.call("Security.setIgnoreCertificateErrors", json!({"ignore": true})).await?;
     browser.open(&format!("https://{}/", gateway.address())).await?;
     browser.shows("#sign-in", &["Paste a token"]).await?;
-    let statuses = "Promise.all(['nodes', 'findings', 'failures', 'search?text=w', 'why?node=worker-7']\
+    let statuses = "Promise.all(['nodes', 'marks', 'findings', 'history', 'failures', 'search?text=w', 'why?node=worker-7', 'plan?node=worker-7']\
         .map(async (view) => (await fetch(`ui/${view}`)).status))";
-    assert_eq!(browser.evaluate(statuses).await?, json!([401, 401, 401, 401, 401]));
+    assert_eq!(browser.evaluate(statuses).await?, json!(vec![401; 8]));
 
     let sign_in = async |account| {
         let token = rig.token_for(account, "moorage", &[]).await?;

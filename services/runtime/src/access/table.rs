@@ -240,7 +240,9 @@ const TABLE: &[(&str, &[Row])] = &[
             (&["page.css", "icon.svg", "main.js", "detail.js", "dom.js", "failovers.js"], OPEN),
             (&["header.css", "findings.css", "map.css", "detail.css"], OPEN),
             (&["feed.js", "findings.js", "map.js", "search.js", "status.js", "words.js"], OPEN),
-            (&["nodes", "findings", "failures", "search", "why"], READ),
+            (&["cards.js", "chains.js", "filter.js", "history.js", "plan.js"], OPEN),
+            (&["nodes", "marks", "failures", "plan"], READ),
+            (&["findings", "history", "search", "why"], READ),
         ],
     ),
 ];
