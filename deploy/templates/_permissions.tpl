@@ -24,6 +24,8 @@ cluster:
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents, volumesnapshots], verbs: [list, watch]}
   - {apiGroups: [moorage.io], resources: [nodefailures], verbs: [list, watch]}
+  # To tell a misspelt namespace from an empty one.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   # For the Event on a claim when a finding opens or clears.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 namespaces:

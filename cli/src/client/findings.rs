@@ -9,9 +9,10 @@ use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 
 use super::listing::{self};
+use super::names::Names;
 use super::namespace::NamespaceArgs;
-use super::output::{Format, OutputArgs, warn_if_stale};
-use super::source::SourceArgs;
+use super::output::{Format, OutputArgs, object_name, print_names, warn_if_stale};
+use super::source::{Need, SourceArgs};
 use super::{history, report};
 
 #[derive(Debug, clap::Args)]
@@ -54,8 +55,14 @@ enum Severity {
 }
 
 pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
-    let client = VolumeServiceClient::new(args.source.open_for_findings().await?.channel);
     let namespace = args.namespace.only().unwrap_or_default().to_owned();
+    let fallback = match args.namespace.only() {
+        None if !args.namespace.is_all() => Some(args.source.namespace().await),
+        only => only.map(Into::into),
+    };
+    let need = Need::Findings { namespace: fallback.as_deref(), is_about: !namespace.is_empty() };
+    let source = args.source.open_for(need).await?;
+    let client = VolumeServiceClient::new(source.channel.clone());
     let severity = match args.severity {
         Severity::Warning => api::Severity::Unspecified,
         Severity::Critical => api::Severity::Critical,
@@ -92,9 +99,20 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
         }
     }
 
+    // A namespace that is gone may still have a history.
+    if answer.namespace_unseen && answer.history.as_ref().is_none_or(|it| it.cleared_count == 0) {
+        Names { namespace: &namespace, ..Default::default() }.check(&source.channel).await?;
+    }
+
     let mut out = BufWriter::new(stdout());
     let printed = match format {
         format if format.is_data() => format.print(&mut out, &answer),
+        Format::Name => {
+            report::gaps(&mut std::io::stderr(), &answer.gaps)?;
+            let subjects = answer.findings.iter().filter_map(|it| it.subject.as_ref());
+            print_names(&mut out, subjects.map(|it| object_name(it, &namespace)))
+                .map_err(Into::into)
+        }
         _ => report::audit(&mut out, &namespace, &answer, args.all)
             .and_then(|()| {
                 let (history, now) = (answer.history.as_ref(), report::time(answer.time));

@@ -23,7 +23,8 @@ pub fn example(out: &mut impl Write, child: &Finding) -> Result<()> {
 pub fn workload(out: &mut impl Write, finding: &Finding) -> Result<()> {
     if let Some(workload) = &finding.workload {
         let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
-        writeln!(out, "  Workload: {}", printable(&name))?;
+        let owner = finding.owner.as_ref().map(|it| format!(", of {} {}", it.kind, it.name));
+        writeln!(out, "  Workload: {}", printable(&(name + &owner.unwrap_or_default())))?;
     }
     Ok(())
 }

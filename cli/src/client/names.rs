@@ -18,6 +18,7 @@ pub struct Names<'a> {
     pub pod: &'a str,
     pub node: &'a str,
     pub driver: &'a str,
+    pub namespace: &'a str,
 }
 
 impl Names<'_> {
@@ -36,6 +37,7 @@ impl Names<'_> {
             (self.persistent_volume, Subject::PersistentVolume(self.persistent_volume.into())),
             (self.claim, Subject::Claim(self.claim.into())),
             (self.pod, Subject::Pod(self.pod.into())),
+            (self.namespace, Subject::Namespace(self.namespace.into())),
         ];
         for (_, subject) in objects.into_iter().filter(|(name, _)| !name.is_empty()) {
             exists(client.explain(api::ExplainRequest { subject: Some(subject) }).await)?;

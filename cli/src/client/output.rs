@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 use std::io::Write;
 
+use moorage_model::name::key_text;
 use moorage_model::text::{printable, steers};
 use moorage_proto::json;
 use moorage_proto::meta::v1::Staleness;
+use moorage_proto::volumecache::v1::Subject;
+use moorage_volume_cache::findings::spelling::kind_of;
 use serde_json::Value;
 
 use super::table::{Table, age};
@@ -43,6 +46,12 @@ impl OutputArgs {
         let table = Table::new(columns);
         if self.no_headers { table.without_header() } else { table }
     }
+}
+
+/// `KIND/NAME` as kubectl takes it, or `KIND/NAMESPACE/NAME` for one that is not in `namespace`.
+pub fn object_name(object: &Subject, namespace: &str) -> String {
+    let shown = if object.namespace == namespace { "" } else { &object.namespace };
+    format!("{}/{}", kind_of(object).to_lowercase(), key_text(shown, &object.name))
 }
 
 /// Prints what `-o name` asks for: each of `names` once.

@@ -44,7 +44,7 @@ pub fn why(out: &mut impl Write, object: &str, answer: &ExplainResponse) -> Resu
             .iter()
             .chain(answer.facts.iter().filter(|it| !answer.verdict_reasons.contains(it)));
         lines.into_iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
-    } else if answer.chains.is_empty() {
+    } else if answer.chains.is_empty() && answer.replicas.is_empty() {
         // The findings are about what it waits for, and this says how.
         answer.facts.iter().take(1).try_for_each(|line| writeln!(out, "{}\n", printable(line)))?;
     }
@@ -202,8 +202,9 @@ pub fn gaps(out: &mut impl Write, gaps: &[Gap]) -> Result<()> {
     }
     for alike in gaps.chunk_by(|one, other| one.consequence == other.consequence) {
         let kinds: Vec<_> = alike.iter().map(|gap| &*gap.kind).collect();
+        let other = if kinds == ["Namespace"] { "other " } else { "" };
         let line = format!(
-            "No {} was seen, so this cannot judge {}.",
+            "No {other}{} was seen, so this cannot judge {}.",
             kinds.join(" or "),
             alike[0].consequence
         );

@@ -12,11 +12,13 @@ use jiff::Timestamp;
 use moorage_model::text::{causes, printable};
 use moorage_proto::nodehealth::v1::NodeFailure;
 use moorage_proto::volumecache::v1::Gap;
+use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_runtime::server::InProcessConnector;
 use moorage_runtime::{Cluster, Host};
 use moorage_volume_cache as volume_cache;
+use moorage_volume_cache::findings::Extent;
 use tonic::transport::Endpoint;
-use volume_cache::snapshot::Snapshot;
+use volume_cache::snapshot::{ReadError, Snapshot};
 
 use super::server::{Connection, ServerArgs, connection};
 use super::suggestion::{SourceFlags, flag};
@@ -58,28 +60,44 @@ pub enum Origin {
     Dump(Vec<NodeFailure>),
 }
 
+/// What is to be read of the cluster itself.
+#[derive(Clone, Copy)]
+pub enum Need<'a> {
+    /// The kinds that say where volumes are.
+    Volumes,
+    /// Also the optional kinds. What is forbidden cluster-wide is read in `namespace`, which the
+    /// question `is_about` or which is only the context's.
+    Findings { namespace: Option<&'a str>, is_about: bool },
+    /// Enough to explain these.
+    Explaining(&'a [Subject]),
+}
+
 impl SourceArgs {
     /// Opens the source for questions about the present, or about the dump's time.
     pub async fn open(&self) -> anyhow::Result<Source> {
         self.open_to(false).await
     }
 
-    /// The same, with the Events and the other optional kinds that findings need.
-    pub async fn open_for_findings(&self) -> anyhow::Result<Source> {
-        self.open_with(false, true).await
+    /// The same, with what findings need.
+    pub async fn open_for(&self, need: Need<'_>) -> anyhow::Result<Source> {
+        self.open_with(false, need).await
     }
 
     /// Opens the source, which goes on following the cluster unless it is a dump.
     pub async fn follow(&self) -> anyhow::Result<Source> {
-        self.open_with(self.filename.is_empty(), true).await
+        self.open_with(
+            self.filename.is_empty(),
+            Need::Findings { namespace: None, is_about: false },
+        )
+        .await
     }
 
     /// Like [`Self::open`]; if `watch`, the source goes on following the cluster.
     pub async fn open_to(&self, watch: bool) -> anyhow::Result<Source> {
-        self.open_with(watch, false).await
+        self.open_with(watch, Need::Volumes).await
     }
 
-    async fn open_with(&self, watch: bool, optional: bool) -> anyhow::Result<Source> {
+    async fn open_with(&self, watch: bool, need: Need<'_>) -> anyhow::Result<Source> {
         let host = Host::default();
         if let Some(server) = self.server.server.as_ref().filter(|_| self.filename.is_empty()) {
             return Ok(Source {
@@ -106,15 +124,16 @@ impl SourceArgs {
             let report =
                 |plural: &str, count| progress.set_message(format!("Reading {plural}: {count}"));
             let name = cluster.address().to_owned();
-            let snapshot = Snapshot::read(&cluster, report).await;
-            let mut snapshot =
+            let snapshot = match need {
+                Need::Volumes => Snapshot::read(&cluster, report).await,
+                Need::Findings { namespace, is_about } => {
+                    Snapshot::read_within(&cluster, namespace, is_about, report).await
+                }
+                Need::Explaining(subjects) => Snapshot::read_for(&cluster, subjects, report).await,
+            };
+            let snapshot =
                 snapshot.with_context(|| format!("cannot read the cluster at {name}"))?;
-            if optional {
-                snapshot.read_optional(&cluster, report).await;
-            }
-            for refusal in snapshot.refusals() {
-                progress.suspend(|| eprintln!("warning: {}", printable(&causes(refusal))));
-            }
+            progress.suspend(|| warn_of_refusals(&snapshot));
             (snapshot, Origin::Cluster(cluster), name)
         } else {
             let report = |name: &str| progress.set_message(format!("Reading {}", printable(name)));
@@ -134,6 +153,9 @@ impl SourceArgs {
         let part = host.part(volume_cache::PART);
         let api = match &origin {
             Origin::Cluster(cluster) if watch => volume_cache::follow(&part, cluster, snapshot),
+            Origin::Cluster(cluster) => {
+                volume_cache::inspect_with(&part, Some(cluster), snapshot, time)
+            }
             _ => volume_cache::inspect(&part, snapshot, time),
         };
         part.readiness().ready().await;
@@ -180,6 +202,20 @@ impl SourceArgs {
             Ok(config) if self.filename.is_empty() => config.default_namespace,
             _ => "default".into(),
         }
+    }
+}
+
+/// Someone who may read only one namespace is refused many kinds, and gets one line for all.
+fn warn_of_refusals(snapshot: &Snapshot) {
+    let is_confined = matches!(snapshot.gaps().extent, Extent::Namespace(_));
+    let (forbidden, others): (Vec<_>, Vec<_>) =
+        snapshot.refusals().partition(|it| is_confined && it.forbidden().is_some());
+    if !forbidden.is_empty() {
+        let plurals: Vec<_> = forbidden.into_iter().filter_map(ReadError::forbidden).collect();
+        eprintln!("warning: you may not list {}", plurals.join(", "));
+    }
+    for refusal in others {
+        eprintln!("warning: {}", printable(&causes(refusal)));
     }
 }
 

@@ -113,6 +113,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         pod: &pod,
         node: &node,
         driver: &driver,
+        namespace: namespace.unwrap_or_default(),
     };
     if args.watch {
         names.warn(&source.channel).await;
@@ -149,10 +150,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     })
     .await?;
     unused::check_filtered(unused, &whole.volumes).map_err(failed)?;
+    whole.volumes.retain(|volume| scope.holds(volume));
     if whole.volumes.is_empty() {
         names.check(&source.channel).await?;
     }
-    whole.volumes.retain(|volume| scope.holds(volume));
     whole.total_bytes = total_bytes(&whole.volumes);
     if unused && format.output == Format::Table {
         return unused::print(format, whole, source.time);

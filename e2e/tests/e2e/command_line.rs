@@ -8,7 +8,7 @@ use crate::volume_cache::attached;
 #[tokio::test]
 async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Result<()> {
     let sandbox = Sandbox::start().await?;
-    sandbox.create(&objects::node("a")).await?;
+    sandbox.create_all([objects::node("a"), objects::namespace("other")]).await?;
     sandbox.create_all([attached("db", "a"), attached("web", "a")].concat()).await?;
     let moorage = binary::locate().await?;
     let path = moorage.parent().context("it is in no folder")?;
@@ -44,6 +44,8 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
         (&["volumes", "--node", "typo"], "there is no node"),
         (&["volumes", "--driver", "typo"], "has a driver"),
         (&["volumes", "typo"], "there is no volume"),
+        (&["volumes", "-n", "typo"], "there is no namespace"),
+        (&["audit", "-n", "typo"], "there is no namespace"),
         (&["nodes", "typo"], "there is no node"),
         (&["audit", "--context", "absent"], "kubectl config get-contexts"),
     ] {

@@ -95,8 +95,19 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
 
 /// The calls that only read, answered from `snapshot` as of `time`.
 pub fn inspect(part: &Part, snapshot: Snapshot, time: jiff::Timestamp) -> Api {
+    inspect_with(part, None, snapshot, time)
+}
+
+/// Like [`inspect`]. `cluster` is asked what a snapshot lacks: whether a namespace exists.
+#[doc(hidden)]
+pub fn inspect_with(
+    part: &Part,
+    cluster: Option<&Cluster>,
+    snapshot: Snapshot,
+    time: jiff::Timestamp,
+) -> Api {
     let gaps = snapshot.gaps();
-    reads(part, None, SharedCache::frozen(part, snapshot.into_cache(), gaps, time))
+    reads(part, cluster, SharedCache::frozen(part, snapshot.into_cache(), gaps, time))
 }
 
 /// The calls that only read, answered from watches of the kinds that `snapshot` could list. Nothing

@@ -22,7 +22,7 @@ pub async fn run(demo: &Demo) -> Result<()> {
         Ok(())
     })
     .await?;
-    demo.show("moorage why pod/kafka-2").await?;
+    demo.show("moorage why sts/kafka").await?;
 
     heading("The disk is repaired, and every pod has its volume");
     demo.sandbox.driver().heal(Call::NodeStage, DAMAGED);

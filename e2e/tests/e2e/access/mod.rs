@@ -7,6 +7,7 @@ mod callers;
 mod extender;
 mod floods;
 mod loopback;
+mod namespaces;
 mod page;
 mod permissions;
 mod resources;

@@ -217,6 +217,8 @@ impl<'a> Release<'a> {
     async fn places_a_pod(&self) -> Result<()> {
         let unseen = json!({"pods": [{"name": "default/unseen"}]});
         self.call("volumecache.v1.PlacementService/Filter", unseen, "NotFound").await?;
+        let misspelt = json!({"namespace": "defualt"});
+        self.call("volumecache.v1.VolumeService/Explain", misspelt, "no namespace").await?;
 
         let kubeconfig = std::fs::read(self.sandbox.kubeconfig_for_user(SCHEDULER)?)?;
         let user = &serde_json::from_slice::<Value>(&kubeconfig)?["users"][0]["user"];

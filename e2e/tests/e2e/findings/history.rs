@@ -104,8 +104,12 @@ async fn an_outage_is_recorded_once_through_a_handover_and_a_stale_view_and_is_r
         items(&serde_json::from_str::<Value>(&data.stdout)?["history"]["cleared"]).len(),
         VOLUMES
     );
-    says(&sandbox, &["audit", "--since=12h", "-n", "other", &server], &["No finding has cleared"])
-        .await?;
+    says(
+        &sandbox,
+        &["audit", "--since=12h", "-n", "kube-public", &server],
+        &["No finding has cleared"],
+    )
+    .await?;
     says(&sandbox, &["audit", "--since=12h"], &["no memory of cleared findings"]).await?;
     sandbox.delete("Pod", "db0").await?;
     let words = ["no longer exists", "CLEARED", "HeldOnFailedNode"];

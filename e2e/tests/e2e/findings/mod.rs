@@ -6,3 +6,4 @@ mod history;
 mod live;
 mod says;
 mod sources;
+mod workloads;

@@ -57,6 +57,7 @@ async fn a_rollout_raises_nothing_and_a_stopped_kubelet_is_named_as_what_holds_t
     }
     says(&sandbox, &["why", "node/a", &server], &["No volume trouble"]).await?;
     assert_eq!(says(&sandbox, &["audit"], &words).await?.status.code(), Some(1));
+    sandbox.create(&objects::namespace("other")).await?;
     assert_eq!(
         says(&sandbox, &["audit", "-n", "other"], &["was seen in namespace other"])
             .await?
@@ -177,9 +178,8 @@ async fn every_form_of_dump_gives_the_answer_that_the_cluster_gives() -> Result<
         }
     }
     let left_out = from_stdin(&["audit", "-n", "blog"], json.as_bytes()).await?;
-    let unseen =
-        "No claim and no pod with volumes was seen in namespace blog.\n\nNo Event was seen";
-    ensure!(left_out.stdout.starts_with(unseen), "{left_out:?}");
+    let unseen = r#"no pod, claim or workload of namespace "blog" was seen"#;
+    ensure!(left_out.status.code() == Some(2) && left_out.stderr.contains(unseen), "{left_out:?}");
     let left_out = from_stdin(&["why", "pod/web", "-n", "blog"], json.as_bytes()).await?;
     ensure!(left_out.stderr.contains("The dump has no Pod in namespace blog"), "{left_out:?}");
     let covered = from_stdin(&["audit", "-n", "default", "-o", "json"], json.as_bytes()).await?;

@@ -1,6 +1,6 @@
 //! What a request was let in on, kept so that it can be checked again.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{Extensions, HeaderValue};
@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use tonic::Status;
 
 use super::identity::Identity;
+use super::namespace;
 use super::refusal::Refusal;
 use super::reviewer::{Credential, Reviewer};
 use super::table::{Permission, Right};
+use crate::call::Request;
 
 /// A request's caller, as its port established. On a port that checks nobody, it is anonymous and
 /// meets every requirement.
@@ -27,6 +29,8 @@ struct Checks {
     reviewer: Arc<Reviewer>,
     authentication: Authentication,
     granted: Mutex<Vec<Permission>>,
+    /// Set if the caller was let in for one namespace only.
+    namespace: OnceLock<HeaderValue>,
 }
 
 /// Whose word the caller's name rests on.
@@ -59,8 +63,8 @@ impl AuthContext {
                 )
             }
         };
-        let checks =
-            Checks { reviewer: reviewer.clone(), authentication, granted: Mutex::default() };
+        let (granted, namespace) = Default::default();
+        let checks = Checks { reviewer: reviewer.clone(), authentication, granted, namespace };
         Ok(Self(Some(Arc::new(Inner { caller, checks: Some(checks) }))))
     }
 
@@ -126,6 +130,28 @@ impl AuthContext {
         }
     }
 
+    /// Obtains `right` cluster-wide, or else in the one namespace that `request` is about.
+    pub(super) async fn admit(&self, right: Right, request: &mut Request) -> Result<(), Refusal> {
+        let why = match self.obtain(right.permission()).await {
+            Err(Refusal::Forbidden(why)) if namespace::may_suffice(request.uri().path()) => why,
+            outcome => return outcome,
+        };
+        let (Some(checks), Some(name)) = (self.checks(), namespace::of(request).await) else {
+            let hint = "With a RoleBinding, ask about its namespace only";
+            return Err(Refusal::Forbidden(format!("{why}. {hint}")));
+        };
+        self.obtain(right.permission().within(name.to_str().unwrap_or_default())).await?;
+        request
+            .headers_mut()
+            .insert(namespace::HEADER, checks.namespace.get_or_init(|| name).clone());
+        Ok(())
+    }
+
+    /// The one namespace that the caller was let in for, unless that was all.
+    pub(crate) fn namespace(&self) -> Option<&HeaderValue> {
+        self.checks()?.namespace.get()
+    }
+
     pub(super) fn has_obtained_any(&self) -> bool {
         self.checks().is_some_and(|checks| !checks.granted.lock().is_empty())
     }
@@ -157,7 +183,7 @@ impl AuthContext {
     }
 
     async fn check_again(&self) -> Result<(), Refusal> {
-        let Some(Checks { reviewer, authentication, granted }) = self.checks() else {
+        let Some(Checks { reviewer, authentication, granted, .. }) = self.checks() else {
             return Ok(());
         };
         let current;

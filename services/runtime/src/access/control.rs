@@ -26,7 +26,7 @@ use super::identity::{CALLER_HEADER, Identity};
 use super::refusal::Refusal;
 use super::reviewer::{Credential, Reviewer};
 use super::table::{self, Need, Right, Rule};
-use super::{audit, browser};
+use super::{audit, browser, namespace};
 use crate::call::{self, Request, Response};
 use crate::cluster::{Cluster, ClusterArgs, ConnectError};
 use crate::host::Host;
@@ -183,12 +183,17 @@ impl AccessControl {
             };
             let need = rule.ok_or(Refusal::NoRule)?.need;
             if let Need::Right(right) = need {
-                Box::pin(auth.obtain(right.permission())).await?;
+                Box::pin(auth.admit(right, &mut request)).await?;
             }
             request.extensions_mut().insert(auth.clone());
             let response = handle(request).await;
             if response.headers().contains_key("grpc-status") || !response.status().is_success() {
                 return Ok(response);
+            }
+            // The page's views are made of calls, each of which is checked as it is passed on.
+            let confined = auth.namespace().filter(|_| method.is_some());
+            if confined.is_some_and(|name| !namespace::is_confined(response.headers(), name)) {
+                return Ok(namespace::unconfined().into_http());
             }
             if need == Need::Objects && !auth.has_obtained_any() {
                 return Err(Refusal::Forbidden("the caller's permissions went unchecked".into()));

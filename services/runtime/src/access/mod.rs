@@ -17,6 +17,8 @@ mod certificate;
 pub(crate) mod context;
 pub(crate) mod control;
 pub(crate) mod identity;
+#[doc(hidden)]
+pub mod namespace;
 mod refusal;
 mod review_cache;
 mod reviewer;

@@ -220,7 +220,8 @@ impl Reviewer {
         if answer.status.is_some_and(|status| status.allowed) {
             return Ok(());
         }
-        let right = Right::ALL.into_iter().find(|right| right.permission() == *what);
+        let anywhere = what.clone().within("");
+        let right = Right::ALL.into_iter().find(|right| right.permission() == anywhere);
         let hint = right.map(|right| format!("; the ClusterRole {} allows it", right.role()));
         Err(Refusal::Forbidden(format!(
             "{:?} may not {what}{}",

@@ -15,7 +15,8 @@ const GROUP: &str = "moorage.io";
 /// What a user can be allowed to do in Moorage. None implies another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
-    /// See volumes, nodes, failures, limits, disks and reservations, in every namespace.
+    /// See volumes, nodes, failures, limits, disks and reservations, in every namespace. Held in
+    /// one namespace, it shows that namespace's findings.
     Read,
     /// Add and delete declared state.
     Declare,

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt};
-use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
 use http_body_util::Full;
 use moorage_proto::catalog::{self, Method};
 use tokio::sync::watch;
@@ -31,6 +31,7 @@ use super::address::{self, Addresses, Resolve};
 use super::replica::{self, Connection, Replicas, Security, SendError, Target};
 use crate::access::context::AuthContext;
 use crate::access::identity::CALLER_HEADER;
+use crate::access::namespace;
 use crate::call::{self, Request, Response};
 use crate::server::api::Api;
 use crate::server::listener::InProcessConnector;
@@ -115,6 +116,14 @@ impl Peer {
         {
             headers.insert(CALLER_HEADER, caller.header());
         }
+        if let Some(name) = self.namespace() {
+            headers.insert(namespace::HEADER, name.clone());
+        }
+    }
+
+    /// The one namespace that the caller may read, unless that is all.
+    fn namespace(&self) -> Option<&HeaderValue> {
+        self.caller.as_ref()?.namespace()
     }
 
     /// The service's name.
@@ -157,7 +166,11 @@ impl Peer {
                 let sent = connection.send(Request::from_parts(head, body)).await;
                 return sent.map_err(|error| self.down(&error.cause));
             }
-            self.try_replicas(method, head, call::hold(body).await?, latest).await
+            let message = call::hold(body).await?;
+            if let Some(name) = self.namespace() {
+                namespace::check_request(head.uri.path(), &message, name)?;
+            }
+            self.try_replicas(method, head, message, latest).await
         };
         let response = match allowed {
             None => tries.await?,
@@ -167,6 +180,9 @@ impl Peer {
         };
         if response.headers().contains_key("grpc-status") {
             return Ok(response);
+        } else if self.namespace().is_some_and(|it| !namespace::is_confined(response.headers(), it))
+        {
+            return Err(namespace::unconfined());
         }
         let broken = move |status: Status| self.down(status.message());
         Ok(response.map(|body| call::end_with(body, std::future::pending(), broken)))

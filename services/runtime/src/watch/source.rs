@@ -36,6 +36,8 @@ pub struct Source {
     kind: &'static str,
     plural: &'static str,
     json_only: bool,
+    /// The API server's parameter, and its value.
+    selector: Option<(&'static str, String)>,
     pub(super) namespace: Option<String>,
     /// Set once the API server has shown it.
     pub(super) is_cluster_scoped: Arc<AtomicBool>,
@@ -61,6 +63,7 @@ impl Source {
             plural,
             namespace: None,
             json_only: false,
+            selector: None,
             is_cluster_scoped: Arc::default(),
         }
     }
@@ -69,6 +72,18 @@ impl Source {
     pub fn within(mut self, namespace: &str) -> Self {
         self.namespace = Some(namespace.to_owned());
         self
+    }
+
+    /// Only the objects that match a field selector.
+    #[doc(hidden)]
+    pub fn with_fields(self, selector: String) -> Self {
+        Self { selector: Some(("fieldSelector", selector)), ..self }
+    }
+
+    /// Only the objects that match a label selector.
+    #[doc(hidden)]
+    pub fn with_labels(self, selector: String) -> Self {
+        Self { selector: Some(("labelSelector", selector)), ..self }
     }
 
     /// Asks for JSON even where the API server has protobuf.
@@ -170,7 +185,10 @@ impl Source {
             let escaped: String = form_urlencoded::byte_serialize(namespace.as_bytes()).collect();
             format!("/namespaces/{escaped}")
         });
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(query)
+            .extend_pairs(&self.selector)
+            .finish();
         let json = "application/json";
         let accepted = if self.json_only { json.into() } else { format!("{PROTOBUF}, {json}") };
         let get = http::Request::get(format!(

@@ -163,6 +163,11 @@ impl SharedCache {
         self.frozen_at.is_none() && self.gaps.covers(&[kind])
     }
 
+    /// Whether it is a snapshot, which has every pod and not only those with storage.
+    pub fn is_frozen(&self) -> bool {
+        self.frozen_at.is_some()
+    }
+
     /// What is not seen at present.
     pub fn gaps(&self) -> Cow<'_, Gaps> {
         let (mut gaps, stale) = (Cow::Borrowed(&self.gaps), self.readiness.stale().is_some());

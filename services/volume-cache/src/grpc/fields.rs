@@ -24,7 +24,10 @@ pub const CLAIM: Field = Field { name: "claim", longest: NAMESPACED, key: true }
 pub const PERSISTENT_VOLUME: Field = Field { name: "persistent_volume", ..NODE };
 pub const DRIVER: Field = Field { name: "driver", ..NODE };
 pub const NAMESPACE: Field = Field { name: "namespace", ..NODE };
-pub const TEXT: Field = Field { name: "text", ..POD };
+pub const WORKLOAD_KIND: Field = Field { name: "workload.kind", ..NODE };
+pub const WORKLOAD_NAME: Field = Field { name: "workload.name", ..NODE };
+pub const LABELS: Field = Field { name: "selector.labels", longest: 4096, key: false };
+pub const TEXT: Field = Field { name: "text", longest: OBJECT + 1 + NAMESPACED, key: false };
 
 impl Field {
     pub fn required(self, value: &str) -> Result<&str, Status> {

@@ -39,14 +39,14 @@ pub async fn explain(
         Some(Subject::Node(name)) => {
             (SubjectKind::Node, Kind::Node, NODE.required(name)?, ErrorReason::NodeNotFound)
         }
-        _ => {
-            return Err(invalid(
-                "subject",
-                "is not set: give pod, claim, persistent_volume or node",
-            ));
+        Some(several) => return super::workloads::explain(findings, cluster, several).await,
+        None => {
+            let kinds = "pod, claim, persistent_volume, node, workload, namespace or selector";
+            return Err(invalid("subject", format!("is not set: give {kinds}")));
         }
     };
     let live = &findings.live;
+    let cluster = cluster.filter(|_| !live.is_frozen());
     let index = findings.current().await;
     let mut answer = live.look(|state| index.explain(state, kind, key));
     drop(index);

@@ -15,8 +15,8 @@ use moorage_volume_cache_core::messages::total_bytes;
 use moorage_volume_cache_core::search::search;
 use tonic::{Code, Request, Response, Status};
 
-use super::fields::{CLAIM, DRIVER, Field, NODE, PERSISTENT_VOLUME, POD, TEXT, VOLUME};
-use super::findings;
+use super::fields::{CLAIM, DRIVER, Field, NAMESPACE, NODE, PERSISTENT_VOLUME, POD, TEXT, VOLUME};
+use super::{confine, finding_list, findings};
 use crate::controller::cache::SharedCache;
 use crate::controller::findings::Findings;
 
@@ -28,7 +28,7 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Volumes {
     live: Arc<SharedCache>,
     findings: Arc<Findings>,
-    /// Absent where the cache is a snapshot, which has every pod.
+    /// Absent for a dump.
     cluster: Option<Cluster>,
 }
 
@@ -142,36 +142,40 @@ impl VolumeService for Volumes {
     }
 
     async fn explain(&self, request: Request<api::ExplainRequest>) -> Reply<api::ExplainResponse> {
-        findings::explain(&self.findings, self.cluster.as_ref(), request.get_ref())
-            .await
-            .map(Response::new)
+        let answer = findings::explain(&self.findings, self.cluster.as_ref(), request.get_ref());
+        confine::reply(&self.findings, &request, answer).await
     }
 
     async fn list_findings(
         &self,
         request: Request<api::ListFindingsRequest>,
     ) -> Reply<api::ListFindingsResponse> {
-        super::finding_list::list(&self.findings, request.get_ref()).await.map(Response::new)
+        let answer = finding_list::list(&self.findings, request.get_ref());
+        confine::reply(&self.findings, &request, answer).await
     }
 
     async fn watch_findings(
         &self,
         request: Request<api::WatchFindingsRequest>,
     ) -> Reply<Self::WatchFindingsStream> {
-        findings::watch(&self.findings, request.get_ref()).await.map(Response::new)
+        let answer = findings::watch(&self.findings, request.get_ref());
+        confine::replies(&self.findings, &request, answer).await
     }
 
     async fn search(&self, request: Request<api::SearchRequest>) -> Reply<api::SearchResponse> {
-        let api::SearchRequest { text, limit, .. } = request.get_ref();
+        let api::SearchRequest { text, limit, namespace } = request.get_ref();
         let limit = match usize::try_from(*limit) {
             Ok(0) => DEFAULT_MATCHES,
             Ok(limit) => limit.min(MOST_MATCHES),
             Err(_) => return Err(invalid("limit", "is negative")),
         };
-        let (matches, count) = search(&self.live.read(), TEXT.required(text)?, limit);
+        let (text, namespace) = (TEXT.required(text)?, NAMESPACE.optional(namespace)?);
+        let (matches, count) =
+            search(&self.live.read(), text, namespace.unwrap_or_default(), limit);
         let (match_count, stale) =
             (count.try_into().unwrap_or(i32::MAX), self.live.readiness.staleness());
-        Ok(Response::new(api::SearchResponse { matches, match_count, stale }))
+        let answer = std::future::ready(Ok(api::SearchResponse { matches, match_count, stale }));
+        confine::reply(&self.findings, &request, answer).await
     }
 
     async fn get_node(&self, request: Request<api::GetNodeRequest>) -> Reply<api::GetNodeResponse> {

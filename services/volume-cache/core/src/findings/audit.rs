@@ -3,10 +3,11 @@
 use foldhash::HashSet;
 use moorage_model::name::key;
 use moorage_model::{Key, Name};
-use moorage_proto::volumecache::v1::{Subject, SubjectKind, Workload};
+use moorage_proto::volumecache::v1::{Subject, SubjectKind};
 
 use super::finding::{Found, id, subject};
 use super::ignore;
+use super::owners::workload_and_owner;
 use super::reader::{ClusterReader, NodeState};
 use super::rules::volume_on_node::VolumeOnNode;
 use super::rules::{
@@ -212,15 +213,11 @@ pub fn complete(cluster: ClusterReader, target: &str, found: &mut Found) {
     finding.id = id(&[finding.reason().as_str_name(), target, &found.instance]);
     finding.parent_id = found.cause.as_ref().map(|cause| cause.id()).unwrap_or_default();
     if finding.workload.is_none() {
-        finding.workload = pods.iter().find_map(|key| {
-            let (owner, (namespace, _)) =
-                (cluster.pod(key)?.workload.as_ref()?, key.split_once('/')?);
-            Some(Workload {
-                kind: owner.kind.to_string(),
-                namespace: namespace.into(),
-                name: owner.name.to_string(),
-            })
-        });
+        let of_pods = pods.iter().filter_map(|key| Some((key, &cluster.pod(key)?.workload)));
+        let of_claims = claims.iter().filter_map(|key| Some((key, &cluster.claim(key)?.workload)));
+        if let Some((key, first)) = of_pods.chain(of_claims).find(|(_, it)| it.is_some()) {
+            (finding.workload, finding.owner) = workload_and_owner(cluster, key, first.as_ref());
+        }
     }
     let volumes = claims.iter().filter_map(|key| cluster.claim(key)?.persistent_volume.as_ref());
     finding.related.extend(volumes.map(|name| subject(SubjectKind::PersistentVolume, name)));

@@ -7,22 +7,24 @@ use prost::Message;
 
 use super::audit::{complete, of_pod};
 use super::finding::Found;
+use super::gaps::Extent;
 use super::index::FindingIndex;
 use super::reader::{ClusterReader, Reads};
-use super::rules::create::first_unready;
+use super::replica::replica;
+use super::rules::create::{first_unready, short_set};
 use super::state::ClusterState;
 use super::verdict::{self, Judgement};
 use crate::objects::Pod;
 
-const MOST_FINDINGS: usize = 200;
+pub const MOST_FINDINGS: usize = 200;
 /// A volume that is shared can have a chain for every pod of the cluster.
-const MOST_CHAINS: usize = 500;
+pub const MOST_CHAINS: usize = 500;
 const MOST_FACTS: usize = 200;
-/// What each of a reply's four lists may take, which keeps it under gRPC's 4 MiB.
-const MOST_LIST_BYTES: usize = 768 << 10;
+/// What each of a reply's five lists may take, which keeps it under gRPC's 4 MiB.
+const MOST_LIST_BYTES: usize = 640 << 10;
 
 /// The first of `items`, as many as a list in a reply may have.
-fn bounded<M: Message>(items: impl Iterator<Item = M>, most: usize) -> Vec<M> {
+pub fn bounded<M: Message>(items: impl Iterator<Item = M>, most: usize) -> Vec<M> {
     let mut bytes = 0;
     let fits = |item: &M| {
         bytes += item.encoded_len();
@@ -41,7 +43,10 @@ impl FindingIndex {
         let mut seen = foldhash::HashSet::default();
         let parents =
             found.filter_map(|found| self.parent(found)).filter(|it| seen.insert(&it.finding.id));
-        bounded(parents.map(|parent| parent.at(state.now)), usize::MAX)
+        let is_counted = !matches!(state.gaps.extent, Extent::Vicinity(_));
+        let parents = parents.map(|parent| parent.at(state.now));
+        let parents = parents.map(|it| Finding { totals: it.totals.filter(|_| is_counted), ..it });
+        bounded(parents, usize::MAX)
     }
 
     /// The answer about an object, unless nothing is known of it.
@@ -74,7 +79,11 @@ impl FindingIndex {
         };
         let (chains, chain_count) = state.first_chains(kind, key, MOST_CHAINS);
         let found: Vec<_> = found.take(MOST_FINDINGS).collect();
+        let pod = cluster.pod(key).filter(|_| kind == SubjectKind::Pod);
+        let replicas = pod.map(|pod| replica(cluster, key, pod, found.first().copied()));
         Some(ExplainResponse {
+            replica_count: replicas.is_some().into(),
+            replicas: Vec::from_iter(replicas),
             chain_count: chain_count.try_into().unwrap_or(i32::MAX),
             chains: bounded(chains.iter().map(Into::into), MOST_CHAINS),
             finding_count: count.try_into().unwrap_or(i32::MAX),
@@ -86,13 +95,16 @@ impl FindingIndex {
     pub fn explain_other(&self, state: ClusterState, key: &Key, pod: &Pod) -> ExplainResponse {
         let reads = Reads::default();
         let cluster = ClusterReader::new(state, &reads);
-        let mut found = of_pod(cluster, key, pod);
-        found.iter_mut().for_each(|found| complete(cluster, key, found));
+        let found = unindexed(cluster, key, pod);
         let (facts, judgement) = (state.facts_of_pod(key, pod), verdict::of_pod(cluster, key, pod));
-        self.answer(state, &Vec::from_iter(&found), facts, judgement)
+        ExplainResponse {
+            replicas: vec![replica(cluster, key, pod, found.first())],
+            replica_count: 1,
+            ..self.answer(state, &Vec::from_iter(&found), facts, judgement)
+        }
     }
 
-    fn answer(
+    pub(super) fn answer(
         &self,
         state: ClusterState,
         found: &[&Found],
@@ -114,10 +126,17 @@ impl FindingIndex {
     }
 }
 
+/// The findings of a pod that the cache does not keep.
+pub fn unindexed(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
+    let mut found = of_pod(cluster, key, pod);
+    found.iter_mut().for_each(|found| complete(cluster, key, found));
+    found
+}
+
 /// Why a pod that a StatefulSet wants does not exist yet, and the pod that the StatefulSet is at.
-fn awaited(cluster: ClusterReader, key: &str) -> Option<(String, Key)> {
+pub fn awaited(cluster: ClusterReader, key: &str) -> Option<(String, Key)> {
     let (set, ordinal) = key.rsplit_once('-')?;
-    let record = cluster.graph(set).records.stateful_sets.get(set)?;
+    let record = short_set(cluster.graph(set), set)?;
     let (earlier, _) = first_unready(cluster, set, record)
         .filter(|_| ordinal.parse().is_ok_and(|n| record.ordinals.contains(&n)))?;
     let why = match *earlier == *key {

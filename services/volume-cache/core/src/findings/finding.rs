@@ -13,7 +13,7 @@ use super::wording::AGE;
 
 /// A shared volume can have thousands of pods, and names in a dump can be of any length.
 const MOST_RELATED: usize = 200;
-const MOST_TEXT_BYTES: usize = 4096;
+pub const MOST_TEXT_BYTES: usize = 4096;
 
 /// The thing of this kind with this key or name.
 pub fn subject(kind: SubjectKind, key: &str) -> Subject {
@@ -39,8 +39,12 @@ pub fn involves(finding: &Finding, test: impl Fn(&Subject) -> bool) -> bool {
 pub fn rank(finding: &Finding) -> String {
     let mildness = Severity::Critical as i32 - finding.severity;
     let since = finding.since.map_or(i64::MAX, |since| since.seconds.max(0));
-    let (namespace, name) =
-        finding.subject.as_ref().map_or(("", ""), |it| (&it.namespace, &it.name));
+    // A rank is a page token too, which must not show one namespace the names of another.
+    let is_shared = |own: &str| {
+        !own.is_empty() && involves(finding, |it| !it.namespace.is_empty() && it.namespace != own)
+    };
+    let subject = finding.subject.as_ref().filter(|it| !is_shared(&it.namespace));
+    let (namespace, name) = subject.map_or(("", ""), |it| (&it.namespace, &it.name));
     format!("{mildness} {since:019} {namespace}/{name} {} {}", finding.reason, finding.id)
 }
 

@@ -20,6 +20,31 @@ pub struct Gaps {
     /// The optional kinds whose CRDs are not installed. They are gaps that hide nothing.
     #[doc(hidden)]
     pub not_served: BTreeSet<Kind>,
+    /// How much was read of the kinds that were.
+    #[doc(hidden)]
+    pub extent: Extent,
+}
+
+/// How much of a cluster a view has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Extent {
+    /// All of it.
+    #[default]
+    Cluster,
+    /// Of the namespaces, only this one.
+    Namespace(Name),
+    /// This namespace, and beyond it what one question needs. It answers no other question.
+    Vicinity(Name),
+}
+
+impl Extent {
+    /// Whether the namespace of `key` was read.
+    pub fn holds(&self, key: &str) -> bool {
+        match self {
+            Self::Cluster => true,
+            Self::Namespace(name) | Self::Vicinity(name) => **name == *split_key(key).0,
+        }
+    }
 }
 
 impl Gaps {
@@ -53,6 +78,14 @@ impl Gaps {
         // Most dumps have no Job or no snapshot. The Events say what those would, and a finding
         // that lacks one says so itself.
         let named = |kind: &&Kind| !self.dump || !kind.is_optional() || **kind == Kind::Event;
-        self.kinds.union(&self.not_served).filter(named).filter_map(gap).collect()
+        let others = match &self.extent {
+            Extent::Namespace(name) => Some(Gap {
+                kind: "Namespace".into(),
+                consequence: format!("anything outside namespace {name}"),
+                not_served: false,
+            }),
+            _ => None,
+        };
+        self.kinds.union(&self.not_served).filter(named).filter_map(gap).chain(others).collect()
     }
 }

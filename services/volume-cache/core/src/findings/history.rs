@@ -16,12 +16,13 @@ use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1::{
-    FindingHistory, Interruption, ListFindingsRequest, Subject, SubjectKind,
+    FindingHistory, Interruption, ListFindingsRequest, Replica, Subject, SubjectKind,
 };
 use prost::Message;
 
 use super::finding::{Found, subject};
 use super::index::{FindingChange, FindingIndex};
+use super::pod_set::PodQuery;
 use super::selection::{Entry, Selection};
 use crate::objects::Kind;
 
@@ -290,7 +291,22 @@ impl History {
     /// The last cleared findings that involved an object.
     pub fn involving(&self, kind: SubjectKind, key: &str, now: Timestamp) -> FindingHistory {
         let object: Subject = subject(kind, key);
-        let entries = self.entries(|episode| episode.found.objects().any(|it| *it == object));
+        self.last(|found| found.objects().any(|it| *it == object), now)
+    }
+
+    /// The same for the pods that `query` stands for, of which `replicas` are the present ones.
+    pub fn of_pods(
+        &self,
+        query: &PodQuery,
+        replicas: &[Replica],
+        now: Timestamp,
+    ) -> FindingHistory {
+        let pods: HashSet<_> = replicas.iter().filter_map(|it| it.subject.as_ref()).collect();
+        self.last(|found| query.owns(found) || found.objects().any(|it| pods.contains(it)), now)
+    }
+
+    fn last(&self, wanted: impl Fn(&Found) -> bool, now: Timestamp) -> FindingHistory {
+        let entries = self.entries(|episode| wanted(&episode.found));
         FindingHistory {
             cleared: entries.iter().take(MOST_EXPLAINED).map(|entry| entry.at(now)).collect(),
             cleared_count: entries.len() as i32,

@@ -12,7 +12,6 @@ use moorage_proto::volumecache::v1::{Subject, SubjectKind};
 use super::finding::Found;
 use super::reader::ClusterReader;
 use super::reason;
-use super::rules::create::shortfall;
 use crate::objects::{IGNORE, Ignore, Kind};
 
 /// The kinds of related objects whose annotations count for a finding about `subject`.
@@ -27,7 +26,7 @@ fn delegates(subject: SubjectKind) -> &'static [SubjectKind] {
 
 fn annotation<'a>(cluster: ClusterReader<'a>, object: &Subject) -> Option<&'a Ignore> {
     let key = key(&object.namespace, &object.name);
-    let workload = |kind| Some(&shortfall(cluster.graph(&key), kind, &key)?.ignore);
+    let workload = |kind| Some(&cluster.graph(&key).workload(kind, &key)?.ignore);
     match object.kind() {
         SubjectKind::Pod => Some(&cluster.pod(&key)?.ignore),
         SubjectKind::Claim => Some(&cluster.claim(&key)?.ignore),

@@ -151,8 +151,7 @@ impl FindingIndex {
         let reads = Reads::default();
         for cause in std::mem::take(&mut self.outdated_parents) {
             let id = cause.id();
-            let children: Vec<_> =
-                self.by_parent.of(&id).map(|rank| &*self.by_rank[rank]).collect();
+            let children: Vec<_> = self.children(&id).collect();
             match parents::build(ClusterReader::new(state, &reads), cause, &children) {
                 Some(parent) => self.parents.insert(id, Arc::new(parent)),
                 None => self.parents.remove(&id),
@@ -255,6 +254,11 @@ impl FindingIndex {
     /// The parent of `found`, if it has one.
     pub fn parent(&self, found: &Found) -> Option<&Arc<Found>> {
         self.parents.get(&found.finding.parent_id)
+    }
+
+    /// The findings of the parent with this id, the worst first.
+    pub(super) fn children(&self, id: &str) -> impl Iterator<Item = &Found> + use<'_> {
+        self.by_parent.of(id).map(|rank| &*self.by_rank[rank])
     }
 
     /// When a grace period next runs out.

@@ -12,8 +12,10 @@
 
 mod audit;
 mod chain;
+mod confine;
 mod events;
 mod explain;
+mod explain_pods;
 mod facts;
 mod finding;
 mod gaps;
@@ -21,16 +23,22 @@ mod history;
 mod ignore;
 mod index;
 mod labels;
+mod owners;
 mod parents;
+mod pod_set;
 mod reader;
 mod reason;
 mod released;
 mod releases;
+mod replica;
 mod rules;
 mod selection;
 mod series;
+#[doc(hidden)]
+pub mod spelling;
 mod state;
 mod verdict;
+mod vicinity;
 pub(crate) mod wording;
 
 #[cfg(test)]
@@ -40,19 +48,29 @@ pub use moorage_proto::volumecache::v1::{Finding, FindingReason, Severity, Subje
 
 pub use self::chain::Chain;
 #[doc(hidden)]
+pub use self::confine::{Confine, Confinement};
+#[doc(hidden)]
 pub use self::events::{EventLedger, FindingEvent};
 #[doc(hidden)]
 pub use self::finding::Found;
 pub use self::finding::{involves, rank, subject};
+#[doc(hidden)]
+pub use self::gaps::Extent;
 pub use self::gaps::Gaps;
 #[doc(hidden)]
 pub use self::history::{Episode, History, Transition, Visibility};
 #[doc(hidden)]
 pub use self::index::{FindingChange, FindingIndex};
+#[doc(hidden)]
+pub use self::pod_set::PodQuery;
 pub use self::released::Survey;
 pub use self::releases::Releases;
+#[doc(hidden)]
+pub use self::replica::gravity;
 #[doc(hidden)]
 pub use self::selection::{Entry, Selection};
 #[doc(hidden)]
 pub use self::series::Series;
 pub use self::state::ClusterState;
+#[doc(hidden)]
+pub use self::vicinity::{Read, Remainder, Vicinity};

@@ -7,6 +7,7 @@ use moorage_proto::volumecache::v1::{
 };
 
 use super::finding::{Cause, FindingBuilder, Found, subject};
+use super::gaps::Extent;
 use super::reader::{ClusterReader, NodeState};
 use super::rules::{drivers, failed_node, pinned};
 use super::wording::{counted, kubectl, lasting, shell_word};
@@ -38,7 +39,13 @@ pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Optio
         [(totals.claims, "claim"), (totals.pods, "pod"), (totals.namespaces, "namespace")]
             .map(|(count, noun)| counted(count as usize, noun));
     let draft = |reason, kind, name: &str, what: String| {
-        let message = format!("{what} This affects {claims} and {pods} in {namespaces}.");
+        let message = match &cluster.gaps.extent {
+            Extent::Cluster => format!("{what} This affects {claims} and {pods} in {namespaces}."),
+            Extent::Namespace(name) => {
+                format!("{what} In namespace {name}, this affects {claims} and {pods}.")
+            }
+            Extent::Vicinity(_) => format!("{what} `moorage audit` shows all that this affects."),
+        };
         FindingBuilder::new(reason, worst.severity(), subject(kind, name), message).since(since)
     };
     let failing = |reason, driver: &str, what: String| {

@@ -14,7 +14,7 @@ use crate::graph::records;
 use crate::objects::{Kind, Phase, Pod, PodStatus, PodVolume};
 
 /// A verdict, and the sentence behind it. The greater of two stands.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Judgement {
     Clear,
     OtherCause(String),
@@ -40,7 +40,7 @@ impl Judgement {
 }
 
 /// Clear, unless one of `kinds` was not seen.
-fn if_seen(cluster: ClusterReader, kinds: &[Kind]) -> Judgement {
+pub fn if_seen(cluster: ClusterReader, kinds: &[Kind]) -> Judgement {
     let unseen: Vec<_> =
         kinds.iter().filter(|it| !cluster.gaps.covers(&[**it])).map(|it| it.spelling().1).collect();
     match &unseen[..] {

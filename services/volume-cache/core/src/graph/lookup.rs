@@ -6,7 +6,8 @@ use moorage_model::{Key, Name};
 use super::store::Graph;
 use crate::objects::source::{self, Attacher, Source};
 use crate::objects::{
-    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Node, PersistentVolume, Pod,
+    Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Kind, Node, PersistentVolume, Pod,
+    Workload,
 };
 
 pub(crate) fn records<'a, R>(
@@ -85,6 +86,27 @@ impl Graph {
     /// Every Node.
     pub fn nodes(&self) -> impl Iterator<Item = (&Name, &Node)> {
         self.records.nodes.iter()
+    }
+
+    /// The workload of this kind and key.
+    pub(crate) fn workload(&self, kind: Kind, key: &str) -> Option<&Workload> {
+        let records = &self.records;
+        match kind {
+            Kind::StatefulSet => records.stateful_sets.get(key).map(|it| &it.workload),
+            Kind::ReplicaSet => records.replica_sets.get(key).map(|it| &it.0),
+            Kind::DaemonSet => records.daemon_sets.get(key).map(|it| &it.0),
+            Kind::Job => records.jobs.get(key).map(|it| &it.0),
+            _ => None,
+        }
+    }
+
+    /// Every workload.
+    pub(crate) fn workloads(&self) -> impl Iterator<Item = (Kind, &Key, &Workload)> {
+        let all = &self.records;
+        (all.stateful_sets.iter().map(|(key, it)| (Kind::StatefulSet, key, &it.workload)))
+            .chain(all.replica_sets.iter().map(|(key, it)| (Kind::ReplicaSet, key, &it.0)))
+            .chain(all.daemon_sets.iter().map(|(key, it)| (Kind::DaemonSet, key, &it.0)))
+            .chain(all.jobs.iter().map(|(key, it)| (Kind::Job, key, &it.0)))
     }
 
     /// Every CSIDriver.

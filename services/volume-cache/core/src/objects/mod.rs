@@ -46,6 +46,7 @@ pub(crate) use self::kind::{Records, each_kind};
 pub(crate) use self::location::Location;
 pub(crate) use self::node::OUT_OF_SERVICE;
 pub use self::node::{CsiDriver, CsiNode, Node};
+pub(crate) use self::owner::Owner;
 pub use self::pod::{Disk, Pod, PodVolume};
 pub(crate) use self::pod_status::{Named, PodStatus};
 pub(crate) use self::scheduling::{AffinityTerm, Scheduling, Spread, Taint};
@@ -54,5 +55,5 @@ pub use self::storage::{
     AccessModes, Claim, ClaimRef, Local, PersistentVolume, Phase, SELECTED_NODE, Shape,
 };
 pub(crate) use self::workload::{
-    ClaimTemplate, DaemonSet, Job, Quota, ReplicaSet, Shortfall, StatefulSet,
+    ClaimTemplate, DaemonSet, Job, Quota, ReplicaSet, StatefulSet, Workload,
 };

@@ -3,7 +3,7 @@
 use moorage_model::{Name, wire};
 
 /// What controls an object. It is in the object's namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     /// Its kind.
     pub kind: Name,
@@ -12,6 +12,19 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub(crate) fn new(kind: &str, name: &str) -> Self {
+        Self { kind: Name::new(kind), name: Name::new(name) }
+    }
+
+    pub(crate) fn is_deployment(&self) -> bool {
+        *self.kind == *"Deployment"
+    }
+
+    /// Whether it is of a kind of which it can be seen how many pods it wants.
+    pub(crate) fn is_built_in(&self) -> bool {
+        matches!(&*self.kind, "StatefulSet" | "Deployment" | "ReplicaSet" | "DaemonSet" | "Job")
+    }
+
     /// The controller in `metadata`. A Deployment names its ReplicaSets by adding a hash that its
     /// pods have as a label, so it is found without looking at them.
     pub fn of(metadata: &wire::ObjectMeta) -> Option<Self> {
@@ -19,6 +32,6 @@ impl Owner {
         let hash = metadata.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
         let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
         let (kind, name) = deployment.map_or((&*owner.kind, &*owner.name), |it| ("Deployment", it));
-        Some(Self { kind: Name::new(kind), name: Name::new(name) })
+        Some(Self::new(kind, name))
     }
 }

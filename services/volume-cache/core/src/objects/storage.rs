@@ -12,6 +12,7 @@ use super::class::bytes;
 use super::deletion::Deletion;
 use super::ignore::Ignore;
 use super::location::Location;
+use super::owner::Owner;
 use super::record::{Message, Record, message, record};
 use super::source::Source;
 
@@ -131,6 +132,9 @@ pub struct Claim {
     /// When its last pod went, in a cluster that records that.
     #[doc(hidden)]
     pub unused_since: Option<Timestamp>,
+    /// What controls it, unless that is a pod.
+    #[doc(hidden)]
+    pub workload: Option<Owner>,
 }
 
 impl Claim {
@@ -159,6 +163,7 @@ impl Claim {
             selected_node: metadata.annotations.get(SELECTED_NODE).map(|node| Name::new(node)),
             status: None,
             unused_since: None,
+            workload: Owner::of(metadata).filter(|it| *it.kind != *"Pod"),
         }
     }
 

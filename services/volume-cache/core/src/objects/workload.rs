@@ -1,4 +1,4 @@
-//! Workloads that use storage and have fewer pods than they want, and the quotas that may be why.
+//! Workloads, with how many pods they want and have, and the quotas that may keep them short.
 
 use jiff::Timestamp;
 use moorage_model::{Name, quantity, wire};
@@ -8,47 +8,60 @@ use super::ignore::Ignore;
 use super::owner::Owner;
 use super::record::{Message, message, record};
 
-/// A workload that is short of pods.
+/// What StatefulSets, ReplicaSets, DaemonSets and Jobs have in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shortfall {
+pub struct Workload {
     /// Its UID.
     pub uid: Name,
     /// What controls it in turn.
     pub owner: Option<Owner>,
+    /// Its pods have claims.
+    pub uses_storage: bool,
     /// The claims that its pods name.
     pub claims: Box<[Name]>,
+    /// How many pods it should have at least.
+    pub wanted: i32,
+    /// How many its status counts.
+    pub current: i32,
     /// The findings that it accepts.
     pub ignore: Ignore,
     /// Why it cannot create a pod, and since when, where its status says.
     pub failure: Option<(Message, Option<Timestamp>)>,
 }
 
-impl Shortfall {
+impl Workload {
     fn of(
         metadata: &wire::ObjectMeta,
         pods: &wire::PodTemplate,
-        has_templates: bool,
-    ) -> Option<Self> {
+        wanted: i32,
+        current: i32,
+    ) -> Self {
         let sources = || pods.spec.volumes.iter().map(|volume| &volume.inline);
         let claims = sources().filter_map(|it| it.persistent_volume_claim.as_ref());
         let claims: Box<[_]> = claims.map(|claim| Name::new(&claim.claim_name)).collect();
-        let uses_storage =
-            has_templates || !claims.is_empty() || sources().any(|it| it.ephemeral.is_some());
-        (uses_storage && metadata.deletion_timestamp.get().is_none()).then(|| Self {
+        Self {
             uid: Name::new(&metadata.uid),
             owner: Owner::of(metadata),
+            uses_storage: !claims.is_empty() || sources().any(|it| it.ephemeral.is_some()),
             claims,
+            wanted: if metadata.deletion_timestamp.get().is_none() { wanted } else { 0 },
+            current,
             ignore: Ignore::of(metadata),
             failure: None,
-        })
+        }
+    }
+
+    /// It uses storage, and has fewer pods than it wants.
+    pub fn is_short(&self) -> bool {
+        self.uses_storage && self.current < self.wanted
     }
 }
 
-/// A StatefulSet that is short of pods.
+/// A StatefulSet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StatefulSet {
     /// What all workloads have.
-    pub shortfall: Shortfall,
+    pub workload: Workload,
     /// The numbers of the pods that it wants.
     pub ordinals: std::ops::Range<i32>,
     /// The claims that it makes for each pod.
@@ -67,59 +80,57 @@ pub struct ClaimTemplate {
 }
 
 impl StatefulSet {
-    fn new(wire::StatefulSet { metadata, spec, status }: &wire::StatefulSet) -> Option<Self> {
-        let (first, wanted) = (spec.ordinals.start, spec.replicas.unwrap_or(1));
+    fn new(wire::StatefulSet { metadata, spec, status }: &wire::StatefulSet) -> Self {
         let templates = spec.volume_claim_templates.iter().map(|it| ClaimTemplate {
             name: Name::new(&it.metadata.name),
             class: Name::new(it.spec.storage_class_name()),
             bytes: bytes(it.spec.resources.requests.get("storage")).unwrap_or(0),
         });
-        let shortfall = Shortfall::of(metadata, &spec.template, templates.len() > 0);
-        Some(Self {
-            shortfall: shortfall.filter(|_| status.replicas < wanted)?,
-            ordinals: first..first.saturating_add(wanted),
-            templates: templates.collect(),
+        let (first, wanted) = (spec.ordinals.start, spec.replicas.unwrap_or(1));
+        let mut workload = Workload::of(metadata, &spec.template, wanted, status.replicas);
+        workload.uses_storage |= templates.len() > 0;
+        let ordinals = first..first.saturating_add(workload.wanted);
+        Self { workload, ordinals, templates: templates.collect() }
+    }
+}
+
+/// A ReplicaSet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReplicaSet(pub Workload);
+
+impl ReplicaSet {
+    fn new(wire::ReplicaSet { metadata, spec, status }: &wire::ReplicaSet) -> Self {
+        let mut conditions = status.conditions.iter();
+        let failure = conditions.find(|it| it.r#type == "ReplicaFailure" && it.status == "True");
+        let failure = failure.map(|it| (message(&it.message), it.last_transition_time.get()));
+        let wanted = spec.replicas.unwrap_or(1);
+        Self(Workload {
+            failure,
+            ..Workload::of(metadata, &spec.template, wanted, status.replicas)
         })
     }
 }
 
-/// A ReplicaSet that is short of pods.
+/// A DaemonSet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ReplicaSet(pub Shortfall);
-
-impl ReplicaSet {
-    fn new(wire::ReplicaSet { metadata, spec, status }: &wire::ReplicaSet) -> Option<Self> {
-        if status.replicas >= spec.replicas.unwrap_or(1) {
-            return None;
-        }
-        let mut conditions = status.conditions.iter();
-        let failure = conditions.find(|it| it.r#type == "ReplicaFailure" && it.status == "True");
-        let failure = failure.map(|it| (message(&it.message), it.last_transition_time.get()));
-        Some(Self(Shortfall { failure, ..Shortfall::of(metadata, &spec.template, false)? }))
-    }
-}
-
-/// A DaemonSet that is short of pods.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DaemonSet(pub Shortfall);
+pub struct DaemonSet(pub Workload);
 
 impl DaemonSet {
-    fn new(wire::DaemonSet { metadata, spec, status }: &wire::DaemonSet) -> Option<Self> {
-        let short = status.current_number_scheduled < status.desired_number_scheduled;
-        short.then(|| Shortfall::of(metadata, &spec.template, false).map(Self))?
+    fn new(wire::DaemonSet { metadata, spec, status }: &wire::DaemonSet) -> Self {
+        let (wanted, current) = (status.desired_number_scheduled, status.current_number_scheduled);
+        Self(Workload::of(metadata, &spec.template, wanted, current))
     }
 }
 
-/// A Job that should have a pod, and has none.
+/// A Job. Until it ends, it wants at least one pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Job(pub Shortfall);
+pub struct Job(pub Workload);
 
 impl Job {
-    fn new(wire::Job { metadata, spec, status }: &wire::Job) -> Option<Self> {
+    fn new(wire::Job { metadata, spec, status }: &wire::Job) -> Self {
         // Each of a Job's conditions says that it has ended, is ending or is suspended.
         let over = spec.suspend || status.conditions.iter().any(|it| it.status == "True");
-        (!over && status.active == 0)
-            .then(|| Shortfall::of(metadata, &spec.template, false).map(Self))?
+        Self(Workload::of(metadata, &spec.template, (!over).into(), status.active))
     }
 }
 

@@ -3,15 +3,16 @@
 use jiff::SignedDuration;
 use moorage_model::Key;
 use moorage_model::name::{key, split_key};
-use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind, Workload};
+use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
 use super::spare_volumes;
 use super::subjects::about_pod;
 use crate::findings::finding::{FindingBuilder, Found, info_while, subject};
+use crate::findings::owners::workload_and_owner;
 use crate::findings::reader::{ClusterReader, SHORT_GRACE_PERIOD};
 use crate::findings::wording::{kubectl, says, shell_word};
 use crate::graph::Graph;
-use crate::objects::{ClaimTemplate, Kind, Phase, Pod, Shortfall, StatefulSet, Topic};
+use crate::objects::{ClaimTemplate, Kind, Owner, Phase, Pod, StatefulSet, Topic, Workload};
 
 /// A controller that keeps failing tries again at least this often.
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(20);
@@ -19,15 +20,14 @@ const LONGEST_RETRY: SignedDuration = SignedDuration::from_mins(20);
 /// What a refusal by a quota or a LimitRange, or of a claim or a volume, says.
 const LIMIT_WORDS: [&str; 6] = ["quota", "limit", "usage per", "claim", "pvc", "volume"];
 
-/// The record of a workload, which only one that uses storage and is short of pods has.
-pub fn shortfall<'a>(graph: &'a Graph, kind: Kind, key: &str) -> Option<&'a Shortfall> {
-    let records = &graph.records;
-    match kind {
-        Kind::StatefulSet => records.stateful_sets.get(key).map(|it| &it.shortfall),
-        Kind::ReplicaSet => records.replica_sets.get(key).map(|it| &it.0),
-        Kind::DaemonSet => records.daemon_sets.get(key).map(|it| &it.0),
-        _ => records.jobs.get(key).map(|it| &it.0),
-    }
+/// The record of a workload, if it uses storage and is short of pods.
+pub fn shortfall<'a>(graph: &'a Graph, kind: Kind, key: &str) -> Option<&'a Workload> {
+    graph.workload(kind, key).filter(|it| it.is_short())
+}
+
+/// The same for a StatefulSet.
+pub fn short_set<'a>(graph: &'a Graph, key: &str) -> Option<&'a StatefulSet> {
+    graph.records.stateful_sets.get(key).filter(|it| it.workload.is_short())
 }
 
 /// A workload that cannot create a pod or a claim.
@@ -37,7 +37,7 @@ pub fn check(cluster: ClusterReader, kind: Kind, workload: &Key) -> Option<Found
     if record.is_none() && cluster.gaps.covers(&[kind]) {
         return None;
     }
-    let set = graph.records.stateful_sets.get(workload).filter(|_| kind == Kind::StatefulSet);
+    let set = short_set(graph, workload).filter(|_| kind == Kind::StatefulSet);
     let event =
         cluster.event((kind, workload, record.map_or("", |it| &it.uid)), None, Topic::Create);
     let event = event.filter(|it| set.is_some() || cluster.within(it.last, LONGEST_RETRY));
@@ -108,10 +108,8 @@ pub fn check(cluster: ClusterReader, kind: Kind, workload: &Key) -> Option<Found
     .since(since)
     .waiting_may_help("the refusal ends: the controller keeps trying")
     .next(step, command);
-    let (kind, name) =
-        record.and_then(|it| it.owner.as_ref()).map_or((noun, name), |it| (&it.kind, &it.name));
-    found.finding.workload =
-        Some(Workload { kind: kind.into(), namespace: namespace.into(), name: name.into() });
+    (found.finding.workload, found.finding.owner) =
+        workload_and_owner(cluster, workload, Some(&Owner::new(noun, name)));
     Some(found)
 }
 
@@ -167,7 +165,8 @@ fn full_quota(cluster: ClusterReader, template: &ClaimTemplate, claim: &str) -> 
 
 /// A pod that names a claim which does not exist.
 pub fn missing_claim(cluster: ClusterReader, key: &Key, pod: &Pod) -> Option<Found> {
-    if !pod.is_starting() || !cluster.gaps.covers(&[Kind::Claim]) {
+    if !pod.is_starting() || !cluster.gaps.covers(&[Kind::Claim]) || !cluster.gaps.extent.holds(key)
+    {
         return None;
     }
     let naming = |claim: &Key| cluster.graph(claim).volumes_naming(claim);

@@ -35,7 +35,7 @@ pub fn check<'a>(cluster: ClusterReader, claim: &'a Claim) -> Option<BadSource<'
     let bad = |kind, state: &str, under_way| {
         Some(BadSource { kind, key, state: state.into(), under_way })
     };
-    match Kind::named(None, kind)? {
+    match Kind::named(None, kind).filter(|_| cluster.gaps.extent.holds(key))? {
         Kind::VolumeSnapshot => {
             let bad = |state: &str, under_way| bad(SubjectKind::VolumeSnapshot, state, under_way);
             match cluster.snapshot(key) {

@@ -3,9 +3,40 @@
 use moorage_model::Key;
 
 use crate::findings::reader::ClusterReader;
-use crate::findings::wording::quote;
+use crate::findings::wording;
 use crate::graph::{Touched, records};
 use crate::objects::{DriverPod, Kind, Pod};
+
+/// Follows a pod's name in the sentence about it.
+const LOOKS_LIKE: &str = ", which looks like the driver's ";
+
+/// A quote with no quotation mark within, so that [`without_pods`] can find its end.
+fn quote(words: &str) -> String {
+    wording::quote(&words.replace('"', "'"))
+}
+
+/// `text` without the names and the words of the drivers' pods that it tells of.
+pub fn without_pods(text: &str) -> String {
+    let shorten = |text: &str, at: usize| {
+        let start = text[..at].rfind(" Pod ")?;
+        let (role, rest) = text[at + LOOKS_LIKE.len()..].split_once(", is not Ready")?;
+        let mut quoted = false;
+        let (_, after) = rest
+            .split_once(|c| {
+                quoted ^= c == '"';
+                c == '.' && !quoted
+            })
+            .unwrap_or_default();
+        let sentence = format!(" A pod that looks like the driver's {role} is not Ready.");
+        Some((start, [&text[..start], &sentence, after].concat()))
+    };
+    // From the end, so that no earlier quote can pass for the start of such a sentence.
+    let (mut text, mut end) = (text.to_owned(), text.len());
+    while let Some(at) = text[..end].rfind(LOOKS_LIKE) {
+        (end, text) = shorten(&text, at).unwrap_or((at, text));
+    }
+    text
+}
 
 fn unhealthy(
     cluster: ClusterReader,
@@ -30,7 +61,7 @@ fn unhealthy(
             (None, Some((_, words))) => format!(": the scheduler says {}", quote(words)),
             (None, None) => String::new(),
         };
-        Some(format!(" Pod {key}, which looks like the driver's {role}, is not Ready{why}."))
+        Some(format!(" Pod {key}{LOOKS_LIKE}{role}, is not Ready{why}."))
     };
     records(&graph.records.pods, graph.driver_pods.of("")).find_map(describe).unwrap_or_default()
 }

@@ -6,6 +6,7 @@ use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
 use super::subjects::{awaits_kubelet, keys};
 use crate::findings::finding::{FindingBuilder, critical_if, subject};
+use crate::findings::gaps::Extent;
 use crate::findings::reader::{ClusterReader, NodeState};
 use crate::findings::wording::{kubectl, listed, shell_word};
 use crate::graph::{AttachState, OnNode, Volume};
@@ -88,7 +89,7 @@ impl<'a> VolumeOnNode<'a> {
     }
 
     /// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
-    /// that is not shows that the claim's namespace was left out of a dump.
+    /// that is not shows that the claim's namespace was left out.
     pub fn pods_are_in_view(&self) -> bool {
         let (cluster, gaps) = (self.cluster, self.cluster.gaps);
         let claim_unseen = self.volume.backings.iter().any(|backing| {
@@ -97,10 +98,10 @@ impl<'a> VolumeOnNode<'a> {
                     .persistent_volume(&backing.name)
                     .is_some_and(|record| record.phase == Phase::Bound)
         });
-        let inline_unseen = self.volume.backings.is_empty() && gaps.dump;
+        let is_partial = gaps.dump || gaps.extent != Extent::Cluster;
         gaps.covers(&[Kind::Pod, Kind::Claim, Kind::PersistentVolume])
-            && !(claim_unseen && gaps.dump)
-            && !inline_unseen
+            && !(is_partial && (claim_unseen || self.volume.backings.is_empty()))
+            && self.volume.claims().all(|claim| gaps.extent.holds(&claim.key))
     }
 
     /// While one node has the volume, no other can.

@@ -16,7 +16,7 @@ use crate::objects::{Kind, OUT_OF_SERVICE, SELECTED_NODE};
 use crate::samples::*;
 
 /// A few objects, each in the states that rules tell apart.
-fn objects() -> Vec<Value> {
+pub fn objects() -> Vec<Value> {
     let zone = "topology.kubernetes.io/zone";
     let deleting = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}, "status": {"phase": "Released", "lastPhaseTransitionTime": ago(5)}});
     let finalizers = json!({"metadata": {"finalizers": ["kubernetes.io/pvc-protection", "snapshot.storage.kubernetes.io/pvc-as-source-protection"]}});

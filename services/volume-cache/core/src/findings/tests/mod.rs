@@ -3,9 +3,12 @@
 mod alerts;
 mod attach;
 mod claims;
+mod confine;
 mod fixtures;
 mod history;
 mod index;
 mod outage;
 mod pods;
+mod vicinity;
 mod views;
+mod workloads;

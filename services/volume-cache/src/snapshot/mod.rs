@@ -1,5 +1,7 @@
 //! A cluster at one time, from a dump or from one pass over its API, with nothing installed.
 
+mod question;
+
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
@@ -8,9 +10,10 @@ use moorage_model::object::{DecodeError, Encoded};
 use moorage_model::{Key, Name, name, wire};
 use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
+use moorage_runtime::watch::Source;
 use moorage_volume_cache_core::cache::Cache;
 use moorage_volume_cache_core::dump_time::DumpTime;
-use moorage_volume_cache_core::findings::Gaps;
+use moorage_volume_cache_core::findings::{Extent, Gaps};
 use moorage_volume_cache_core::objects::{Kind, Object, Pod};
 use serde::de::Error as _;
 
@@ -28,6 +31,8 @@ pub struct Snapshot {
     read_at: Option<Timestamp>,
     refusals: Vec<ReadError>,
     unreadable: BTreeSet<Kind>,
+    /// Where to list a kind that may not be listed cluster-wide.
+    fallback: Option<Name>,
 }
 
 /// A kind could not be listed.
@@ -36,6 +41,14 @@ pub struct Snapshot {
 pub struct ReadError {
     kind: Kind,
     source: ApiError,
+}
+
+impl ReadError {
+    /// The kind's plural, if a permission is what is missing.
+    #[doc(hidden)]
+    pub fn forbidden(&self) -> Option<&'static str> {
+        (self.source.code() == Some(403)).then(|| self.kind.spelling().2)
+    }
 }
 
 impl Default for Snapshot {
@@ -53,6 +66,7 @@ impl Default for Snapshot {
             read_at: None,
             refusals: Vec::new(),
             unreadable: BTreeSet::new(),
+            fallback: None,
         }
     }
 }
@@ -67,39 +81,48 @@ impl Snapshot {
         cluster: &Cluster,
         progress: impl Fn(&str, usize),
     ) -> Result<Self, ReadError> {
-        let mut snapshot = Self::default();
-        snapshot.gaps.dump = false;
+        Self::default().read_required(cluster, progress).await
+    }
+
+    async fn read_required(
+        mut self,
+        cluster: &Cluster,
+        progress: impl Fn(&str, usize),
+    ) -> Result<Self, ReadError> {
+        self.gaps.dump = false;
         for kind in Kind::ALL {
             let failed = |source| ReadError { kind, source };
-            match snapshot.list(cluster, kind, &progress).await {
-                Ok(()) => snapshot.expect(kind),
+            match self.list(cluster, kind, &progress).await {
+                Ok(()) => self.expect(kind),
                 Err(error) if matches!(error.code(), Some(403 | 404)) => {
-                    snapshot.refusals.push(failed(error));
+                    self.refusals.push(failed(error));
                 }
                 Err(error) => return Err(failed(error)),
             }
         }
-        snapshot.read_at = Some(Timestamp::now());
-        if snapshot.is_blank() && !snapshot.refusals.is_empty() {
-            return Err(snapshot.refusals.swap_remove(0));
+        self.read_at = Some(Timestamp::now());
+        if self.is_blank() && !self.refusals.is_empty() {
+            return Err(self.refusals.swap_remove(0));
         }
-        Ok(snapshot)
+        Ok(self)
     }
 
     /// Also lists the optional kinds, which only findings need. One that fails is a gap.
     #[doc(hidden)]
     pub async fn read_optional(&mut self, cluster: &Cluster, progress: impl Fn(&str, usize)) {
         for &kind in Kind::TABLE.iter().filter(|kind| kind.is_optional()) {
-            match self.list(cluster, kind, &progress).await {
-                Ok(()) => self.expect(kind),
-                Err(error) if error.is_not_found() => {
-                    self.expect(kind);
-                    self.gaps.not_served.insert(kind);
-                }
-                Err(source) => {
-                    self.gaps.kinds.insert(kind);
-                    self.refusals.push(ReadError { kind, source });
-                }
+            let listed = self.list(cluster, kind, &progress).await;
+            self.note_optional(kind, listed);
+        }
+    }
+
+    fn note_optional(&mut self, kind: Kind, listed: Result<(), ApiError>) {
+        match listed {
+            Ok(()) => self.expect(kind),
+            Err(error) if error.is_not_found() => self.note_empty(kind, false),
+            Err(source) => {
+                self.gaps.kinds.insert(kind);
+                self.refusals.push(ReadError { kind, source });
             }
         }
     }
@@ -110,7 +133,27 @@ impl Snapshot {
         kind: Kind,
         progress: impl Fn(&str, usize),
     ) -> Result<(), ApiError> {
-        let (source, mut token, mut count) = (source(cluster, kind), String::new(), 0);
+        let listed = self.list_from(source(cluster, kind), kind, &progress).await;
+        // Capacities are in their drivers' namespaces, so one namespace's say nothing.
+        let namespace =
+            self.fallback.clone().filter(|_| kind.is_namespaced() && kind != Kind::Capacity);
+        match (listed, namespace) {
+            (Err(error), Some(namespace)) if error.code() == Some(403) => {
+                self.list_from(source(cluster, kind).within(&namespace), kind, &progress).await?;
+                self.gaps.extent = Extent::Namespace(namespace);
+                Ok(())
+            }
+            (listed, _) => listed,
+        }
+    }
+
+    async fn list_from(
+        &mut self,
+        source: Source,
+        kind: Kind,
+        progress: impl Fn(&str, usize),
+    ) -> Result<(), ApiError> {
+        let (mut token, mut count) = (String::new(), 0);
         loop {
             progress(kind.spelling().2, count);
             let page = source.list(&token).await?;

@@ -1,0 +1,107 @@
+//! Questions about a workload, a namespace or a selector.
+
+use moorage_proto::volumecache::v1::explain_request::Subject as Asked;
+use moorage_proto::volumecache::v1::{ExplainResponse, PodSelector, Verdict, Workload};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+use crate::findings::*;
+use crate::objects::Kind;
+use crate::samples::*;
+
+fn owned(object: Value, kind: &str, name: &str) -> Value {
+    let owner = json!({"kind": kind, "name": name, "controller": true});
+    with(object, json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+fn member(pod: Value, name: &str) -> Value {
+    let metadata = json!({"name": name, "uid": name, "labels": {"app": "kv", "id": name}});
+    owned(with(pod, json!({"metadata": metadata})), "StatefulSet", "kv")
+}
+
+fn controller(kind: &str, name: &str, wanted: i32, current: i32) -> Value {
+    let spec = json!({"replicas": wanted, "template": {"spec": db()["spec"]}});
+    let metadata = json!({"namespace": "ns", "name": name});
+    json!({"kind": kind, "metadata": metadata, "spec": spec, "status": {"replicas": current}})
+}
+
+fn workload(kind: &str, name: &str) -> Asked {
+    Asked::Workload(Workload { kind: kind.into(), namespace: "ns".into(), name: name.into() })
+}
+
+fn labelled(labels: &str) -> Asked {
+    Asked::Selector(PodSelector { namespace: "ns".into(), labels: labels.into() })
+}
+
+fn ask(objects: &[Value], unseen: &[Kind], asked: &Asked) -> Option<ExplainResponse> {
+    let gaps = Gaps { kinds: unseen.iter().copied().collect(), ..Gaps::default() };
+    let (cache, releases) = (cluster(objects, &[]), Releases::default());
+    let state = ClusterState { cache: &cache, gaps: &gaps, releases: &releases, now: NOW };
+    FindingIndex::of(state).explain_pods(state, &PodQuery::of(asked).unwrap(), Ok(&[]))
+}
+
+fn lines(answer: &ExplainResponse) -> Vec<String> {
+    let lines = answer.replicas.iter().map(|it| {
+        format!("{} {} {:?}", it.subject.as_ref().unwrap().name, it.status, it.verdict())
+    });
+    lines.collect()
+}
+
+#[test]
+fn each_replica_has_a_line_and_the_operators_resource_is_the_owner() {
+    let templates =
+        json!({"template": null, "volumeClaimTemplates": [{"metadata": {"name": "d"}}]});
+    let set = with(controller("StatefulSet", "kv", 3, 2), json!({"spec": templates}));
+    let objects =
+        [owned(set, "Postgres", "pg"), member(db(), "kv-0"), member(creating(600), "kv-1")];
+    let expected =
+        ["kv-0 Running Clear", "kv-1 ContainerCreating Findings", "kv-2 Missing CannotTell"];
+    for asked in [workload("sts", "kv"), workload("postgres", "pg"), labelled("app=kv")] {
+        let answer = ask(&objects, &[], &asked).unwrap();
+        assert_eq!(lines(&answer), expected, "{asked:?}");
+        let [finding] = &answer.findings[..] else { panic!("{answer:#?}") };
+        let kinds = [&finding.workload, &finding.owner].map(|it| &*it.as_ref().unwrap().kind);
+        assert_eq!(kinds, ["StatefulSet", "Postgres"]);
+    }
+    assert_eq!(lines(&ask(&objects, &[], &labelled("id=kv-0")).unwrap()), expected[..1]);
+    assert_eq!(ask(&objects, &[], &Asked::Namespace("ns".into())).unwrap().replica_count, 4);
+    let wrong = [workload("sts", "kw"), workload("deploy", "kv"), labelled("app=kw")];
+    for asked in wrong.into_iter().chain([Asked::Namespace("sn".into())]) {
+        assert_eq!(ask(&objects, &[], &asked), None, "{asked:?}");
+    }
+}
+
+#[test]
+fn a_workload_is_clear_only_if_it_was_seen_and_lacks_no_pod() {
+    let verdict = |objects: &[Value], unseen: &[Kind]| {
+        ask(objects, unseen, &workload("sts", "kv")).unwrap().verdict()
+    };
+    let with_set = |wanted| [controller("StatefulSet", "kv", wanted, 1), member(db(), "kv-0")];
+    assert_eq!(verdict(&with_set(1), &[]), Verdict::Clear);
+    assert_eq!(verdict(&with_set(2), &[]), Verdict::CannotTell);
+    assert_eq!(verdict(&with_set(1), &[Kind::Event]), Verdict::CannotTell);
+    assert_eq!(verdict(&with_set(1)[..1], &[Kind::Pod]), Verdict::CannotTell);
+    assert_eq!(verdict(&with_set(1)[1..], &[Kind::StatefulSet]), Verdict::CannotTell);
+    assert_eq!(verdict(&[controller("StatefulSet", "kv", 0, 0)], &[]), Verdict::Clear);
+
+    let huge = ask(&with_set(i32::MAX), &[], &workload("sts", "kv")).unwrap();
+    assert_eq!((huge.replicas.len(), huge.replica_count), (500, i32::MAX));
+}
+
+#[test]
+fn a_deployment_is_all_of_its_replica_sets() {
+    let set = |name, wanted| owned(controller("ReplicaSet", name, wanted, 0), "Deployment", "web");
+    let pod = with(db(), json!({"metadata": {"labels": {"pod-template-hash": "old"}}}));
+    let objects = [set("web-old", 1), set("web-new", 1), owned(pod, "ReplicaSet", "web-old")];
+    let answer = ask(&objects, &[], &workload("deployments.apps", "web")).unwrap();
+    assert_eq!(lines(&answer), ["db Running Clear", " Missing CannotTell"]);
+    assert_eq!(answer.facts, ["Deployment ns/web has 1 of 2 pods Ready, and 1 missing."]);
+}
+
+#[test]
+fn an_operators_claim_counts_before_it_has_a_pod() {
+    let objects = [owned(fresh(600), "Cluster", "pg"), class(DRIVER, "Immediate")];
+    let answer = ask(&objects, &[], &workload("cluster", "pg")).unwrap();
+    assert_eq!(answer.findings[0].reason(), FindingReason::ClaimUnbound);
+    assert_eq!(answer.findings[0].workload.as_ref().unwrap().name, "pg");
+}
