@@ -41,7 +41,10 @@ pub fn table(
         return Ok(());
     }
     let unexplained = answer.replicas.iter().filter(|it| !it.verdict_reason.is_empty());
-    let reasons = unexplained.map(|it| format!("{}: {}", name(it, namespace), it.verdict_reason));
+    let reasons = unexplained.map(|it| match it.missing {
+        true => it.verdict_reason.clone(),
+        false => format!("{}: {}", name(it, namespace), it.verdict_reason),
+    });
     let lines: Vec<_> = answer.facts.iter().cloned().chain(reasons.take(MOST_REASONS)).collect();
     lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     if lines.is_empty() { Ok(()) } else { writeln!(out) }

@@ -263,8 +263,8 @@ fn facts(
     let (kind, own) = workload.map_or((kind.into(), own), |it| (it.kind, key(namespace, &it.name)));
     let mut facts = vec![format!("{kind} {own} has {tally}.")];
     facts.extend(owner.map(|it| format!("It belongs to {} {namespace}/{}.", it.kind, it.name)));
-    if set.named.as_ref().is_some_and(|it| !it.is_built_in()) {
-        facts.push(format!("How many pods a {kind} should have is not known."));
+    if set.named.as_ref().is_some_and(|it| !it.is_built_in() || set.unseen.contains(it)) {
+        facts.push("How many pods it should have is not known.".into());
     }
     facts
 }

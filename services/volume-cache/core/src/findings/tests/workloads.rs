@@ -84,6 +84,16 @@ fn a_workload_is_clear_only_if_it_was_seen_and_lacks_no_pod() {
     assert_eq!(verdict(&with_set(1)[1..], &[Kind::StatefulSet]), Verdict::CannotTell);
     assert_eq!(verdict(&[controller("StatefulSet", "kv", 0, 0)], &[]), Verdict::Clear);
 
+    let (cache, gaps) = (cluster(&with_set(2), &[]), Gaps::default());
+    let state =
+        ClusterState { cache: &cache, gaps: &gaps, releases: &Releases::default(), now: NOW };
+    let asked = labelled("app=kv");
+    let query = PodQuery::of(&asked).unwrap();
+    let unread = FindingIndex::of(state).explain_pods(state, &query, Err("no")).unwrap();
+    assert_eq!((unread.verdict(), unread.replica_count), (Verdict::CannotTell, 1));
+    let unseen = ask(&with_set(1)[1..], &[Kind::StatefulSet], &workload("sts", "kv")).unwrap();
+    assert_eq!(unseen.facts[1], "How many pods it should have is not known.");
+
     let huge = ask(&with_set(i32::MAX), &[], &workload("sts", "kv")).unwrap();
     assert_eq!((huge.replicas.len(), huge.replica_count), (500, i32::MAX));
 }
