@@ -56,6 +56,15 @@ pub async fn open_ui(
     Ok((ui, url.to_owned()))
 }
 
+/// Checks that nothing is wider than the window. With `PAGE_SCREENSHOTS=FOLDER`, also saves it.
+pub async fn look(browser: &Browser, name: &str) -> Result<()> {
+    browser.until("document.documentElement.scrollWidth <= innerWidth", true).await?;
+    match std::env::var("PAGE_SCREENSHOTS") {
+        Ok(folder) => browser.screenshot(format!("{folder}/{name}.png")).await,
+        Err(_) => Ok(()),
+    }
+}
+
 pub async fn search(browser: &Browser, text: &str, matches: &[&str]) -> Result<()> {
     browser.press("/").await?;
     browser.enter(text).await?;

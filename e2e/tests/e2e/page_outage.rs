@@ -6,13 +6,12 @@ use moorage_e2e::objects::{self, With};
 use moorage_e2e::{Browser, Sandbox};
 use serde_json::{Value, json};
 
-use crate::page::{open_ui, search, tile};
+use crate::page::{look, open_ui, search, tile};
 use crate::volume_cache::DRIVER;
 
 const ZONES: [&str; 3] = ["eu-central-1a", "eu-central-1b", "eu-central-1c"];
 const PHONE: (u32, u32) = (390, 664);
 const CARDS: &str = "document.querySelectorAll('#finding-list > .finding').length";
-const FITS: &str = "document.documentElement.scrollWidth <= innerWidth";
 
 fn node(zone: usize, index: usize) -> String {
     format!("ip-10-0-14{}-20{index}.eu-central-1.compute.internal", zone + 2)
@@ -26,11 +25,13 @@ fn replica(set: &str, ordinal: usize, zone: usize, index: usize) -> [Value; 4] {
     let term = json!({"matchExpressions": [{"key": objects::ZONE, "operator": "In", "values": [ZONES[zone]]}]});
     let zonal = json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}});
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": name, "controller": true});
+    let ready = json!([{"type": "Ready", "status": if zone == 1 { "False" } else { "True" }}]);
     [
         objects::bound_pv(&pv, DRIVER, &pv, &key).with(zonal),
         objects::bound_claim(&key, &pv),
-        objects::pod(&format!("{set}-{ordinal}"), &node, &[&claim])
-            .with(json!({"metadata": {"ownerReferences": [owner]}})),
+        objects::pod(&format!("{set}-{ordinal}"), &node, &[&claim]).with(
+            json!({"metadata": {"ownerReferences": [owner]}, "status": {"conditions": ready}}),
+        ),
         objects::attachment(&pv, DRIVER, &pv, &node),
     ]
 }
@@ -71,15 +72,6 @@ async fn choose(browser: &Browser, id: &str, value: &str) -> Result<()> {
             it.dispatchEvent(new Event('change', {{bubbles: true}})); }}"
     );
     browser.evaluate(&script).await.map(drop)
-}
-
-/// Checks that nothing is wider than the window. With `PAGE_SCREENSHOTS=FOLDER`, also saves it.
-async fn look(browser: &Browser, name: &str) -> Result<()> {
-    browser.until(FITS, true).await?;
-    match std::env::var("PAGE_SCREENSHOTS") {
-        Ok(folder) => browser.screenshot(format!("{folder}/{name}.png")).await,
-        Err(_) => Ok(()),
-    }
 }
 
 /// Waits until the element at `selector` starts within the window, and nothing covers it.
@@ -162,8 +154,11 @@ async fn a_zones_outage_is_one_cause_whose_findings_can_all_be_reached_on_any_sc
     tile(&browser, &alive, "Failover halted, 0 of 25 slots, in a finding", "\"‼\"").await?;
     choose(&browser, "severity", "").await?;
 
-    search(&browser, "redis-1", &["pod", "shop/redis-1"]).await?;
+    search(&browser, "redis", &["sts", "shop/redis", "pod", "shop/redis-0"]).await?;
     browser.press("Enter").await?;
+    browser
+        .shows("#detail", &["sts/shop/redis", "2 of 3", "pod/shop/redis-0", "pod/shop/redis-2"])
+        .await?;
     browser.shows("#detail .link[data-tone=bad]", &["Not ready", &node(1, 0)]).await?;
     look(&browser, "desktop-workload").await?;
 
@@ -187,7 +182,7 @@ async fn a_zones_outage_is_one_cause_whose_findings_can_all_be_reached_on_any_sc
     in_sight(&browser, "#matches li:last-child[aria-selected=true]").await?;
     look(&browser, "phone-search").await?;
     browser.evaluate("document.activeElement.blur()").await?;
-    search(&browser, "shop/data-db-0", &["pvc", "shop/data-db-0"]).await?;
+    search(&browser, "pvc/shop/data-db-0", &["pvc", "shop/data-db-0"]).await?;
     browser.press("Enter").await?;
     browser.shows("#detail-title", &["pvc/shop/data-db-0"]).await?;
     in_sight(&browser, "#detail-title").await?;

@@ -1,11 +1,11 @@
 //! A browser's two ways in to a secured gateway.
 
 use anyhow::Result;
-use moorage_e2e::objects;
+use moorage_e2e::objects::{self, With};
 use serde_json::json;
 
 use super::rig::{Rig, user};
-use crate::page::open_ui;
+use crate::page::{look, open_ui, search};
 
 #[tokio::test]
 async fn the_page_shows_the_cluster_only_while_its_user_may_read() -> Result<()> {
@@ -40,11 +40,39 @@ async fn the_page_shows_the_cluster_only_while_its_user_may_read() -> Result<()>
     browser.shows("#refusal", &[&user("ann"), "moorage-read"]).await?;
     browser.until("document.body.textContent.includes('worker-7')", false).await?;
 
+    // A RoleBinding shows that namespace, and nothing of the cluster.
+    let lost = |key| objects::bound_claim(key, "gone").with(json!({"status": {"phase": "Lost"}}));
+    rig.create_all(["shop", "bank"].map(objects::namespace)).await?;
+    rig.create_all([lost("shop/orders"), lost("bank/ledger")]).await?;
+    let bind = ["-n", "shop", "create", "rolebinding", "ann", "--clusterrole=moorage-read"];
+    rig.kubectl(&bind).args(["--user", &user("ann")]).stdout().await?;
+    browser.evaluate("document.getElementById('own').focus()").await?;
+    browser.enter("shop").await?;
+    browser.press("Enter").await?;
+    browser
+        .shows("main", &["Claim lost", "shop/orders", "Nothing is known", "whole cluster"])
+        .await?;
+    browser.shows("#state", &["Live"]).await?;
+    search(&browser, "r", &["shop/orders"]).await?;
+    browser.press("Enter").await?;
+    browser.shows("#detail", &["pvc/shop/orders", "Claim lost"]).await?;
+    browser.until("/ledger|worker-7/.test(document.body.textContent)", false).await?;
+    look(&browser, "one-namespace").await?;
+    browser.open(&format!("https://{}/?namespace=bank", gateway.address())).await?;
+    browser.shows("#sign-in", &[&user("ann"), "moorage-read", "RoleBinding"]).await?;
+    look(&browser, "refused").await?;
+
+    // `moorage ui` asks with the kubeconfig's credentials.
     rig.allow(&user("bob"), "moorage-read").await?;
-    let kubeconfig = rig.kubeconfig_for_service_account("bob").await?;
-    let args =
-        ["--server", &gateway.address(), "--server-ca", &rig.ca, "--kubeconfig", &kubeconfig];
-    let _ui = open_ui(&rig, &browser, &args).await?;
-    browser.shows("#map", &["worker-7"]).await?;
+    for (account, query, words) in
+        [("ann", "?namespace=shop", "shop/orders"), ("bob", "", "worker-7")]
+    {
+        let kubeconfig = rig.kubeconfig_for_service_account(account).await?;
+        let args =
+            ["--server", &gateway.address(), "--server-ca", &rig.ca, "--kubeconfig", &kubeconfig];
+        let (_ui, url) = open_ui(&rig, &browser, &args).await?;
+        browser.open(&format!("{url}{query}")).await?;
+        browser.shows("main", &[words]).await?;
+    }
     browser.has_no_complaints().await
 }

@@ -161,6 +161,8 @@ async fn a_dump_holds_no_password_and_gives_the_answers_of_the_cluster() -> Resu
         "why pod/db",
         "why pod/web",
         "why pvc/old",
+        "why sts/kafka",
+        "why -l app=queue",
         "volumes",
         "nodes",
         "fit queue",
