@@ -65,8 +65,9 @@ impl ResourceService for Service {
         request: Request<api::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         let caller = AuthContext::of(request.extensions());
-        let api::WatchRequest { kind, namespace, label_selector, field_selector, include_old } =
-            request.into_inner();
+        let api::WatchRequest {
+            kind, namespace, label_selector, field_selector, include_old, ..
+        } = request.into_inner();
         let query = Query {
             kind: &kind,
             namespace: &namespace,
@@ -81,6 +82,7 @@ impl ResourceService for Service {
             // The stream owns this closure, and so the handle.
             let _ = &handle;
             api::WatchResponse {
+                revision: String::new(),
                 r#type: event.kind.into(),
                 resource: event.item.map(|object| object.resource()),
                 old_resource: event.old.filter(|_| include_old).map(|object| object.resource()),
@@ -107,7 +109,12 @@ impl ResourceService for Service {
         let handle = self.synced(filter.kind).await?;
         let (resources, next_page_token) = handle.store.page(&filter, &page);
         let stale = handle.readiness.staleness();
-        Ok(Response::new(api::ListResponse { resources, next_page_token, stale }))
+        Ok(Response::new(api::ListResponse {
+            resources,
+            next_page_token,
+            stale,
+            revision: String::new(),
+        }))
     }
 
     async fn wait_for_sync(

@@ -17,11 +17,13 @@ use serde_json::Value;
 const NOT_FOR_DUMPS: &str = "selectable.proto";
 
 /// Kubernetes' annotations that are read. Moorage's own are saved too.
-const ANNOTATIONS: [&str; 6] = [
+const ANNOTATIONS: [&str; 8] = [
     "kubernetes.io/azure-file-resource-group",
     "kubernetes.io/config.mirror",
     "pv.kubernetes.io/bind-completed",
     "storage.alpha.kubernetes.io/migrated-plugins",
+    "storageclass.beta.kubernetes.io/is-default-class",
+    "storageclass.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
     "volume.kubernetes.io/selected-node",
 ];

@@ -7,6 +7,7 @@ pub mod hash_table;
 pub mod name;
 pub mod object;
 pub mod quantity;
+pub mod revision;
 pub mod selector;
 pub mod text;
 pub mod wire;

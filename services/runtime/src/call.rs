@@ -37,6 +37,12 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
 }
 
+/// A little less than [`time_allowed`]: giving up then tells the caller why, as its own timer cannot.
+#[doc(hidden)]
+pub fn time_to_explain(headers: &HeaderMap) -> Option<Duration> {
+    time_allowed(headers).map(|allowed| allowed - (allowed / 5).min(Duration::from_secs(1)))
+}
+
 /// The time that the caller allows, from its `grpc-timeout` header.
 pub fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get("grpc-timeout")?.to_str().ok()?;

@@ -28,7 +28,7 @@ mod call;
 mod limits;
 mod released;
 
-pub use call::{Connection, connection, time_allowed};
+pub use call::{Connection, connection, time_allowed, time_to_explain};
 pub use cluster::Cluster;
 pub use host::{Host, Part};
 pub use peer::Peer;

@@ -78,9 +78,7 @@ pub fn start(part: &Part, cluster: &Cluster, lease: &LeaseArgs, args: Args) -> A
         let recorder = recorder.clone();
         async move {
             records.catch_up().await;
-            let upkeep = reservations.open();
-            term.open();
-            tokio::join!(upkeep, recorder.run());
+            tokio::join!(reservations.lead(term), recorder.run());
         }
     });
 

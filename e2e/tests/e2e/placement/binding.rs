@@ -234,7 +234,8 @@ impl Rig {
             await_selected_node(&self.sandbox, "never").await?;
             self.finish("brisk", &self.scheduler.reserve("brisk", "a").await?, SLOW).await?;
             eventually("the other claim is bound", || async {
-                let request = api::GetPodClaimsRequest { pod: Some(named("stuck")) };
+                let request =
+                    api::GetPodClaimsRequest { pod: Some(named("stuck")), ..Default::default() };
                 let claims =
                     self.scheduler.client().get_pod_claims(request).await?.into_inner().claims;
                 ensure!(claims[0].state() == api::PodClaimState::Bound, "{claims:?}");

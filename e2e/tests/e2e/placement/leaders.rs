@@ -85,21 +85,30 @@ async fn handover(sandbox: &Sandbox, first: &Service, standby: &Service) -> Resu
     assert_eq!(outcome.err().context("it succeeded")?.code(), Code::Unavailable);
 
     standby.serving(SERVICE).await?;
-    let request = api::BindRequest { token: held.token, ..bind_request("held", "b") };
-    assert_eq!(
-        reason(&new.bind_with(request).await.err().context("it succeeded")?),
-        (Code::NotFound, "RESERVATION_NOT_FOUND".into())
-    );
+    let taken_over = new.reservations("held").await?.remove(0);
+    assert_eq!((&taken_over.token, &taken_over.claims), (&held.token, &held.claims));
+    sandbox.create_all(workload("outsider", "made")).await?;
+    eventually("both slots are taken, and b's is only reserved", || async {
+        let fit = new.filter("outsider").await?;
+        let reserved = fit.refusals.iter().filter(|it| it.reserved).flat_map(|it| &it.nodes);
+        ensure!(fit.feasible_nodes.is_empty() && reserved.eq(["b"]), "{fit:?}");
+        Ok(())
+    })
+    .await?;
+    let lease = sandbox.get("Lease", "moorage-volume-cache").await?;
+    ensure!(lease["metadata"]["annotations"].is_null(), "{lease}");
     let fit = new.sees("held", &["b"]).await?;
     assert_eq!(
         fit.refusals[0].reason(),
         api::RefusalReason::AttachLimit,
-        "selected-node holds a's slot"
+        "the bind holds a's slot"
     );
     let (outcome, made) =
         tokio::join!(new.bind("binding", "a"), provision(sandbox, "binding", DRIVER));
     made?;
     assert_eq!(outcome?.claims[0].persistent_volume, "made-binding");
+    let tokens = new.reservations("").await?.into_iter().map(|it| it.token).collect();
+    new.client().release(api::ReleaseRequest { tokens, ..Default::default() }).await?;
     Ok(())
 }
 

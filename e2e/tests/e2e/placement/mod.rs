@@ -1,5 +1,6 @@
 //! PlacementService against the real API server and PersistentVolume controller.
 
+mod ahead;
 mod binding;
 mod calls;
 mod leaders;

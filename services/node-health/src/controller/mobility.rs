@@ -126,9 +126,9 @@ async fn crowded_out(
         pods: sources.map(|source| PodSource { source }).collect(),
         nodes,
         rules: PlacementRules::Strict.into(),
-        ttl: None,
         dry_run: true,
         allow_unknown_nodes: true,
+        ..ReserveGangRequest::default()
     });
     request.set_timeout(TIMEOUT);
     let unplaced = context.placement.clone().reserve_gang(request).await?.into_inner().unplaced;

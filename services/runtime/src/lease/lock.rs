@@ -13,8 +13,13 @@ use crate::cluster::{ApiError, Cluster, request};
 
 /// How long a standby polls before it tries to watch again.
 const WATCH_RETRY: Duration = Duration::from_secs(30);
+/// The annotation in which a leader leaves a note for the next, after its own term's number. A
+/// release that does not know it leaves it in place, and the number then shows it to be old.
+const NOTE: &str = "moorage.io/handover";
 
 pub(super) struct LeaseLock {
+    /// What the last holder left, once a claim has found the Lease free.
+    pub inherited: Option<String>,
     leases: Api<Lease>,
     namespace: String,
     name: String,
@@ -34,6 +39,7 @@ impl LeaseLock {
     pub fn new(cluster: &Cluster, namespace: &str, part: &str, duration: Duration) -> Self {
         let host = gethostname::gethostname();
         Self {
+            inherited: None,
             leases: Api::namespaced(cluster.client(), namespace),
             namespace: namespace.to_owned(),
             name: format!("moorage-{part}"),
@@ -58,7 +64,8 @@ impl LeaseLock {
         if let Some(lease) = &found {
             match holder(lease) {
                 Some(holder) if holder != self.identity => self.note_holder(lease.clone()),
-                _ => self.other = None,
+                Some(_) => self.other = None,
+                None => (self.other, self.inherited) = (None, note(lease)),
             }
         }
         // Another holder whose Lease was deleted still leads until it notices, so it is waited out too.
@@ -108,6 +115,7 @@ impl LeaseLock {
     }
 
     fn note_holder(&mut self, lease: Lease) {
+        self.inherited = None;
         let unchanged = self.other.take().filter(|(seen, _)| seen.spec == lease.spec);
         self.other = Some((lease, unchanged.map_or_else(Instant::now, |(_, since)| since)));
     }
@@ -132,8 +140,8 @@ impl LeaseLock {
         duration_of(lease).unwrap_or(self.duration).checked_sub(since.elapsed())
     }
 
-    /// Frees the Lease if it is ours, so that a standby need not wait it out.
-    pub async fn release(&self) -> Result<(), ApiError> {
+    /// Frees the Lease if it is ours, so that a standby need not wait it out, and leaves it `note`.
+    pub async fn release(&self, note: Option<&str>) -> Result<(), ApiError> {
         if !self.claimed {
             return Ok(());
         }
@@ -145,6 +153,8 @@ impl LeaseLock {
                 break;
             };
             lease.spec.get_or_insert_default().holder_identity = None;
+            let note = note.map(|note| (NOTE.to_owned(), format!("{} {note}", term(&lease))));
+            lease.annotations_mut().extend(note);
             match request(self.leases.replace(&self.name, &PostParams::default(), &lease)).await {
                 Err(error) if error.is_conflict() => {}
                 outcome => return outcome.map(drop),
@@ -170,6 +180,7 @@ impl LeaseLock {
         let now = Some(MicroTime(jiff::Timestamp::now()));
         let taking_over = holder(&lease) != Some(&self.identity);
         lease.metadata.name = Some(self.name.clone());
+        lease.annotations_mut().remove(NOTE);
         let spec = lease.spec.get_or_insert_default();
         if taking_over {
             spec.holder_identity = Some(self.identity.clone());
@@ -185,6 +196,14 @@ impl LeaseLock {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+fn term(lease: &Lease) -> i32 {
+    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
+}
+
+fn note(lease: &Lease) -> Option<String> {
+    Some(lease.annotations().get(NOTE)?.strip_prefix(&format!("{} ", term(lease)))?.to_owned())
 }
 
 fn duration_of(lease: &Lease) -> Option<Duration> {

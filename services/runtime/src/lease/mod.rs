@@ -8,8 +8,10 @@
 
 mod lock;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -77,12 +79,21 @@ impl Leadership {
 
 /// One spell of leadership.
 #[derive(Debug)]
-pub struct Term(Leadership);
+pub struct Term(Leadership, Note);
+
+type Note = Arc<Mutex<Option<String>>>;
 
 impl Term {
     /// Starts taking the leader's calls. Read the service's records afresh first.
     pub fn open(&self) {
         self.0.0.send_modify(|state| state.open = true);
+    }
+
+    /// Takes the note of the last leader, if that stopped in good order, and leaves `note` for the
+    /// next. A note is passed on only if this process stops while it leads.
+    #[doc(hidden)]
+    pub fn swap_note(&self, note: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.1.lock(), note)
     }
 }
 
@@ -102,6 +113,7 @@ pub fn lead<F: Future<Output = ()> + Send>(
         duration: args.lease_duration,
         leadership: leadership.clone(),
         part: part.clone(),
+        note: Note::default(),
     };
     let part = part.clone();
     part.host().clone().spawn_draining(async move {
@@ -114,7 +126,8 @@ pub fn lead<F: Future<Output = ()> + Send>(
             () = candidate.campaign(&mut work) => {}
         }
         candidate.step_down();
-        if let Err(error) = candidate.lock.release().await {
+        let note = candidate.note.lock().take();
+        if let Err(error) = candidate.lock.release(note.as_deref()).await {
             tracing::warn!(part = part.name(), %error, "could not hand the Lease over");
         }
     });
@@ -127,6 +140,7 @@ struct Candidate {
     guard: Guard,
     duration: Duration,
     leadership: Leadership,
+    note: Note,
 }
 
 impl Candidate {
@@ -138,7 +152,8 @@ impl Candidate {
             self.leadership.0.send_replace(LeaderState { until: Some(until), open: false });
             self.report(1);
             tracing::info!(part = self.part.name(), "leading");
-            let term = work(Term(self.leadership.clone()));
+            *self.note.lock() = self.lock.inherited.take();
+            let term = work(Term(self.leadership.clone(), self.note.clone()));
             tokio::select! {
                 // An expired term must end before its work takes another step.
                 biased;
@@ -146,6 +161,7 @@ impl Candidate {
                 () = async { term.await; std::future::pending().await } => {}
             }
             self.step_down();
+            *self.note.lock() = None;
             tracing::warn!(part = self.part.name(), "lost the Lease");
         }
     }
@@ -231,7 +247,7 @@ mod tests {
         let until = Some(Instant::now() + Duration::from_secs(10));
         let leadership = Leadership(watch::Sender::new(LeaderState { until, open: false }));
         assert!(!leadership.is_serving());
-        Term(leadership.clone()).open();
+        Term(leadership.clone(), Note::default()).open();
         assert!(leadership.is_serving());
         tokio::time::advance(Duration::from_secs(10)).await;
         assert!(!leadership.is_serving());

@@ -18,6 +18,7 @@
 
 mod encoding;
 mod list;
+mod progress;
 mod revision;
 mod source;
 mod tracker;
@@ -29,6 +30,8 @@ use jiff::Timestamp;
 pub use moorage_model::object::{Change, DecodeError, Encoded};
 use tokio::time::{Instant, sleep_until};
 
+#[doc(hidden)]
+pub use self::progress::Progress;
 use self::source::SMALL_PAGE;
 pub use self::source::Source;
 use self::tracker::Tracker;
@@ -76,6 +79,8 @@ pub struct Watch {
     labels: Labels<2>,
     may_be_undefined: bool,
     remembers: bool,
+    /// The version up to which the consumer has applied every change.
+    applied: tokio::sync::watch::Sender<u64>,
 }
 
 impl Watch {
@@ -88,6 +93,7 @@ impl Watch {
             metrics: part.host().metrics().clone(),
             may_be_undefined: false,
             remembers: true,
+            applied: Default::default(),
         }
     }
 
@@ -109,6 +115,12 @@ impl Watch {
     pub fn unremembered(mut self) -> Self {
         self.remembers = false;
         self
+    }
+
+    /// Follows how far the consumer has come.
+    #[doc(hidden)]
+    pub fn progress(&self) -> Progress {
+        Progress::new(self.source.clone(), self.applied.subscribe())
     }
 
     /// The endless stream of changes. `decode` returns `None` for an object of no interest, which
@@ -142,6 +154,9 @@ impl Watch {
             loop {
                 if let Some(batch) = reflector.step().await {
                     yield batch;
+                }
+                if let Some(version) = reflector.state.version() {
+                    reflector.watch.applied.send_replace(version);
                 }
             }
         })
@@ -180,6 +195,15 @@ struct OpenWatch {
 
 impl State {
     const NEW_LIST: Self = Self::Listing { token: String::new(), size: SMALL_PAGE };
+
+    /// The version up to which every change has been handed over, unless a list is under way.
+    fn version(&self) -> Option<u64> {
+        match self {
+            Self::Listed { version } | Self::Connecting { version } => version.parse().ok(),
+            Self::Watching(open) => open.version.parse().ok(),
+            _ => None,
+        }
+    }
 }
 
 struct Reflector<D> {

@@ -12,7 +12,7 @@ use moorage_model::name;
 use moorage_model::object::Change;
 use moorage_runtime::feed::Feed;
 use moorage_runtime::readiness::Readiness;
-use moorage_runtime::watch::{Batch, Watch};
+use moorage_runtime::watch::{Batch, Progress, Watch};
 use moorage_runtime::{Cluster, Part};
 use moorage_volume_cache_core::cache::{Cache, Facet, NodeView};
 use moorage_volume_cache_core::findings::{ClusterState, Gaps, Releases};
@@ -38,6 +38,7 @@ pub struct SharedCache {
     /// What is not followed at all.
     gaps: Gaps,
     optional: Vec<OptionalKind>,
+    progress: Vec<(Kind, Progress)>,
     /// What has changed since the findings last looked. Locked only while the cache is.
     touched: Mutex<Touched>,
     /// Locked only while the cache is.
@@ -56,6 +57,7 @@ impl SharedCache {
             changed: watch::Sender::new(()),
             gaps: Gaps::default(),
             optional: Vec::new(),
+            progress: Vec::new(),
             touched: Mutex::default(),
             releases: Mutex::default(),
             frozen_at: None,
@@ -73,7 +75,7 @@ impl SharedCache {
         let unfollowed = Kind::TABLE.iter().copied().filter(|kind| !kinds.contains(kind));
         let gaps = Gaps { kinds: unfollowed.collect(), ..Gaps::default() };
         let (mut batches, mut later) = (futures::stream::SelectAll::new(), Vec::new());
-        let (mut unlisted, mut optional) = (HashSet::new(), Vec::new());
+        let (mut unlisted, mut optional, mut progress) = (HashSet::new(), Vec::new(), Vec::new());
         for &kind in kinds {
             let tagged = |stream: BoxStream<'static, _>| stream.map(move |batch| (kind, batch));
             if kind.is_optional() {
@@ -83,10 +85,16 @@ impl SharedCache {
             } else {
                 let watch = Watch::new(part, source(cluster, kind));
                 unlisted.insert(kind);
+                progress.push((kind, watch.progress()));
                 batches.push(tagged(watch.stream(move |object| kind.decode(object))));
             }
         }
-        let live = Arc::new(Self { gaps, optional, ..Self::new(part, Cache::default(), backlog) });
+        let live = Arc::new(Self {
+            gaps,
+            optional,
+            progress,
+            ..Self::new(part, Cache::default(), backlog)
+        });
 
         let fed = live.clone();
         part.host().spawn(async move {
@@ -161,6 +169,11 @@ impl SharedCache {
     /// Whether it has a watch of this optional kind.
     pub fn follows(&self, kind: Kind) -> bool {
         self.frozen_at.is_none() && self.gaps.covers(&[kind])
+    }
+
+    /// How far the watch of a required kind has come, by the kind's name in Kubernetes.
+    pub fn progress(&self, name: &str) -> Option<&Progress> {
+        self.progress.iter().find(|(kind, _)| kind.spelling().1 == name).map(|(_, it)| it)
     }
 
     /// Whether it is a snapshot, which has every pod and not only those with storage.

@@ -6,6 +6,7 @@ pub mod crd;
 pub mod declarations;
 pub mod finding_events;
 pub mod findings;
+mod handover;
 pub mod kubernetes;
 mod optional;
 pub mod reservations;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use moorage_model::{Key, Name};
 use moorage_runtime::cluster::ApiError;
+use moorage_runtime::lease::Term;
 use moorage_runtime::readiness::Stale;
 use moorage_runtime::{Cluster, Host, Part};
 use moorage_volume_cache_core::cache::Cache;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::cache::SharedCache;
+use super::handover;
 
 /// How long a reservation lasts if its caller does not say.
 pub const DEFAULT_TTL: Duration = Duration::from_secs(60);
@@ -50,7 +52,7 @@ pub enum ReservationError {
     Stale(Stale),
     #[error("this replica has stopped leading")]
     NotLeading,
-    #[error("reservation {0:?} has ended, or was made by an earlier leader")]
+    #[error("reservation {0:?} has ended, or was lost with an earlier leader")]
     NoReservation(String),
     #[error("is that of pod {pod} on node {node}")]
     WrongToken { pod: Name, node: Name },
@@ -64,7 +66,7 @@ pub struct ReservationManager {
     store: RwLock<ReservationStore>,
     /// By token. Changed only under the store's write lock.
     pub(super) binds: Mutex<HashMap<Name, watch::Receiver<Option<Outcome>>>>,
-    /// Tells the binds to look again.
+    /// Tells the binds, and those who follow a verdict, to look again.
     pub(super) wakeups: watch::Sender<()>,
     /// Whether this replica leads.
     leading: watch::Sender<bool>,
@@ -96,35 +98,48 @@ impl ReservationManager {
         manager
     }
 
-    /// Opens the manager for one term, with an empty store, and returns the work of keeping that
-    /// current. Dropping the work ends every reservation and bind.
-    pub fn open(self: Arc<Self>) -> impl Future<Output = ()> {
-        struct Term(Arc<ReservationManager>);
-        impl Drop for Term {
+    /// Opens `term` with the reservations that the last leader handed over, and keeps them current.
+    /// Dropping this ends every bind, and leaves the reservations for the next leader.
+    pub async fn lead(&self, term: Term) {
+        struct Leading<'a>(&'a ReservationManager, Term);
+        impl Drop for Leading<'_> {
             fn drop(&mut self) {
-                self.0.reset(false);
+                let standing = self.0.reset(false).hand_over(Instant::now());
+                self.1.swap_note(handover::pack(&standing));
             }
         }
         self.reset(true);
-        let term = Term(self);
-        async move {
-            let manager = &term.0;
-            let mut changes = manager.live.changes();
-            loop {
-                tokio::time::timeout(EXPIRY_PERIOD, changes.changed()).await.ok();
-                if !manager.store.read().is_empty() {
-                    manager.edit(|cache, store| store.reconcile(cache, Instant::now()));
-                    manager.wakeups.send_replace(());
-                }
-                tokio::time::sleep(PAUSE).await;
+        match term.swap_note(None).map(|note| handover::unpack(&note)) {
+            Some(Ok(all)) => self.edit(|cache, store| store.take_over(cache, all, Instant::now())),
+            Some(Err(error)) => {
+                tracing::warn!(%error, "cannot read the last leader's reservations")
             }
+            None => {}
+        }
+        term.open();
+        let _leading = Leading(self, term);
+        let mut changes = self.live.changes();
+        loop {
+            tokio::time::timeout(EXPIRY_PERIOD, changes.changed()).await.ok();
+            if !self.store.read().is_empty() {
+                self.edit(|cache, store| store.reconcile(cache, Instant::now()));
+                self.wakeups.send_replace(());
+            }
+            tokio::time::sleep(PAUSE).await;
         }
     }
 
-    fn reset(&self, leading: bool) {
+    /// Empties the store, and returns what it had.
+    fn reset(&self, leading: bool) -> ReservationStore {
         self.leading.send_replace(leading);
-        *self.store.write() = ReservationStore::default();
+        let old = std::mem::take(&mut *self.store.write());
         self.wakeups.send_replace(());
+        old
+    }
+
+    /// Signals whenever what is held may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.wakeups.subscribe()
     }
 
     pub fn is_leading(&self) -> bool {
@@ -147,11 +162,14 @@ impl ReservationManager {
         edit(&cache, &mut self.store.write())
     }
 
-    /// Call it under the store's lock, so that nothing is entered after a term has ended.
-    pub(super) fn require_current(&self) -> Result<(), ReservationError> {
-        if !self.is_leading() {
-            return Err(ReservationError::NotLeading);
-        }
+    /// Call it under the store's lock, so that nothing changes after a term has ended.
+    fn require_leading(&self) -> Result<(), ReservationError> {
+        self.is_leading().then_some(()).ok_or(ReservationError::NotLeading)
+    }
+
+    /// The same, and the cache is not stale.
+    pub fn require_current(&self) -> Result<(), ReservationError> {
+        self.require_leading()?;
         self.live.readiness.stale().map_or(Ok(()), |stale| Err(ReservationError::Stale(stale)))
     }
 
@@ -162,6 +180,7 @@ impl ReservationManager {
     ) -> Result<Vec<Reservation>, ReservationError> {
         self.edit(|cache, store| {
             self.require_current()?;
+            self.wakeups.send_replace(());
             Ok(store.reserve(cache, placements, terms, Instant::now())?)
         })
     }
@@ -174,6 +193,7 @@ impl ReservationManager {
     ) -> Result<Gang, ReservationError> {
         self.edit(|cache, store| {
             self.require_current()?;
+            self.wakeups.send_replace(());
             Ok(store.reserve_gang(cache, pods, nodes, terms, Instant::now())?)
         })
     }
@@ -185,6 +205,7 @@ impl ReservationManager {
         ttl: Duration,
     ) -> Result<Vec<Reservation>, ReservationError> {
         let (mut store, now) = (self.store.write(), Instant::now());
+        self.require_leading()?;
         if let Some(token) = tokens.iter().find(|token| store.get(token).is_none()) {
             return Err(ReservationError::NoReservation(token.clone()));
         }
@@ -192,14 +213,15 @@ impl ReservationManager {
     }
 
     /// Ends the reservations with these tokens and those of these pods, and counts them.
-    pub fn release(&self, tokens: &[String], pods: &[String]) -> usize {
+    pub fn release(&self, tokens: &[String], pods: &[String]) -> Result<usize, ReservationError> {
         let mut store = self.store.write();
+        self.require_leading()?;
         let of_pods: Vec<_> =
             pods.iter().flat_map(|pod| store.of_pod(pod)).map(|it| it.token.to_string()).collect();
         let released =
             tokens.iter().chain(&of_pods).filter_map(|token| store.release(token)).count();
         self.wakeups.send_replace(());
-        released
+        Ok(released)
     }
 
     /// Records the end of a bind, in one step with forgetting that it is under way.
@@ -210,6 +232,7 @@ impl ReservationManager {
     ) -> Outcome {
         let mut store = self.store.write();
         self.binds.lock().remove(token);
+        self.wakeups.send_replace(());
         record(&mut store)
     }
 }

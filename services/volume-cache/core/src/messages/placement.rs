@@ -13,7 +13,7 @@ use crate::graph::Graph;
 use crate::placement::assignment::summarize;
 use crate::placement::{
     Candidate, Cause, ClaimPlan, ClaimState, Fit, Gang, Method, PodClaim, Rank, Refusal,
-    Reservation, Rules, Stage,
+    Reservation, Rules, SchedulingState, Stage, Victims,
 };
 
 /// How many of a gang's unplaced pods have every refusal listed.
@@ -32,16 +32,39 @@ fn text(name: Option<&Name>) -> String {
     name.map(ToString::to_string).unwrap_or_default()
 }
 
-/// The message for where `pod` fits.
-pub fn pod_fit(pod: &Candidate, fit: &Fit<'_>, omit_refused_nodes: bool) -> api::PodFit {
-    let refusal = |Refusal { cause, nodes }: &Refusal| api::Refusal {
+fn refusal(Refusal { cause, nodes }: &Refusal, omit_nodes: bool) -> api::Refusal {
+    api::Refusal {
         reason: api::RefusalReason::from(cause).into(),
         message: cause.to_string(),
         eviction_may_help: cause.eviction_may_help(),
-        nodes: if omit_refused_nodes { Vec::new() } else { owned(nodes) },
+        nodes: if omit_nodes { Vec::new() } else { owned(nodes) },
         node_count: nodes.len() as i32,
         claim: text(cause.claim()),
-    };
+        reserved: false,
+    }
+}
+
+/// Where `pod` fits among `nodes`, with the refusals that only reservations cause marked.
+pub fn verdict<'a>(
+    state: SchedulingState<'a>,
+    pod: &'a Candidate,
+    nodes: Option<&'a [String]>,
+    victims: &Victims,
+    omit_refused_nodes: bool,
+) -> api::PodFit {
+    let mut fit = state.filter(pod, nodes, victims);
+    let reserved = state.take_reserved(pod, &mut fit, victims);
+    let mut verdict = pod_fit(pod, &fit, omit_refused_nodes);
+    verdict.refusals.extend(reserved.iter().map(|it| api::Refusal {
+        message: format!("{}, because of a reservation for another pod", it.cause),
+        reserved: true,
+        ..refusal(it, omit_refused_nodes)
+    }));
+    verdict
+}
+
+/// The message for where `pod` fits.
+pub fn pod_fit(pod: &Candidate, fit: &Fit<'_>, omit_refused_nodes: bool) -> api::PodFit {
     let eviction = |&(node, count): &(&str, usize)| api::Eviction {
         node: node.into(),
         victim_count: count as i32,
@@ -49,7 +72,7 @@ pub fn pod_fit(pod: &Candidate, fit: &Fit<'_>, omit_refused_nodes: bool) -> api:
     api::PodFit {
         pod: reference(&pod.key, &pod.pod.uid),
         feasible_nodes: owned(&fit.feasible),
-        refusals: fit.refusals.iter().map(refusal).collect(),
+        refusals: fit.refusals.iter().map(|it| refusal(it, omit_refused_nodes)).collect(),
         evictions: fit.evictions.iter().map(eviction).collect(),
     }
 }

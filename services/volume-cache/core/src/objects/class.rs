@@ -1,11 +1,16 @@
 //! Storage classes, and the free storage that drivers report for them.
 
+use jiff::Timestamp;
 use moorage_model::selector::Selector;
 use moorage_model::{Name, quantity, wire};
 
 use super::record::record;
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+const IS_DEFAULT: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
 
 /// A StorageClass.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,13 +21,20 @@ pub struct Class {
     pub waits_for_pod: bool,
     /// The nodes that it may make volumes for, if it limits them.
     pub topology: Option<Selector>,
+    /// When it was made, if it is a default class.
+    #[doc(hidden)]
+    pub default_since: Option<Timestamp>,
 }
 
 impl Class {
     /// The record of `class`.
     pub fn new(class: &wire::StorageClass) -> Self {
         let terms = &class.allowed_topologies;
+        let wire::ObjectMeta { annotations, creation_timestamp, .. } = &class.metadata;
+        let is_default =
+            IS_DEFAULT.iter().any(|key| annotations.get(*key).is_some_and(|it| it == "true"));
         Self {
+            default_since: is_default.then(|| creation_timestamp.get().unwrap_or_default()),
             provisioner: Name::new(&class.provisioner),
             waits_for_pod: class.volume_binding_mode() == "WaitForFirstConsumer",
             topology: (!terms.is_empty()).then(|| Selector::of_topologies(terms)),

@@ -105,6 +105,17 @@ macro_rules! define {
         #[derive(Debug, Default)]
         pub(crate) struct Records { $(pub $field: HashMap<Key, $record>,)* }
 
+        impl Records {
+            /// A copy of each record of a required kind.
+            pub(crate) fn required(&self) -> impl Iterator<Item = (Key, Object)> {
+                std::iter::empty()$(.chain(
+                    self.$field.iter()
+                        .take_while(|_| Need::$need == Need::Required)
+                        .map(|(key, record)| (key.clone(), Object::$record(record.clone())))
+                ))*
+            }
+        }
+
         impl Kind {
             /// Every kind, the required ones first.
             #[doc(hidden)]

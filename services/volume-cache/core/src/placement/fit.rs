@@ -95,6 +95,40 @@ impl<'a> SchedulingState<'a> {
         fit
     }
 
+    /// Takes out of the refusals of `fit` the nodes that `pod` would have if nothing were reserved.
+    pub(crate) fn take_reserved(
+        self,
+        pod: &'a Candidate,
+        fit: &mut Fit<'a>,
+        victims: &Victims,
+    ) -> Vec<Refusal<'a>> {
+        let is_lasting = |cause: &Cause| {
+            matches!(
+                cause,
+                Cause::NodeAffinity { .. } | Cause::Zone { .. } | Cause::DriverNotInstalled { .. }
+            )
+        };
+        if self.store.all().len() == 0 || fit.refusals.iter().all(|it| is_lasting(&it.cause)) {
+            return Vec::new();
+        }
+        let Ok(mut filter) = PodFilter::new(Self::new(self.cache, self.rules), pod) else {
+            return Vec::new();
+        };
+        let mut reserved = Fit::default();
+        for Refusal { cause, nodes } in fit.refusals.iter_mut().filter(|it| !is_lasting(&it.cause))
+        {
+            let would_fit = |name: &mut &str| {
+                self.index().topology.id(name).is_some_and(|node| {
+                    filter.gates().iter().all(|gate| gate.allowed.contains(node))
+                        && filter.judge(node, victims).is_ok()
+                })
+            };
+            reserved.refuse(cause, nodes.extract_if(.., would_fit));
+        }
+        fit.refusals.retain(|refusal| !refusal.nodes.is_empty());
+        reserved.refusals
+    }
+
     /// How each claim of `pod` would get its volume on `node`, or why the pod does not fit there.
     pub fn plan(self, pod: &'a Candidate, node: &Name) -> Result<Vec<ClaimPlan>, Cause> {
         let node = self.index().topology.id(node).ok_or(Cause::NodeUnknown)?;

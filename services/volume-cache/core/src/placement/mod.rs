@@ -12,6 +12,7 @@
 //! visits each remaining node once, at a cost that does not depend on how many volumes there are.
 
 pub(crate) mod assignment;
+mod assumptions;
 mod candidate;
 mod cause;
 mod claims;
@@ -25,6 +26,8 @@ mod victims;
 #[cfg(test)]
 pub(crate) mod tests;
 
+#[doc(hidden)]
+pub use self::assumptions::Assumptions;
 pub use self::candidate::Candidate;
 pub use self::cause::Cause;
 pub use self::claims::{ClaimState, PodClaim};
@@ -32,6 +35,8 @@ pub(crate) use self::filter::is_single_node;
 pub use self::fit::{Fit, Refusal};
 #[doc(hidden)]
 pub use self::reservation::gang::{Gang, Shortage};
+#[doc(hidden)]
+pub use self::reservation::handover::HandedOver;
 pub use self::reservation::record::{Charge, ClaimPlan, Method, Reservation, Stage};
 pub use self::reservation::reserve::{Placement, ReserveError, Terms};
 #[doc(hidden)]

@@ -1,30 +1,36 @@
 //! `PlacementService`: filter, score, reserve and bind.
 
+mod assumptions;
 mod failures;
+mod filter;
+mod inline;
 mod pods;
 mod requests;
+mod revisions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use moorage_model::Name;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::placement_service_server::PlacementService;
+use moorage_runtime::feed::Replies;
 use moorage_runtime::paging::Page;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
-use moorage_volume_cache_core::messages::placement::{
-    gang_reply, pod_fit, pod_scores, unavailable_nodes,
-};
-use moorage_volume_cache_core::placement::{
-    Candidate, Placement, Rules, SchedulingState, Terms, Victims,
-};
+use moorage_runtime::time_to_explain;
+use moorage_volume_cache_core::messages::placement::{gang_reply, pod_scores};
+use moorage_volume_cache_core::placement::{Candidate, Placement, Rules, Terms};
 use tonic::{Code, Request, Response, Status};
 
+use self::assumptions::Scope;
+use self::filter::{Question, Turns};
 use self::pods::Reading;
 use self::requests::{MOST_PAIRS, MOST_PODS, at_most, span};
 use super::fields::{NODE, POD};
-use crate::controller::reservations::{BindError, DEFAULT_TTL, ReservationManager};
+use crate::controller::reservations::{
+    BindError, DEFAULT_TTL, ReservationError, ReservationManager,
+};
 
 const DEFAULT_BIND_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -33,22 +39,31 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Placements {
     manager: Arc<ReservationManager>,
     rules: Rules,
+    turns: Turns,
 }
 
 impl Placements {
     pub fn new(manager: Arc<ReservationManager>, rules: Rules) -> Self {
-        Self { manager, rules }
+        Self { manager, rules, turns: Turns::default() }
     }
 
     fn rules(&self, asked: i32) -> Result<Rules, Status> {
         Ok(requests::rules(asked)?.unwrap_or(self.rules))
     }
 
-    fn require_nodes<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<(), Status> {
-        let cache = self.manager.live.read();
-        let Some(unknown) = names.into_iter().find(|name| cache.graph.node(name).is_none()) else {
-            return Ok(());
-        };
+    fn live(&self) -> Scope {
+        Scope::Live(self.manager.clone())
+    }
+
+    fn require_nodes<'a>(
+        &self,
+        scope: &Scope,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(), Status> {
+        let unknown = scope.view(self.rules, |state| {
+            names.into_iter().find(|name| state.cache.graph.node(name).is_none())
+        });
+        let Some(unknown) = unknown else { return Ok(()) };
         let message = format!("there is no node {:?}", NODE.required(unknown)?);
         Err(aged(
             failure(Code::NotFound, ErrorReason::NodeNotFound, message),
@@ -56,63 +71,65 @@ impl Placements {
         ))
     }
 
-    /// Checks the pods and nodes of a Filter or a Score, and returns the pods.
-    async fn admit(
+    /// Refuses a Filter or a Score that is too large.
+    fn admit(
         &self,
-        pods: &[api::PodSource],
+        pods: usize,
         nodes: &[String],
-        allow_unknown_nodes: bool,
-    ) -> Result<Vec<Candidate>, Status> {
-        at_most("pods", pods.len(), MOST_PODS)?;
-        let tried =
-            if nodes.is_empty() { self.manager.live.read().nodes().total() } else { nodes.len() };
-        at_most("pairs of pod and node", pods.len() * tried, MOST_PAIRS)?;
-        self.resolve(pods, nodes, allow_unknown_nodes, Reading::Volumes).await
+        assume: Option<&api::Assumptions>,
+    ) -> Result<(), Status> {
+        at_most("pods", pods, MOST_PODS)?;
+        let all =
+            || self.manager.live.read().nodes().total() + assume.map_or(0, |it| it.nodes.len());
+        let tried = if nodes.is_empty() { all() } else { nodes.len() };
+        at_most("pairs of pod and node", pods * tried, MOST_PAIRS)
     }
 
+    /// The pods of a request, and the cluster to judge them in, which has each of `required_nodes`.
     async fn resolve(
         &self,
-        pods: &[api::PodSource],
-        nodes: &[String],
-        allow_unknown_nodes: bool,
+        sources: &[api::PodSource],
+        assume: Option<&api::Assumptions>,
+        required_nodes: Option<&[String]>,
         reading: Reading,
-    ) -> Result<Vec<Candidate>, Status> {
-        if pods.is_empty() {
+    ) -> Result<(Vec<Candidate>, Scope), Status> {
+        if sources.is_empty() {
             return Err(invalid("pods", "is empty"));
         }
-        at_most("pods", pods.len(), MOST_PODS)?;
-        if !allow_unknown_nodes {
-            self.require_nodes(nodes)?;
-        }
-        let sources =
-            pods.iter().enumerate().map(|(index, pod)| (format!("pods[{index}]"), Some(pod)));
-        pods::resolve_all(&self.manager, sources.collect(), reading).await
+        at_most("pods", sources.len(), MOST_PODS)?;
+        let fields =
+            sources.iter().enumerate().map(|(index, pod)| (format!("pods[{index}]"), Some(pod)));
+        let mut pods = pods::resolve_all(&self.manager, fields.collect(), reading).await?;
+        let scope = Scope::new(&self.manager, assume, sources, &mut pods).await?;
+        self.require_nodes(&scope, required_nodes.into_iter().flatten())?;
+        Ok((pods, scope))
     }
 
-    /// Answers for each pod under a lock of its own, so that a large call does not hold up the watch.
-    async fn for_each<T>(
-        &self,
-        pods: &[Candidate],
-        rules: Rules,
-        answer: impl for<'a> Fn(SchedulingState<'a>, &'a Candidate) -> T,
-    ) -> Vec<T> {
-        let mut answers = Vec::with_capacity(pods.len());
-        for pod in pods {
-            if !answers.is_empty() {
-                tokio::task::yield_now().await;
-            }
-            answers.push(self.manager.view(rules, |state| answer(state, pod)));
+    async fn question(&self, mut request: api::FilterRequest) -> Result<Question, Status> {
+        let (rules, assume) = (self.rules(request.rules)?, request.assume.as_ref());
+        requests::check_victims(&request.victims)?;
+        self.admit(request.pods.len(), &request.nodes, assume)?;
+        revisions::reach(&self.manager.live, &request.min_revisions).await?;
+        let required = (!request.allow_unknown_nodes).then_some(&*request.nodes);
+        let (pods, scope) = self.resolve(&request.pods, assume, required, Reading::Volumes).await?;
+        if !request.allow_unknown_nodes {
+            let nodes = request.victims.iter().map(|list| &list.node);
+            self.require_nodes(&scope, nodes.filter(|node| !node.is_empty()))?;
         }
-        answers
+        request.pods = Vec::new();
+        Ok(Question { manager: self.manager.clone(), scope, request, rules, pods })
     }
 }
 
 #[tonic::async_trait]
 impl PlacementService for Placements {
+    type WatchFilterStream = Replies<api::WatchFilterResponse>;
+
     async fn get_pod_claims(
         &self,
         request: Request<api::GetPodClaimsRequest>,
     ) -> Reply<api::GetPodClaimsResponse> {
+        revisions::reach(&self.manager.live, &request.get_ref().min_revisions).await?;
         let pod = pods::resolve(
             &self.manager,
             "pod".into(),
@@ -130,44 +147,30 @@ impl PlacementService for Placements {
     }
 
     async fn filter(&self, request: Request<api::FilterRequest>) -> Reply<api::FilterResponse> {
-        let request = request.get_ref();
-        let rules = self.rules(request.rules)?;
-        requests::check_victims(&request.victims)?;
-        let pods = self.admit(&request.pods, &request.nodes, request.allow_unknown_nodes).await?;
-        if !request.allow_unknown_nodes {
-            self.require_nodes(
-                request.victims.iter().map(|list| &list.node).filter(|node| !node.is_empty()),
-            )?;
-        }
-        let mut victims = Victims::default();
-        self.manager.view(rules, |state| {
-            for api::Victims { pods, node } in &request.victims {
-                victims.set(state, Some(node.as_str()).filter(|node| !node.is_empty()), pods);
-            }
-        });
+        Ok(Response::new(self.question(request.into_inner()).await?.answer().await))
+    }
 
-        let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
-        let fits = self.for_each(&pods, rules, |state, pod| {
-            pod_fit(pod, &state.filter(pod, nodes, &victims), request.omit_refused_nodes)
-        });
-        Ok(Response::new(api::FilterResponse {
-            fits: fits.await,
-            unavailable_nodes: match request.list_unavailable_nodes {
-                true => unavailable_nodes(&self.manager.live.read().graph, nodes),
-                false => Vec::new(),
-            },
-            rules: api::PlacementRules::from(rules).into(),
-            stale: self.manager.live.readiness.staleness(),
-        }))
+    async fn watch_filter(
+        &self,
+        request: Request<api::WatchFilterRequest>,
+    ) -> Reply<Self::WatchFilterStream> {
+        let filter = request.into_inner().filter.ok_or_else(|| invalid("filter", "is not set"))?;
+        if filter.assume.is_some() {
+            return Err(invalid("filter.assume", "is only for Filter"));
+        }
+        Ok(Response::new(self.question(filter).await?.follow(self.turns.clone())))
     }
 
     async fn score(&self, request: Request<api::ScoreRequest>) -> Reply<api::ScoreResponse> {
         let request = request.get_ref();
-        let rules = self.rules(request.rules)?;
-        let pods = self.admit(&request.pods, &request.nodes, request.allow_unknown_nodes).await?;
+        let (rules, assume) = (self.rules(request.rules)?, request.assume.as_ref());
+        self.admit(request.pods.len(), &request.nodes, assume)?;
+        revisions::reach(&self.manager.live, &request.min_revisions).await?;
+        let required = (!request.allow_unknown_nodes).then_some(&*request.nodes);
+        let (pods, scope) = self.resolve(&request.pods, assume, required, Reading::Volumes).await?;
         let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
         let scores =
-            self.for_each(&pods, rules, |state, pod| pod_scores(pod, &state.score(pod, nodes)));
+            scope.for_each(&pods, rules, |state, pod| pod_scores(pod, &state.score(pod, nodes)));
         Ok(Response::new(api::ScoreResponse {
             scores: scores.await,
             rules: api::PlacementRules::from(rules).into(),
@@ -176,7 +179,8 @@ impl PlacementService for Placements {
     }
 
     async fn reserve(&self, request: Request<api::ReserveRequest>) -> Reply<api::ReserveResponse> {
-        let api::ReserveRequest { placements, rules, ttl, dry_run } = request.get_ref();
+        let api::ReserveRequest { placements, rules, ttl, dry_run, min_revisions } =
+            request.get_ref();
         let terms = Terms {
             rules: self.rules(*rules)?,
             ttl: span("ttl", *ttl, DEFAULT_TTL)?,
@@ -186,7 +190,8 @@ impl PlacementService for Placements {
             return Err(invalid("placements", "is empty"));
         }
         at_most("placements", placements.len(), MOST_PODS)?;
-        self.require_nodes(placements.iter().map(|placement| &placement.node))?;
+        revisions::reach(&self.manager.live, min_revisions).await?;
+        self.require_nodes(&self.live(), placements.iter().map(|placement| &placement.node))?;
         let sources = placements.iter().enumerate();
         let sources =
             sources.map(|(index, it)| (format!("placements[{index}].pod"), it.pod.as_ref()));
@@ -205,15 +210,26 @@ impl PlacementService for Placements {
         &self,
         request: Request<api::ReserveGangRequest>,
     ) -> Reply<api::ReserveGangResponse> {
-        let api::ReserveGangRequest { pods, nodes, rules, ttl, dry_run, allow_unknown_nodes } =
-            request.into_inner();
-        let terms =
-            Terms { rules: self.rules(rules)?, ttl: span("ttl", ttl, DEFAULT_TTL)?, dry_run };
-        let pods = self.resolve(&pods, &nodes, allow_unknown_nodes, Reading::Constraints).await?;
-        let manager = self.manager.clone();
+        let request = request.into_inner();
+        let (ttl, assume) = (span("ttl", request.ttl, DEFAULT_TTL)?, request.assume.as_ref());
+        let terms = Terms { rules: self.rules(request.rules)?, ttl, dry_run: request.dry_run };
+        if assume.is_some() && !terms.dry_run {
+            return Err(invalid("assume", "needs dry_run: what does not exist cannot be held"));
+        }
+        revisions::reach(&self.manager.live, &request.min_revisions).await?;
+        let required = (!request.allow_unknown_nodes).then_some(&*request.nodes);
+        let (pods, scope) =
+            self.resolve(&request.pods, assume, required, Reading::Constraints).await?;
+        self.manager.require_current()?;
         let search = tokio::task::spawn_blocking(move || {
-            let nodes = Some(&*nodes).filter(|nodes| !nodes.is_empty());
-            manager.reserve_gang(&pods, nodes, terms).map(|gang| gang_reply(gang, pods.len()))
+            let nodes = Some(&*request.nodes).filter(|nodes| !nodes.is_empty());
+            let gang = match scope {
+                Scope::Live(manager) => manager.reserve_gang(&pods, nodes, terms)?,
+                Scope::Assumed(mut it) => {
+                    it.store.reserve_gang(&it.cache, &pods, nodes, terms, Instant::now())?
+                }
+            };
+            Ok::<_, ReservationError>(gang_reply(gang, pods.len()))
         });
         Ok(Response::new(search.await.map_err(|error| Status::internal(error.to_string()))??))
     }
@@ -237,7 +253,7 @@ impl PlacementService for Placements {
         }
         at_most("tokens and pods", tokens.len() + pods.len(), MOST_PODS)?;
         Ok(Response::new(api::ReleaseResponse {
-            released: self.manager.release(tokens, pods) as i32,
+            released: self.manager.release(tokens, pods)? as i32,
         }))
     }
 
@@ -267,12 +283,20 @@ impl PlacementService for Placements {
     }
 
     async fn bind(&self, request: Request<api::BindRequest>) -> Reply<api::BindResponse> {
-        let api::BindRequest { pod, node, token, rules, timeout } = request.get_ref();
+        let api::BindRequest { pod, node, token, rules, timeout, min_revisions, require_pod } =
+            request.get_ref();
+        let deadline = tokio::time::sleep(
+            time_to_explain(request.metadata().as_ref()).unwrap_or(Duration::MAX),
+        );
         let (rules, timeout) =
             (self.rules(*rules)?, span("timeout", *timeout, DEFAULT_BIND_TIMEOUT)?);
-        self.require_nodes([node])?;
+        revisions::reach(&self.manager.live, min_revisions).await?;
+        self.require_nodes(&self.live(), [node])?;
         let pod =
             pods::resolve(&self.manager, "pod".into(), pod.as_ref(), Reading::Volumes).await?;
+        if *require_pod {
+            pods::require_stored(&self.manager, &pod).await?;
+        }
         let placement = Placement { pod, node: Name::new(node) };
         let token = Some(token.as_str()).filter(|token| !token.is_empty());
         let outcome = self.manager.bind(placement, token, rules, timeout)?;
@@ -293,6 +317,10 @@ impl PlacementService for Placements {
                 }
                 Err(error) => Err(error.into()),
             },
+            () = deadline => {
+                let message = "the call's deadline has come, and the bind goes on; call again to join it";
+                Err(failure(Code::DeadlineExceeded, ErrorReason::BindUnderWay, message))
+            }
             () = self.manager.host.draining().cancelled() => {
                 Err(unavailable(ErrorReason::Draining, "began to shut down"))
             }

@@ -12,12 +12,12 @@ use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
 use moorage_volume_cache_core::objects::Kind;
 use moorage_volume_cache_core::placement::Candidate;
 use prost::Message;
-use prost_types::value::Kind as Field;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tonic::{Code, Status};
 
+use super::inline;
 use super::requests::{MOST_VOLUMES, at_most};
 use crate::controller::kubernetes::{get, is_name};
 use crate::controller::reservations::ReservationManager;
@@ -46,15 +46,11 @@ pub enum Reading {
 }
 
 impl Reading {
-    /// `whole` gives the object that `pod` was read from.
-    fn candidate(
-        self,
-        pod: &wire::Pod,
-        whole: impl FnOnce() -> Encoded,
-    ) -> Result<Candidate, DecodeError> {
+    /// `whole` is the object that `pod` was read from.
+    fn candidate(self, pod: &wire::Pod, whole: &Encoded) -> Result<Candidate, DecodeError> {
         Ok(match self {
             Self::Volumes => Candidate::new(pod),
-            Self::Constraints => Candidate::with_constraints(pod, &whole().slim()?),
+            Self::Constraints => Candidate::with_constraints(pod, &whole.slim()?),
         })
     }
 }
@@ -78,57 +74,77 @@ pub async fn resolve(
     source: Option<&api::PodSource>,
     reading: Reading,
 ) -> Result<Candidate, Status> {
-    let unset = || invalid(&field, "is not set: give name, json, object or protobuf");
-    let json = |text: String| Encoded::Json(text.into());
-    let (decoded, whole): (_, &(dyn Fn() -> Encoded + Sync)) =
-        match source.and_then(|source| source.source.as_ref()).ok_or_else(unset)? {
-            Source::Name(key) => return named(manager, &field, key, reading).await,
-            Source::Json(text) => (
-                serde_json::from_str(text).map_err(|error| error.to_string()).and_then(from_json),
-                &move || json(text.clone()),
-            ),
-            Source::Object(object) => (from_json(json_of_object(object)), &move || {
-                json(json_of_object(object).to_string())
-            }),
-            Source::Protobuf(bytes) => {
-                (InlinePod::decode(&bytes[..]).map_err(|error| error.to_string()), &move || {
-                    Encoded::Protobuf(bytes.clone())
-                })
-            }
-        };
+    let cached = |source: &api::PodSource| match source.source.as_ref()? {
+        Source::Name(key) => Candidate::cached(&manager.live.read(), key),
+        _ => None,
+    };
+    if let Some(pod) = source.and_then(cached) {
+        return Ok(pod);
+    }
+    let whole = whole(manager, &field, source).await?;
     let malformed = |problem: String| invalid(&field, format!("is not a pod: {problem}"));
-    let pod = decoded.and_then(complete).map_err(malformed)?;
+    let pod = match (source.and_then(|source| source.source.as_ref()), &whole) {
+        (Some(Source::Name(_)), _) => whole.slim().map_err(ApiError::from)?,
+        (_, Encoded::Json(_)) => {
+            let json = whole.json().map_err(|error| error.to_string());
+            json.and_then(from_json).and_then(complete).map_err(malformed)?
+        }
+        (_, Encoded::Protobuf(_)) => {
+            whole.slim().map_err(|error| error.to_string()).and_then(complete).map_err(malformed)?
+        }
+    };
     at_most("volumes in one pod", pod.spec.volumes.len(), MOST_VOLUMES)?;
-    reading.candidate(&pod, whole).map_err(|error| malformed(error.to_string()))
+    reading.candidate(&pod, &whole).map_err(|error| malformed(error.to_string()))
+}
+
+/// The whole object that `source` spells out, or that the API has under its name.
+pub async fn whole(
+    manager: &ReservationManager,
+    field: &str,
+    source: Option<&api::PodSource>,
+) -> Result<Encoded, Status> {
+    match source.and_then(|source| source.source.as_ref()) {
+        None => Err(invalid(field, "is not set: give name, json, object or protobuf")),
+        Some(Source::Json(text)) => Ok(Encoded::Json(text.clone().into())),
+        Some(Source::Object(object)) => Ok(inline::encode(object)),
+        Some(Source::Protobuf(bytes)) => Ok(Encoded::Protobuf(bytes.clone())),
+        Some(Source::Name(key)) => match key.split_once('/') {
+            Some((namespace, name)) if is_name(namespace) && is_name(name) => {
+                stored(manager, key).await
+            }
+            _ => Err(invalid(
+                &format!("{field}.name"),
+                format!("must be namespace/name, not {key:?}"),
+            )),
+        },
+    }
 }
 
 /// The cache has no pod that is very new or has no volumes, so only the API can say there is none.
-async fn named(
-    manager: &ReservationManager,
-    field: &str,
-    key: &str,
-    reading: Reading,
-) -> Result<Candidate, Status> {
-    if !key.split_once('/').is_some_and(|(namespace, name)| is_name(namespace) && is_name(name)) {
-        return Err(invalid(
-            &format!("{field}.name"),
-            format!("must be namespace/name, not {key:?}"),
-        ));
-    }
-    if let Some(pod) = Candidate::cached(&manager.live.read(), key) {
-        return Ok(pod);
-    }
-    let missing =
-        || failure(Code::NotFound, ErrorReason::PodNotFound, format!("there is no pod {key}"));
+async fn stored(manager: &ReservationManager, key: &str) -> Result<Encoded, Status> {
+    let missing = || not_found(format!("there is no pod {key}"));
     let cluster = manager.cluster.as_ref().ok_or_else(missing)?;
     let failed = |error: ApiError| aged(error.into(), &manager.live.readiness);
     let json: Box<RawValue> =
         get(cluster, Kind::Pod, key).await.map_err(failed)?.ok_or_else(missing)?;
-    let whole = Encoded::Json(json.get().to_owned().into());
-    whole
-        .slim()
-        .and_then(|pod| reading.candidate(&pod, || whole))
-        .map_err(|error| failed(error.into()))
+    Ok(Encoded::Json(json.get().to_owned().into()))
+}
+
+/// Fails unless the API has `pod`, and it is not being deleted.
+pub async fn require_stored(manager: &ReservationManager, pod: &Candidate) -> Result<(), Status> {
+    let Candidate { key, pod } = pod;
+    let wire::Pod { metadata, .. } = stored(manager, key).await?.slim().map_err(ApiError::from)?;
+    if !pod.uid.is_empty() && *pod.uid != metadata.uid {
+        return Err(not_found(format!("pod {key} has been replaced by another of its name")));
+    }
+    match metadata.deletion_timestamp.get() {
+        Some(_) => Err(not_found(format!("pod {key} is being deleted"))),
+        None => Ok(()),
+    }
+}
+
+fn not_found(message: String) -> Status {
+    failure(Code::NotFound, ErrorReason::PodNotFound, message)
 }
 
 fn from_json(pod: Value) -> Result<InlinePod, String> {
@@ -174,21 +190,4 @@ fn complete(InlinePod { metadata, spec, kind }: InlinePod) -> Result<wire::Pod, 
         }
     }
     Ok(wire::Pod { metadata, spec, status: Default::default() })
-}
-
-fn json_of_object(object: &prost_types::Struct) -> Value {
-    object.fields.iter().map(|(name, value)| (name.clone(), json_of(value))).collect()
-}
-
-fn json_of(value: &prost_types::Value) -> Value {
-    match &value.kind {
-        None | Some(Field::NullValue(_)) => Value::Null,
-        Some(Field::BoolValue(flag)) => (*flag).into(),
-        // A Struct has only floats, and a pod only integers.
-        Some(Field::NumberValue(number)) if number.fract() == 0.0 => (*number as i64).into(),
-        Some(Field::NumberValue(number)) => (*number).into(),
-        Some(Field::StringValue(text)) => text.as_str().into(),
-        Some(Field::ListValue(list)) => list.values.iter().map(json_of).collect(),
-        Some(Field::StructValue(object)) => json_of_object(object),
-    }
 }

@@ -110,10 +110,13 @@ pub fn summarize(refusals: &[PlanRefusal]) -> (PlanReason, String) {
     let Some(closest) = refusals.first() else {
         return (PlanReason::NoAvailableNode, "There is no node for it to go to.".into());
     };
-    let nodes = match closest.node_count as usize {
-        count if count > closest.nodes.len() => counted(count, "node"),
-        _ => listed(&closest.nodes),
+    let clause = |refusal: &PlanRefusal| match refusal.node_count as usize {
+        count if count > refusal.nodes.len() => {
+            format!("{}, {}", counted(count, "node"), refusal.message)
+        }
+        _ => format!("{}, {}", listed(&refusal.nodes), refusal.message),
     };
-    let others = if refusals.len() > 1 { "; the other nodes have other obstacles" } else { "" };
-    (closest.reason(), format!("No node can take it. On {nodes}, {}{others}.", closest.message))
+    let clauses: Vec<_> = refusals.iter().take(EXAMPLES).map(clause).collect();
+    let others = if refusals.len() > EXAMPLES { "; the others have other obstacles" } else { "" };
+    (closest.reason(), format!("No node can take it. On {}{others}.", clauses.join("; on ")))
 }

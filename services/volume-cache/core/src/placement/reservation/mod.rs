@@ -11,6 +11,7 @@
 //! shows the effect. Holding something that the cache counts too is harmless: each is counted once.
 
 pub mod gang;
+pub mod handover;
 pub mod record;
 pub mod reserve;
 pub mod step;

@@ -298,3 +298,26 @@ fn a_bind_writes_only_what_is_still_free_and_fails_on_whatever_was_withdrawn() {
         assert!(format!("{step:?}").contains(expected), "{step:?} is not {expected}");
     }
 }
+
+#[test]
+fn a_new_leader_holds_the_same_volumes_slots_and_capacity_for_the_time_that_is_left() {
+    let claims = [waiting("x", "local", 1), waiting("y", "made", 6), waiting("z", "local", 1)];
+    let storage = [free("pv", "a", 1), metered_driver(), pool("a", 10), waiting("w", "made", 6)];
+    let cache = cluster(&[&node("a", 9), &claims, &storage]);
+    let (mut old, mut new, now) =
+        (ReservationStore::default(), ReservationStore::default(), Instant::now());
+    let placement = Placement { pod: candidate(&pod("p", "", &["x", "y"])), node: "a".into() };
+    let terms = Terms { rules: Rules::Strict, ttl: Duration::from_secs(60), dry_run: false };
+    let held = old.reserve(&cache, &[placement], terms, now).unwrap().remove(0);
+
+    let later = now + Duration::from_secs(1000);
+    new.take_over(&cache, old.hand_over(now + Duration::from_secs(20)), later);
+    let taken = new.get(&held.token).unwrap();
+    assert_eq!((&taken.claims, &taken.pod.pod.volumes), (&held.claims, &held.pod.pod.volumes));
+    assert_eq!(taken.expires, later + Duration::from_secs(40));
+    let state = SchedulingState::new(&cache, Rules::Strict);
+    for claim in ["z", "w"] {
+        assert_eq!([feasible(state, &[claim]), feasible(state.with(&new), &[claim])], ["a", ""]);
+    }
+    assert!(old.hand_over(later).is_empty());
+}

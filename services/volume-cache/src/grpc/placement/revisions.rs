@@ -1,0 +1,34 @@
+//! Holds a call back until the cache has what its caller has seen.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use moorage_model::revision::Revision;
+use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
+use tonic::{Code, Status};
+
+use super::requests::at_most;
+use crate::controller::cache::SharedCache;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_KINDS: usize = 100;
+
+/// `least` is by kind.
+pub async fn reach(live: &SharedCache, least: &HashMap<String, String>) -> Result<(), Status> {
+    at_most("revisions", least.len(), MOST_KINDS)?;
+    let reach = async |(kind, text): (&String, &String)| {
+        let malformed = |error| invalid(&format!("min_revisions[{kind:?}]"), format!("{error}"));
+        let Revision { version, .. } = text.parse().map_err(malformed)?;
+        let Some(progress) = live.progress(kind) else { return Ok(()) };
+        let cause = match tokio::time::timeout(TIMEOUT, progress.reach(version)).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "its watch lags".into(),
+        };
+        let message = format!("volume-cache has not seen {kind} at version {version}: {cause}");
+        Err(aged(failure(Code::Unavailable, ErrorReason::NotSynced, message), &live.readiness))
+    };
+    let waits: Vec<_> = least.iter().map(|entry| reach(entry)).collect();
+    try_join_all(waits).await.map(drop)
+}
