@@ -28,10 +28,12 @@ async fn watches_are_shared_and_outlive_failures() -> Result<()> {
     a_stream_outlives_the_api_server(&sandbox, &gateway, &client).await
 }
 
-/// The sum of the API server's own `metric` for one verb on ReplicaSets.
+/// The sum of the API server's own `metric` for one verb on all ReplicaSets. That leaves out the
+/// checks for a restore, which list one name.
 async fn upstream(sandbox: &Sandbox, metric: &str, verb: &str) -> Result<u32> {
     let metrics = sandbox.get_path("/metrics").await?;
-    let marks = [metric, r#"resource="replicasets""#, &format!(r#"verb="{verb}""#)];
+    let marks =
+        [metric, r#"resource="replicasets""#, r#"scope="cluster""#, &format!(r#"verb="{verb}""#)];
     let lines = metrics.lines().filter(|line| marks.iter().all(|mark| line.contains(mark)));
     lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u32>()?)).sum()
 }
