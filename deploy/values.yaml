@@ -88,6 +88,10 @@ gateway:
   enabled: true
   # ResourceService, with the permission to list and watch its kinds.
   sharedWatches: true
+  # The existing namespaces whose ConfigMaps it serves. Empty means the release's.
+  configMapNamespaces: []
+  # More kinds for it to serve, as KIND: GROUP/VERSION/PLURAL, such as Job: batch/v1/jobs. Never Secrets.
+  extraKinds: {}
   # The extender's bind, with the permission to bind pods.
   extenderBind: false
   # Accept the client certificates that the API server accepts, such as kube-scheduler's.

@@ -59,6 +59,12 @@
 {{- if .clientCAConfigMap }}
 - --client-ca=/etc/moorage/files/client-ca.crt
 {{- end }}
+{{- range .configMapNamespaces }}
+- --configmap-namespace={{ . }}
+{{- end }}
+{{- range $kind, $path := .extraKinds }}
+- --extra-kind={{ $kind }}={{ $path }}
+{{- end }}
 {{- end -}}
 
 {{/* The sources of /etc/moorage/files. */}}

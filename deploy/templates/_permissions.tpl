@@ -98,17 +98,29 @@ cluster:
   {{- end }}
   {{- if .sharedWatches }}
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, resourcequotas, services]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [list, watch]
+  {{- range $kind, $path := .extraKinds }}
+  {{- if or (has (base $path) (list "secret" "secrets")) (eq $path "v1/configmaps") }}
+  {{- fail (print "gateway.extraKinds." $kind ": Secrets are never served, and ConfigMaps only by gateway.configMapNamespaces") }}
+  {{- end }}
+  - {apiGroups: [{{ regexReplaceAll "/?[^/]+/[^/]+$" $path "" | quote }}], resources: [{{ base $path | quote }}], verbs: [list, watch]}
+  {{- end }}
   {{- end }}
 namespaces:
   {{- if .sharedWatches }}
-  - {name: {{ quote .namespace }}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}
+  {{- range .configMapNamespaces | default (list .namespace) }}
+  - {name: {{ quote . }}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list, watch]}]}
+  {{- end }}
   {{- end }}
   {{- if .clusterClientCA }}
   - name: kube-system

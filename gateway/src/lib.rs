@@ -4,8 +4,10 @@
 //! for none of the services, so one that is down fails only its own calls.
 
 mod args;
+mod catch_up;
 mod controller;
 mod core;
+mod discovery;
 mod extender;
 mod grpc;
 pub mod page;

@@ -9,7 +9,7 @@ use moorage_runtime::status::invalid;
 use tonic::Status;
 
 use super::field_selector::FieldSelector;
-use super::kind::{KINDS, Kind};
+use super::kind::Kind;
 use super::object::Object;
 
 /// Selectors are tried on every change while other subscribers wait, so their size is bounded.
@@ -17,31 +17,20 @@ const LONGEST_SELECTOR: usize = 16 << 10;
 
 /// A request's words for what it wants.
 pub struct Query<'a> {
-    pub kind: &'a str,
     pub namespace: &'a str,
     pub labels: &'a str,
     pub fields: &'a str,
 }
 
 pub struct Filter {
-    pub kind: &'static Kind,
     namespace: Option<String>,
     labels: Selector,
     fields: FieldSelector,
 }
 
-/// The kind that the request's `field` names.
-pub fn kind(field: &str, name: &str) -> Result<&'static Kind, Status> {
-    Kind::named(name).ok_or_else(|| {
-        let known: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
-        invalid(field, format!("{} is not one of {}", quoted(name), known.join(", ")))
-    })
-}
-
 impl Filter {
-    /// Checks `query`. ConfigMaps are served from the namespace `confined_to` alone.
-    pub fn parse(query: &Query, confined_to: &str) -> Result<Self, Status> {
-        let kind = kind("kind", query.kind)?;
+    /// Checks `query`. ConfigMaps are served from the namespaces `confined_to` alone.
+    pub fn parse(kind: &Kind, query: &Query, confined_to: &[String]) -> Result<Self, Status> {
         let labels = selector("label_selector", query.labels, str::parse)?;
         let fields =
             selector("field_selector", query.fields, |text| FieldSelector::parse(kind, text))?;
@@ -53,8 +42,9 @@ impl Filter {
         {
             let problem = if !kind.namespaced {
                 format!("a {} has no namespace", kind.name)
-            } else if kind.is_confined() && asked != confined_to {
-                format!("this gateway serves the ConfigMaps of namespace {confined_to} only")
+            } else if kind.is_confined() && !confined_to.iter().any(|it| it == asked) {
+                let served = confined_to.join(" and ");
+                format!("this gateway serves the ConfigMaps of namespace {served} only")
             } else if !is_dns_label(asked) {
                 "no namespace can have that name".to_owned()
             } else {
@@ -62,7 +52,7 @@ impl Filter {
             };
             return Err(invalid(field, format!("asks for {}, but {problem}", quoted(asked))));
         }
-        Ok(Self { kind, namespace: namespace.map(Into::into), labels, fields })
+        Ok(Self { namespace: namespace.map(Into::into), labels, fields })
     }
 
     pub fn matches(&self, object: &Object) -> bool {
@@ -91,8 +81,6 @@ mod tests {
     fn a_query_that_could_never_match_is_refused_with_the_reason() {
         let long = "a,".repeat(LONGEST_SELECTOR);
         let cases = [
-            (["Secret", "", "", ""], "kind \"Secret\" is not one of Pod, Node, "),
-            (["pod", "", "", ""], "kind \"pod\" is not one of"),
             (["Node", "a", "", ""], "a Node has no namespace"),
             (["Pod", "*", "", ""], "no namespace can have that name"),
             (["ConfigMap", "a", "", ""], "namespace home only"),
@@ -100,7 +88,8 @@ mod tests {
             (["Pod", "", &long, ""], "label_selector is longer than"),
         ];
         for ([kind, namespace, labels, fields], reason) in cases {
-            let status = Filter::parse(&Query { kind, namespace, labels, fields }, "home").err();
+            let (kind, query) = (Kind::named(kind).unwrap(), Query { namespace, labels, fields });
+            let status = Filter::parse(kind, &query, &["home".into()]).err();
             let status = status.unwrap();
             assert_eq!(status.code(), tonic::Code::InvalidArgument);
             assert!(status.message().contains(reason), "{status}");

@@ -19,7 +19,8 @@ async fn a_tenant_sees_the_kinds_of_its_role_in_its_namespace_until_the_role_shr
     rig.create_all(["ours/mine", "theirs/private"].map(|pod| objects::pod(pod, "a", &[]))).await?;
     let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}]);
     rig.grant(&user("gateway"), everything).await?;
-    let gateway = rig.gateway(&[], &["--configmap-namespace", "ours"]).await?;
+    let flags = ["--configmap-namespace", "ours", "--extra-kind=Job=batch/v1/jobs"];
+    let gateway = rig.gateway(&[], &flags).await?;
 
     let role = async |verbs: &[&str]| {
         let rules = json!({"rules": [
@@ -54,12 +55,19 @@ async fn a_tenant_sees_the_kinds_of_its_role_in_its_namespace_until_the_role_shr
             r#"{"kind": "StatefulSet", "namespace": "ours"}"#,
             "may not watch statefulsets.apps",
         ),
+        (LIST, r#"{"kind": "Job", "namespace": "ours"}"#, "may not list jobs.batch"),
+        (LIST, r#"{"kind": "DeviceTaintRule"}"#, "may not list devicetaintrules.resource.k8s.io"),
         (LIST, r#"{"kind": "Node"}"#, "may not list nodes"),
         (WAIT, r#"{"kinds": ["ConfigMap", "CSINode"]}"#, "may not list csinodes.storage.k8s.io"),
     ];
     for (call, data, expected) in cases {
         has(&rig.call(&gateway, &tenant, call, data).await?, expected)?;
     }
+    let wider = rig.gateway(&[], &["--configmap-namespace=ours,theirs"]).await?;
+    let our_configmaps = r#"{"kind": "ConfigMap", "namespace": "ours"}"#;
+    rig.until(&wider, &tenant, (LIST, our_configmaps), "OK").await?;
+    let all_configmaps = rig.call(&wider, &tenant, LIST, r#"{"kind": "ConfigMap"}"#).await?;
+    has(&all_configmaps, r#"list configmaps in the namespace "theirs""#)?;
     let metrics = gateway.admin("/metrics").await?.1;
     has(&metrics, r#"kind="Pod""#)?;
     ensure!(!metrics.contains(r#"Node""#), "a refused call started a watch:\n{metrics}");

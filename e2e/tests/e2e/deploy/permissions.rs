@@ -93,6 +93,11 @@ impl Audit {
         let mut permissions: Vec<_> = roles.iter().flat_map(granted_by).collect();
         permissions.retain(|permission| permission.role.starts_with("moorage:"));
         ensure!(!permissions.is_empty(), "the release has no roles");
+        // The chart is for clusters that have these kinds, too.
+        let has_devices = sandbox.tools().is_at_least(34);
+        permissions.retain(|it| {
+            it.group != "resource.k8s.io" || (has_devices && it.resource != "devicetaintrules")
+        });
         let requests = self.requests()?;
         permissions
             .retain(|permission| !requests.iter().any(|request| permission.was_used_by(request)));

@@ -73,7 +73,12 @@ fn everything() -> Value {
             "failover": {"enabled": true, "dryRun": true, "shutdownTaint": true, "deletedNodes": true, "webhook": webhook},
         },
         "csiUpdater": {"observeOnly": true},
-        "gateway": {"clientCAConfigMap": "c", "extraIPs": ["10.0.0.9"]},
+        "gateway": {
+            "clientCAConfigMap": "c",
+            "extraIPs": ["10.0.0.9"],
+            "configMapNamespaces": ["a", "123"],
+            "extraKinds": {"Job": "batch/v1/jobs", "Endpoints": "v1/endpoints"},
+        },
         "tls": {"certManager": on},
         "networkPolicy": {"egress": [{"ports": [{"port": 6443}]}]},
         "telemetry": {
@@ -182,11 +187,20 @@ async fn an_options_permissions_are_granted_only_with_it() -> Result<()> {
             "list pods",
         ),
         (json!({"gateway": {"extenderBind": true}}), "gateway", "create pods/binding, get pods"),
+        (
+            json!({"gateway": {"extraKinds": {"Job": "batch/v1/jobs"}}}),
+            "gateway",
+            "list jobs, watch jobs",
+        ),
     ] {
         let gained = &Rendered::with(values).await?.permissions(part) - &plain.permissions(part);
         assert_eq!(Vec::from_iter(gained).join(", "), difference);
     }
     assert!(plain.all("Role").all(|role| role["metadata"]["namespace"] != "kube-node-lease"));
+    for path in ["v1/secrets", "v1/configmaps", "v1/*"] {
+        let values = json!({"gateway": {"extraKinds": {"Thing": path}}});
+        assert!(Rendered::with(values).await.is_err(), "{path}");
+    }
 
     let least = Rendered::with(json!({
         "csiUpdater": {"observeOnly": true},

@@ -205,9 +205,14 @@ impl<'a> Release<'a> {
     }
 
     async fn shares_its_watches(&self) -> Result<()> {
-        let reads = json!([{"apiGroups": ["", "apps", "storage.k8s.io", "scheduling.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]}]);
+        let reads = json!([{"apiGroups": ["", "apps", "policy", "resource.k8s.io", "storage.k8s.io", "scheduling.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]}]);
         self.sandbox.grant("system:serviceaccount:default:script", reads).await?;
         self.call("gateway.v1.ResourceService/WaitForSync", json!({}), "{").await?;
+        let mut kinds = vec!["PodDisruptionBudget", "ResourceQuota"];
+        if self.sandbox.tools().is_at_least(34) {
+            kinds.extend(["ResourceClaim", "ResourceSlice", "DeviceClass"]);
+        }
+        self.call("gateway.v1.ResourceService/WaitForSync", json!({"kinds": kinds}), "{").await?;
         self.call("gateway.v1.ResourceService/List", json!({"kind": "ConfigMap"}), "moorage-ca")
             .await
     }

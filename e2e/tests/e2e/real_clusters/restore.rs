@@ -38,7 +38,7 @@ async fn after_a_restore_every_cache_shows_the_store_and_writes_go_on() -> Resul
     leads(&moorage).await?;
     let request = WatchRequest { kind: "PersistentVolume".into(), ..Default::default() };
     let mut shared =
-        ResourceServiceClient::new(moorage.channel()).watch(request).await?.into_inner();
+        ResourceServiceClient::new(moorage.channel()).watch(request.clone()).await?.into_inner();
     let mut shared_watch_says = async |kind: EventType| loop {
         let event = timeout(WAIT_TIMEOUT, shared.message()).await??.context("it ended")?;
         if event.r#type() == kind {
@@ -57,11 +57,21 @@ async fn after_a_restore_every_cache_shows_the_store_and_writes_go_on() -> Resul
         eventually("a write is stored", || async { Ok(declare(&moorage, "declared").await?) })
             .await?;
 
+        let mut lost = String::new();
+        while lost.is_empty() {
+            lost = shared_watch_says(EventType::Added).await?.revision;
+        }
+
         sandbox.restore_cluster(&snapshot, bump).await?;
         while shared_watch_says(EventType::StalenessChanged).await?.stale.is_none() {}
         let deleted = shared_watch_says(EventType::Deleted).await?;
         assert_eq!(deleted.resource.context("no object")?.name, "lost");
         shows(&moorage, &["kept"]).await?;
+        let resuming = WatchRequest { resume_from: lost, ..request.clone() };
+        let resumed = ResourceServiceClient::new(moorage.channel()).watch(resuming).await;
+        // After a bump, the loss is one more change.
+        let refusal = resumed.err().map(|status| status.code());
+        assert_eq!(refusal, (!bump).then_some(tonic::Code::OutOfRange));
     }
     Ok(())
 }

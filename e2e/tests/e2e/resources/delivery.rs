@@ -4,24 +4,32 @@ use EventType::{Added, Deleted, Modified};
 use anyhow::{Context, Result, bail};
 use http::header::CONTENT_TYPE;
 use moorage_e2e::objects::{self, object, text};
-use moorage_e2e::{Sandbox, Service};
+use moorage_e2e::{Sandbox, Service, Tools};
 use moorage_proto::gateway::v1::{ListRequest, Resource, WatchRequest, resource};
 use moorage_proto::meta::v1::EventType;
 use serde_json::{Value, json};
 use tonic::Code;
 
 use super::samples::{collection, samples};
-use super::{Client, Subscriber, all, gateway, selection};
+use super::{Client, Subscriber, all, gateway, kinds, revisions, selection};
 
 #[tokio::test]
 async fn all_sixteen_kinds_are_delivered_and_filtered_as_kubernetes_does() -> Result<()> {
-    let sandbox = Sandbox::start().await?;
+    let mut builder = Sandbox::builder();
+    if Tools::find().await?.is_at_least(34) {
+        builder = builder
+            .feature_gate("DRADeviceTaints", true)
+            .api_server_flag("--runtime-config=resource.k8s.io/v1alpha3=true");
+    }
+    let sandbox = builder.start().await?;
     let (gateway, client) = gateway(&sandbox, &[]).await?;
     every_kind_is_added_modified_and_deleted(&sandbox, &client).await?;
     grpcurl_needs_only_the_kind(&sandbox, &gateway).await?;
     crossing_a_filter_is_an_add_or_a_delete(&sandbox, &client).await?;
     configmaps_come_from_one_namespace(&sandbox, &client).await?;
-    selection::agrees_with_the_api_server(&sandbox).await
+    selection::agrees_with_the_api_server(&sandbox).await?;
+    revisions::a_client_resumes_elsewhere_and_never_goes_back(&sandbox, &client).await?;
+    kinds::more_kinds_are_served_where_the_cluster_has_them(&sandbox).await
 }
 
 async fn every_kind_is_added_modified_and_deleted(
@@ -29,6 +37,7 @@ async fn every_kind_is_added_modified_and_deleted(
     client: &Client,
 ) -> Result<()> {
     sandbox.create_all(samples("old").map(|(_, sample)| sample)).await?;
+    let (_, other) = gateway(sandbox, &[]).await?;
     for (plural, sample) in samples("new") {
         let kind = text(&sample["kind"]);
         let request = WatchRequest { include_old: true, ..all(kind) };
@@ -48,6 +57,9 @@ async fn every_kind_is_added_modified_and_deleted(
         let modified = subscriber.expect(Modified, "new").await?;
         assert_eq!(modified.resource.context("no object")?.labels["seen"], "yes");
         assert_eq!(modified.old_resource, Some(added));
+        // A replica that lists the objects computes the revision of one that watched them.
+        let resuming = WatchRequest { resume_from: modified.revision, ..all(kind) };
+        assert!(Subscriber::open(&other, resuming).await?.snapshot.is_empty(), "{kind}");
 
         sandbox.delete(kind, "new").await?;
         if kind == "Namespace" {

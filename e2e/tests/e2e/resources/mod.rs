@@ -1,6 +1,8 @@
 //! The gateway's ResourceService, against a real API server.
 
 mod delivery;
+mod kinds;
+mod revisions;
 mod samples;
 mod selection;
 mod sharing;
@@ -8,7 +10,7 @@ mod sharing;
 use anyhow::{Context, Result};
 use moorage_e2e::{Sandbox, Service, WAIT_TIMEOUT};
 use moorage_proto::gateway::v1::resource_service_client::ResourceServiceClient;
-use moorage_proto::gateway::v1::{WatchRequest, WatchResponse};
+use moorage_proto::gateway::v1::{ListRequest, WatchRequest, WatchResponse};
 use moorage_proto::meta::v1::EventType;
 use tokio::time::timeout;
 use tonic::Streaming;
@@ -27,21 +29,32 @@ fn all(kind: &str) -> WatchRequest {
     WatchRequest { kind: kind.into(), ..Default::default() }
 }
 
+fn list(kind: &str) -> ListRequest {
+    ListRequest { kind: kind.into(), ..Default::default() }
+}
+
 /// A watch whose snapshot has been read.
 struct Subscriber {
     /// The names in the snapshot.
     snapshot: Vec<String>,
+    /// That of SYNCED.
+    revision: String,
     events: Streaming<WatchResponse>,
 }
 
 impl Subscriber {
-    async fn open(client: &Client, request: WatchRequest) -> Result<Self> {
+    /// Reads nothing yet.
+    async fn start(client: &Client, request: WatchRequest) -> Result<Self> {
         let events = client.clone().watch(request).await?.into_inner();
-        let mut subscriber = Self { snapshot: Vec::new(), events };
+        Ok(Self { snapshot: Vec::new(), revision: String::new(), events })
+    }
+
+    async fn open(client: &Client, request: WatchRequest) -> Result<Self> {
+        let mut subscriber = Self::start(client, request).await?;
         loop {
             let event = subscriber.next().await?;
             if event.r#type() == EventType::Synced {
-                return Ok(subscriber);
+                return Ok(Self { revision: event.revision, ..subscriber });
             }
             assert_eq!(event.r#type(), EventType::Added);
             subscriber.snapshot.push(event.resource.context("an add has no object")?.name);

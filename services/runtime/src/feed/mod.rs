@@ -56,6 +56,17 @@ impl<T> Event<T> {
     fn of(kind: EventType, item: Arc<T>) -> Self {
         Self { kind, item: Some(item), old: None }
     }
+
+    /// What a watcher is told when an item, as far as it wants it, goes from `old` to `new`.
+    #[doc(hidden)]
+    pub fn between(old: Option<Arc<T>>, new: Option<Arc<T>>) -> Option<Self> {
+        match (old, new) {
+            (None, None) => None,
+            (None, Some(new)) => Some(Self::of(EventType::Added, new)),
+            (Some(old), None) => Some(Self::of(EventType::Deleted, old)),
+            (old, item) => Some(Self { kind: EventType::Modified, item, old }),
+        }
+    }
 }
 
 /// The watchers of one collection.
@@ -132,12 +143,7 @@ impl<T> Watcher<T> {
     /// Returns whether the watcher is still keeping up.
     fn offer(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>, feed: &Feed<T>) -> bool {
         let wanted = |item: Option<&Arc<T>>| item.filter(|item| (self.wants)(item)).cloned();
-        let event = match (wanted(old), wanted(new)) {
-            (None, None) => return true,
-            (None, Some(new)) => Event::of(EventType::Added, new),
-            (Some(old), None) => Event::of(EventType::Deleted, old),
-            (old, item) => Event { kind: EventType::Modified, item, old },
-        };
+        let Some(event) = Event::between(wanted(old), wanted(new)) else { return true };
         let mut queue = self.queue.lock();
         match &mut *queue {
             Some(queue) if queue.has_room(feed.backlog, WATCHERS.load(Ordering::Relaxed)) => {

@@ -25,6 +25,7 @@ mod tracker;
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 pub use moorage_model::object::{Change, DecodeError, Encoded};
@@ -71,8 +72,26 @@ pub struct Batch<T> {
     pub listed: bool,
 }
 
+/// A place in a batch at which the consumer has the kind as it was at one version.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Checkpoint {
+    /// How many of the batch's changes lead there.
+    pub changes: usize,
+    /// The resourceVersion, or 0 if that is no number.
+    pub version: u64,
+}
+
+impl Checkpoint {
+    fn after<T>(changes: &[Change<T>], version: &str) -> Self {
+        Self { changes: changes.len(), version: version.parse().unwrap_or(0) }
+    }
+}
+
 /// A watch that has not started yet.
 pub struct Watch {
+    /// That of its guard.
+    name: String,
     source: Source,
     readiness: Readiness,
     metrics: Metrics,
@@ -87,6 +106,7 @@ impl Watch {
     /// A watch of `source` that holds back `part`'s readiness until it has synced.
     pub fn new(part: &Part, source: Source) -> Self {
         Self {
+            name: format!("{} watch", source.kind()),
             labels: [("part", part.name()), ("kind", source.kind())],
             source,
             readiness: part.readiness().clone(),
@@ -101,6 +121,12 @@ impl Watch {
     pub fn reporting_to(mut self, readiness: &Readiness) -> Self {
         self.readiness = readiness.clone();
         self
+    }
+
+    /// Names its guard, where several watches of one kind report to one readiness.
+    #[doc(hidden)]
+    pub fn named(self, name: String) -> Self {
+        Self { name, ..self }
     }
 
     /// Takes a missing CRD as "no objects yet": the guard is degraded, not pending.
@@ -130,8 +156,17 @@ impl Watch {
         self,
         decode: impl Fn(&Encoded) -> Result<Option<T>, DecodeError> + Send + Sync + 'static,
     ) -> BoxStream<'static, Batch<T>> {
-        let name = format!("{} watch", self.source.kind());
-        let guard = self.readiness.guard(name, Condition::Pending(LISTING.into()));
+        self.checkpointed(decode).map(|(batch, _)| batch).boxed()
+    }
+
+    /// Like [`Self::stream`], with a checkpoint after each event that changes something, and at the
+    /// end of each list. Within a list there is none, as its differences have no true order.
+    #[doc(hidden)]
+    pub fn checkpointed<T: Send + 'static>(
+        self,
+        decode: impl Fn(&Encoded) -> Result<Option<T>, DecodeError> + Send + Sync + 'static,
+    ) -> BoxStream<'static, (Batch<T>, Vec<Checkpoint>)> {
+        let guard = self.readiness.guard(&self.name, Condition::Pending(LISTING.into()));
         let unreadable = self.metrics.watch_unreadable.get_or_create(&self.labels).clone();
         // A series that starts at 1 shows Prometheus no increase.
         self.metrics.watch_errors.get_or_create(&self.labels).inc_by(0);
@@ -145,6 +180,7 @@ impl Watch {
             watch: self,
             guard,
             state: State::NEW_LIST,
+            checkpoints: Vec::new(),
             current_at: None,
             recovering: false,
             backoff: Backoff::default(),
@@ -153,7 +189,7 @@ impl Watch {
         Box::pin(async_stream::stream! {
             loop {
                 if let Some(batch) = reflector.step().await {
-                    yield batch;
+                    yield (batch, std::mem::take(&mut reflector.checkpoints));
                 }
                 if let Some(version) = reflector.state.version() {
                     reflector.watch.applied.send_replace(version);
@@ -211,6 +247,8 @@ struct Reflector<D> {
     tracker: Tracker<D>,
     guard: Guard,
     state: State,
+    /// Those of the batch that is being made.
+    checkpoints: Vec<Checkpoint>,
     /// When the consumer was last known to be current; `None` before the first sync.
     current_at: Option<Timestamp>,
     /// Something has failed since then.
@@ -316,6 +354,7 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
             Some(end) if listed => {
                 changes.extend(self.tracker.sweep());
                 self.watch.metrics.watch_lists.get_or_create(&self.watch.labels).inc();
+                self.checkpoints.push(Checkpoint::after(&changes, &end.resource_version));
                 State::Listed { version: end.resource_version }
             }
             Some(end) => State::Listing { token: end.r#continue, size: page.next_size },
@@ -341,7 +380,11 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
             Ok(Some(arrived)) => {
                 let mut changes = Vec::new();
                 for event in &arrived {
+                    let before = changes.len();
                     if let Some(version) = self.tracker.follow(event, &mut changes) {
+                        if changes.len() > before {
+                            self.checkpoints.push(Checkpoint::after(&changes, &version));
+                        }
                         open.advanced |= version != open.version;
                         open.version = version;
                     }

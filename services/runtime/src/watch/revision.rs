@@ -26,6 +26,26 @@ pub(super) async fn is_ahead(source: &Source, version: u64) -> Result<bool, ApiE
     // Large clusters keep Events in an etcd of their own.
     let mut own = None;
     let reached = if source.kind() == "Event" { &mut own } else { &mut *shared };
+    ask_store(source, version, reached, due).await
+}
+
+impl Source {
+    /// Whether the store has yet to reach `version`, which a caller names. Callers wait for each
+    /// other, and no watch waits for them. Call it under a deadline.
+    #[doc(hidden)]
+    pub async fn is_ahead(&self, version: u64) -> Result<bool, ApiError> {
+        let mut reached = self.reached.lock().await;
+        ask_store(self, version, &mut reached, Instant::now() + TIMEOUT).await
+    }
+}
+
+/// `reached` is when the store was last seen at a version, and which.
+async fn ask_store(
+    source: &Source,
+    version: u64,
+    reached: &mut Option<(Instant, u64)>,
+    due: Instant,
+) -> Result<bool, ApiError> {
     if reached.is_some_and(|(seen, stored)| seen.elapsed() < REVISION_TTL && stored >= version) {
         return Ok(false);
     }

@@ -41,6 +41,8 @@ pub struct Source {
     pub(super) namespace: Option<String>,
     /// Set once the API server has shown it.
     pub(super) is_cluster_scoped: Arc<AtomicBool>,
+    /// When the store was last seen at a version that a caller named, and which.
+    pub(super) reached: Arc<tokio::sync::Mutex<Option<(Instant, u64)>>>,
 }
 
 impl Source {
@@ -65,6 +67,7 @@ impl Source {
             json_only: false,
             selector: None,
             is_cluster_scoped: Arc::default(),
+            reached: Arc::default(),
         }
     }
 
