@@ -215,6 +215,11 @@ spec:
                 description: Getting the volumes off the node, once that has a proof or seeks one.
                 nullable: true
                 properties:
+                  adoptedRenewTime:
+                    description: The renewTime of the node's Lease when a taint without a proof was adopted.
+                    format: date-time
+                    nullable: true
+                    type: string
                   attachments:
                     default: []
                     description: The VolumeAttachments that have to go.
@@ -241,6 +246,10 @@ spec:
                       have had two writers.
                     nullable: true
                     type: string
+                  hasInlineDisk:
+                    default: false
+                    description: One of the volumes was a pod's inline disk, so where it can attach is not known.
+                    type: boolean
                   history:
                     default: []
                     description: The latest steps, oldest first.

@@ -70,10 +70,15 @@ impl Item for api::Node {
     }
 
     fn rows(&self, now: Timestamp) -> Vec<Vec<String>> {
-        let status = match self.presence() {
+        let status: String = match self.presence() {
             api::NodePresence::Present if self.ready => "Ready".into(),
             api::NodePresence::Present => "NotReady".into(),
             other => word(other),
+        };
+        let failover = match (self.halted, self.fenced) {
+            (true, _) => ",Halted",
+            (false, true) => ",Fenced",
+            (false, false) => "",
         };
         let slots = self.slots.iter().map(|slots| match (slots.installed, slots.allowed) {
             (true, Some(allowed)) => format!("{}={}/{allowed}", slots.driver, slots.used),
@@ -82,7 +87,7 @@ impl Item for api::Node {
         });
         vec![vec![
             self.name.clone(),
-            status,
+            format!("{status}{failover}"),
             age(self.ready_transition_time, now),
             self.zone.clone(),
             self.volume_count.to_string(),

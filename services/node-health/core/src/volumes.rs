@@ -16,6 +16,16 @@ pub struct VolumeUse {
     pub attached: bool,
 }
 
+impl VolumeUse {
+    /// A pod has it attached without a claim.
+    #[doc(hidden)]
+    pub fn is_inline_disk(&self) -> bool {
+        self.claims.is_empty()
+            && !self.pods.is_empty()
+            && (self.attached || self.attachment.is_some())
+    }
+}
+
 /// The volumes on a node, by name.
 pub type Volumes = BTreeMap<String, VolumeUse>;
 

@@ -56,9 +56,7 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
         });
     }
     // An inline disk has no claim, so its pod is tried as it is.
-    let inline = volumes
-        .values()
-        .filter(|it| it.claims.is_empty() && (it.attached || it.attachment.is_some()));
+    let inline = volumes.values().filter(|it| it.is_inline_disk());
     let inline = inline.flat_map(|it| &it.pods).map(|(_, pod)| (None, Source::Name(pod.clone())));
     let probes: Vec<_> = claims
         .into_iter()
@@ -94,7 +92,8 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
     }
     let failover = record.status.failover.as_ref().filter(|it| it.step == Step::Detaching);
     if let Some(failover) = failover.filter(|_| movable.len() > 1) {
-        pinned.extend(crowded_out(context, &by_pod(failover, &movable), nodes).await?);
+        let groups = by_pod(context, failover, &movable).await?;
+        pinned.extend(crowded_out(context, &groups, nodes).await?);
         pinned.sort();
         pinned.dedup();
     }
@@ -102,14 +101,28 @@ async fn filter(context: &Context, record: &Record, volumes: &Volumes) -> Result
 }
 
 /// `claims` in the groups that need one node each.
-fn by_pod<'a>(failover: &'a Failover, claims: &BTreeSet<&'a String>) -> Vec<Vec<&'a String>> {
-    let of_pods =
-        failover.pods.values().map(|pod| pod.claims.iter().filter(|it| claims.contains(it)));
-    let mut groups: Vec<Vec<_>> = of_pods.map(Iterator::collect).collect();
-    let grouped: BTreeSet<_> = groups.iter().flatten().copied().collect();
-    groups.extend(claims.difference(&grouped).map(|claim| vec![*claim]));
+async fn by_pod<'a>(
+    context: &Context,
+    failover: &Failover,
+    claims: &BTreeSet<&'a String>,
+) -> Result<Vec<Vec<&'a String>>, ApiError> {
+    let group =
+        |of_pod: &Vec<String>| of_pod.iter().filter_map(|it| claims.get(it).copied()).collect();
+    let mut groups: Vec<Vec<_>> = failover.pods.values().map(|pod| group(&pod.claims)).collect();
+    let ungrouped = |groups: &[Vec<&'a String>]| {
+        Vec::from_iter(claims.difference(&groups.iter().flatten().copied().collect()).copied())
+    };
+    // A pod that was force-deleted before the fence is known only by its replacement.
+    if !ungrouped(&groups).is_empty() {
+        let unscheduled = live::pods(&context.cluster, "").await?.into_iter().map(Pod::from);
+        let left = ungrouped(&groups);
+        let replacements = unscheduled.filter(|pod| pod.claims.iter().any(|it| left.contains(&it)));
+        groups.extend(replacements.map(|pod| group(&pod.claims)));
+    }
+    let alone = ungrouped(&groups);
+    groups.extend(alone.into_iter().map(|claim| vec![claim]));
     groups.retain(|group| !group.is_empty());
-    groups
+    Ok(groups)
 }
 
 /// The claims of those `groups` that the best assignment to `nodes` leaves out.

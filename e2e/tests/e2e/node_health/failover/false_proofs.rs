@@ -54,6 +54,8 @@ async fn a_fenced_node_that_resumes_is_halted_even_without_its_record(
     })
     .await?;
     rig.phases("vm", &["Halted"]).await?;
+    let listed = rig.moorage(&["nodes", "vm"]).stdout().await?;
+    ensure!(listed.contains("Ready,Halted"), "{listed}");
     assert!(rig.heard(RECOVERED, "vm").await?.is_empty());
 
     delete_record(rig, "vm").await?;

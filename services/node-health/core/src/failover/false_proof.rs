@@ -38,9 +38,7 @@ impl StateMachine<'_> {
             "the node is Ready"
         } else if is_real && proof.is_some_and(|proof| proof.has_reported(live)) {
             "the node has posted its status"
-        } else if !proof.is_some_and(|proof| proof.has_renewed(live))
-            || (is_real && failover.step.is_final())
-        {
+        } else if !failover.has_renewed(live) || (is_real && failover.step.is_final()) {
             return Ok(None);
         } else if is_real && failover.step == Step::Releasing {
             // No machine reboots in the moments that this step takes.

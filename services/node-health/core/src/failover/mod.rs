@@ -21,7 +21,7 @@ pub mod status;
 mod tests;
 
 use self::machine::{Action, StateMachine, Verdict};
-use self::status::Step;
+use self::status::{Failover, Step};
 use crate::settings::Mode;
 use crate::volumes::NodeVolumes;
 
@@ -50,7 +50,11 @@ impl StateMachine<'_> {
                     self.go(failover.clone(), Step::Halted, &*failover.message)
                 }
                 // The proof went with a deleted record. Kubernetes deletes the pods by itself.
-                None => self.go(self.with_evictees(failover)?, Step::Detaching, ""),
+                None => {
+                    let adopted_renew_time = self.live()?.heartbeats.lease;
+                    let failover = Failover { adopted_renew_time, ..self.with_evictees(failover)? };
+                    self.go(failover, Step::Detaching, "")
+                }
             };
         }
         if let Some(action) = self.check_for_life(&failover)? {

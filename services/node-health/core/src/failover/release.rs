@@ -133,7 +133,8 @@ impl StateMachine<'_> {
             Mobility::Known { pinned, .. } => {
                 // A local volume that no pod uses is not seen, so an empty node shows nothing.
                 let saw_any = !failover.claims.is_empty() || !failover.volumes.is_empty();
-                (saw_any && pinned.is_empty() && failover.pods_left.is_empty(), pinned.clone())
+                let judged_all = saw_any && !failover.has_inline_disk;
+                (judged_all && pinned.is_empty() && failover.pods_left.is_empty(), pinned.clone())
             }
             Mobility::Unknown => (false, Vec::new()),
         };
@@ -203,6 +204,7 @@ impl StateMachine<'_> {
             if volume.pods.iter().all(|(uid, _)| failover.pods.contains_key(uid)) {
                 merge(&mut failover.volumes, [name]);
                 merge(&mut failover.attachments, &volume.attachment);
+                failover.has_inline_disk |= volume.is_inline_disk();
                 merge(&mut failover.claims, volume.claims.iter().map(|(_, claim)| claim));
             }
         }

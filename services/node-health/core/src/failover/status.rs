@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::live::LiveNode;
 use crate::node::Reading;
 use crate::proof::evidence::Proof;
 
@@ -86,6 +87,8 @@ pub struct Failover {
     pub message: String,
     /// The latest proof that the node is off.
     pub proof: Option<Proof>,
+    /// The renewTime of the node's Lease when a taint without a proof was adopted.
+    pub adopted_renew_time: Option<Timestamp>,
     /// The pods to force-delete, by UID.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub pods: BTreeMap<String, Evictee>,
@@ -103,6 +106,8 @@ pub struct Failover {
     pub volumes: Vec<String>,
     /// Their claims, as namespace/name.
     pub claims: Vec<String>,
+    /// One of the volumes was a pod's inline disk, so where it can attach is not known.
+    pub has_inline_disk: bool,
     /// Those of the claims that the other Ready nodes could not take, or had no room for, when they came off this one.
     pub claims_pinned: Vec<String>,
     /// Every volume was seen to be off the node, and able to attach on another.
@@ -161,6 +166,14 @@ impl Failover {
     /// The proof, unless it has been found void.
     pub fn standing_proof(&self) -> Option<&Proof> {
         self.proof.as_ref().filter(|proof| proof.void_reason.is_none())
+    }
+
+    /// The node's Lease is not as it was at the proof, or at the adoption of the taint.
+    pub fn has_renewed(&self, live: &LiveNode) -> bool {
+        match &self.proof {
+            Some(proof) => proof.has_renewed(live),
+            None => self.adopted_renew_time.zip(live.heartbeats.lease).is_some_and(|(a, b)| a != b),
+        }
     }
 
     /// The taint has been on the node since the latest proof, so volumes may have moved.
@@ -224,12 +237,21 @@ impl Failover {
             return self;
         }
         // A new proof does not undo what two writers may have done.
-        let Self { attachments, volumes, claims, history, webhook_failures, false_proof, .. } =
-            self;
+        let Self {
+            attachments,
+            volumes,
+            claims,
+            has_inline_disk,
+            history,
+            webhook_failures,
+            false_proof,
+            ..
+        } = self;
         let kept = Self {
             attachments,
             volumes,
             claims,
+            has_inline_disk,
             history,
             webhook_failures,
             false_proof,

@@ -260,6 +260,7 @@ impl Relate for VolumeSnapshot {
 impl Relate for FalseProof {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         graph.false_proofs_by_node.edit(edit, &self.node, key);
+        graph.outdated.nodes.insert(self.node.clone());
         graph.touch_object(Kind::Node, &self.node);
     }
 }

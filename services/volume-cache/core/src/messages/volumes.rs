@@ -163,6 +163,8 @@ impl From<&NodeView> for api::Node {
             ready_transition_time: node.ready_changed.map(timestamp),
             zone: node.zone.to_string(),
             volume_count: node.volumes,
+            fenced: node.fenced,
+            halted: node.halted,
             slots: node.slots.iter().map(Into::into).collect(),
         }
     }

@@ -9,6 +9,7 @@ use moorage_model::attach_limit::count_for;
 
 use super::table::{Change, Facet, NO_NAME, View};
 use crate::graph::{Graph, Volume};
+use crate::objects::Node;
 
 /// Whether Kubernetes has a Node of some name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,12 @@ pub struct NodeView {
     pub volumes: i32,
     /// Its slots, in order of driver.
     pub slots: Box<[Slots]>,
+    /// It has the out-of-service taint.
+    #[doc(hidden)]
+    pub fenced: bool,
+    /// It was fenced as powered off, and then showed life.
+    #[doc(hidden)]
+    pub halted: bool,
 }
 
 /// One CSI driver's slots on one node.
@@ -91,6 +98,9 @@ impl NodeView {
         }
 
         let node = graph.node(name);
+        let is_resumed = |node: &Node| {
+            node.ready && node.out_of_service.is_some() && node.fence.is_some_and(|it| it.same_boot)
+        };
         let presence = match node {
             Some(_) => Presence::Present,
             None if any_observed => Presence::Missing,
@@ -104,6 +114,8 @@ impl NodeView {
             ready_changed: node.and_then(|node| node.ready_changed),
             zone: node.map(|node| node.zone.clone()).unwrap_or_default(),
             volumes: count,
+            fenced: node.is_some_and(|node| node.out_of_service.is_some()),
+            halted: graph.false_proofs_by_node.count(name) > 0 || node.is_some_and(is_resumed),
             slots: slots
                 .into_iter()
                 .map(|(driver, slots)| Slots { driver: driver.clone(), ..slots })

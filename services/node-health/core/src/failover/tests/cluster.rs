@@ -155,6 +155,7 @@ impl Cluster {
     pub fn volumes(&self) -> NodeVolumes {
         let users = self.pods.iter().filter(|pod| pod.uid == DATABASE);
         let volume = VolumeUse {
+            claims: vec![("claim".into(), "shop/data".into())],
             pods: users.map(|pod| (pod.uid.clone(), pod.key())).collect(),
             attachment: self.attached.then(|| "attachment".into()),
             ..VolumeUse::default()

@@ -255,6 +255,7 @@ fn fenced_is_said_only_of_what_was_seen_even_if_the_record_is_lost_or_restored()
         (&[TAINTED, lost, &[Evict, CollectPods, Detach, Settle]], "taint", Fenced, ""),
         (&[TAINTED, lost, &[Fence, Settle, Evict, Settle]], moved, Detaching, ""),
         (&[FENCED, &[Resume, Settle], lost], moved, Halted, "two writers"),
+        (&[FENCED, lost, &[Renew, Settle, Pass(11), Settle]], moved, Halted, "renewed its Lease"),
         (&[FENCED, &[Reboot, Report(Ready)], lost, RETURN], "taint, release, untaint", Done, ""),
         (&[TAINTED, &[Evict, Settle, NewPod, Detach, Settle]], moved, Detaching, "to delete pod"),
         (&[&[Movable(Some(false))], FENCED], moved, Fenced, "1 claim(s) could not move"),

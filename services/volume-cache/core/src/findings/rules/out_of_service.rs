@@ -40,6 +40,7 @@ pub fn check(cluster: ClusterReader, name: &Name) -> Option<Found> {
             "Node {name} was fenced as powered off, and was alive without having rebooted.{sign} {at_risk}"
         );
         let draft = about(FindingReason::FencedNodeAlive, Severity::Critical, message)
+            .since(recorded.and_then(|(_, it)| it.since).or(since))
             .involving(
                 SubjectKind::Claim,
                 volumes.iter().flat_map(|it| it.claims()).map(|it| it.key.as_str()),
@@ -53,7 +54,10 @@ pub fn check(cluster: ClusterReader, name: &Name) -> Option<Found> {
             );
         return Some(draft.next(
             "Power the machine off now. Check the data on those volumes, then boot it.",
-            kubectl("describe", "node", name),
+            recorded.map_or_else(
+                || kubectl("describe", "node", name),
+                |(record, _)| kubectl("describe", "nodefailure", record),
+            ),
         ));
     }
 
