@@ -65,8 +65,9 @@ impl Manifest {
         let mut warnings = Vec::new();
         if altered.is_empty() {
             snapshot.note_time(self.time);
-            if self.namespace.is_none() {
-                snapshot.note_whole();
+            match &self.namespace {
+                Some(namespace) => snapshot.note_namespace(namespace),
+                None => snapshot.note_whole(),
             }
         } else {
             snapshot.note_time(snapshot.latest_time().map_or(self.time, |it| it.max(self.time)));

@@ -56,9 +56,8 @@ impl FindingRecorder {
         };
         let (mut retry, mut failing) = (RETRY, false);
         loop {
-            let due = findings.recall(|history, state| {
-                ledger.due(history, &state.cache.graph, state.now, EVENTS_PER_SECOND as usize)
-            });
+            let due = findings
+                .recall(|history, state| ledger.due(history, state, EVENTS_PER_SECOND as usize));
             let due = due.unwrap_or_default();
             if due.is_empty() {
                 sleep(SECOND).await;

@@ -126,6 +126,9 @@ fn absence(gaps: &Gaps, subject: &Subject, namespace: &str, asked: bool) -> Stri
                 (kind_named(&it.kind).map(|(_, name)| name), key(namespace, &it.name));
             let stored = kind.map(|it| Kind::named(None, it).unwrap_or(Kind::ReplicaSet));
             match kind.zip(stored) {
+                Some(("Deployment", stored)) if gaps.covers(&[stored]) => {
+                    format!("there is no Deployment {name:?}, or it has no ReplicaSet yet")
+                }
                 Some((kind, stored)) if gaps.covers(&[stored]) => {
                     format!("there is no {kind} {name:?}")
                 }

@@ -301,6 +301,12 @@ impl Snapshot {
         self.gaps.dump = false;
     }
 
+    /// Of the namespaces, only this one was read.
+    #[doc(hidden)]
+    pub fn note_namespace(&mut self, namespace: &str) {
+        self.gaps.extent = Extent::Namespace(namespace.into());
+    }
+
     /// The cluster was read at `time`.
     pub fn note_time(&mut self, time: Timestamp) {
         self.read_at = Some(time);

@@ -164,7 +164,7 @@ impl Confinement<'_> {
         })
     }
 
-    fn finding(self, finding: &mut Finding) {
+    pub(super) fn finding(self, finding: &mut Finding) {
         let kind = finding.reason();
         #[rustfmt::skip]
         let Finding {

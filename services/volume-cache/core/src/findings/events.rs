@@ -12,10 +12,12 @@ use moorage_model::{Key, Name};
 use moorage_proto::time::from_timestamp;
 use moorage_proto::volumecache::v1::SubjectKind;
 
+use super::confine::Confinement;
 use super::finding::Found;
 use super::history::{Episode, History};
 use super::labels;
 use super::selection::MOST_UNGROUPED;
+use super::state::ClusterState;
 use crate::graph::Graph;
 use crate::objects::{Claim, FINDING_CLEARED, FINDING_OPENED};
 
@@ -127,10 +129,10 @@ impl EventLedger {
     pub fn due(
         &mut self,
         history: &History,
-        graph: &Graph,
-        now: Timestamp,
+        state: ClusterState,
         most: usize,
     ) -> Vec<FindingEvent> {
+        let (graph, now) = (&state.cache.graph, state.now);
         if !history.is_current() {
             return Vec::new();
         }
@@ -171,16 +173,18 @@ impl EventLedger {
             let severity = episode.found.finding.severity;
             (self.failed.get(key).copied(), grouped, episode.cleared, -severity, episode.opened)
         });
-        due.into_iter().take(most).map(|(key, episode)| self.event(key, episode, now)).collect()
+        due.into_iter().take(most).map(|(key, episode)| self.event(key, episode, state)).collect()
     }
 
     fn event(
         &self,
         (id, claim, claim_uid): LedgerKey,
         episode: &Episode,
-        now: Timestamp,
+        state: ClusterState,
     ) -> FindingEvent {
-        let finding = episode.found.at(episode.cleared.unwrap_or(now));
+        let mut finding = episode.found.at(episode.cleared.unwrap_or(state.now));
+        // Whoever may read this Event may not be allowed to see another namespace.
+        Confinement { namespace: split_key(&claim).0, state, index: None }.finding(&mut finding);
         let (reason, severity) = (finding.reason(), labels::severity(finding.severity()));
         let since = finding.since.and_then(from_timestamp).or(episode.opened);
         let message = match episode.cleared {
@@ -191,12 +195,7 @@ impl EventLedger {
             }
             None => {
                 let since = since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
-                // Whoever may read this Event may not be allowed to see another namespace.
-                let words =
-                    match episode.found.owned().all(|it| it.namespace == split_key(&claim).0) {
-                        true => format!("{} {}", finding.message, finding.outlook_message),
-                        false => "Another namespace uses the volume too. Ask `moorage why`.".into(),
-                    };
+                let words = format!("{} {}", finding.message, finding.outlook_message);
                 format!("{reason:?} ({severity}){since}: {}", abridge(&words, MOST_WORD_BYTES))
             }
         };

@@ -219,6 +219,9 @@ fn judge(
     let mut all: Vec<_> = (lines.iter().filter_map(of_line).take(MOST_REASONS))
         .chain(unseen.take(MOST_REASONS))
         .chain(idle.take(MOST_REASONS))
+        .chain((lines.is_empty() && set.named.is_some()).then(|| {
+            Judgement::CannotTell("It has no pod, so nothing tries its volumes. It may be scaled to zero, suspended, or over.".into())
+        }))
         .chain(set.unread.map(|why| {
             Judgement::CannotTell(format!("Pods without volumes were not read: {why}."))
         }))

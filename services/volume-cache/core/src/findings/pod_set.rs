@@ -94,7 +94,8 @@ pub(super) struct PodSet<'a> {
     pub missing: Vec<MissingPod>,
     /// With those that are left out of `missing`.
     pub missing_count: usize,
-    /// The claims that the workload controls itself, as some operators' resources do.
+    /// The claims that the workload controls itself, as some operators' resources do, and those
+    /// that it would use if it had a pod.
     pub claims: Vec<&'a Key>,
     /// Workloads of Kubernetes' own kinds that have pods here, and were not seen themselves.
     pub unseen: Vec<Owner>,
@@ -125,7 +126,15 @@ impl<'a> PodSet<'a> {
         for (kind, key, record) in graph.workloads().filter(|(_, key, _)| is_here(key)) {
             let own = Owner::new(kind.spelling().1, split_key(key).1);
             let controller = controller_of(cluster, namespace, &own);
-            if is_asked(Some(&own)) || matches!(query.choice, Choice::All) && record.uses_storage {
+            let is_chosen = match &query.choice {
+                Choice::Workload { .. } => is_asked(Some(&own)),
+                Choice::All => record.uses_storage,
+                // One that has pods is asked about through them.
+                Choice::Labels(selector) => {
+                    record.current == 0 && record.wanted > 0 && selector.matches(&record.labels)
+                }
+            };
+            if is_chosen {
                 chosen.insert(controller.clone());
             }
             controllers.entry(controller).or_default().records.push(record);
@@ -181,6 +190,7 @@ impl<'a> PodSet<'a> {
         }
         set.exists = any_pod
             || set.named.is_some()
+            || !chosen.is_empty()
             || matches!(query.choice, Choice::All)
                 && (!controllers.is_empty() || graph.has_storage_in(namespace));
         if !cluster.gaps.covers(&[Kind::Pod]) || !cluster.gaps.extent.holds(&key(namespace, "")) {
@@ -188,6 +198,14 @@ impl<'a> PodSet<'a> {
         }
         // Kubernetes' own workloads keep their claims after a scale-down.
         claims.retain(|_| set.named.as_ref().is_some_and(|it| !it.is_built_in()));
+        if let Some(named) =
+            set.named.as_ref().filter(|_| pods.is_empty() && set.missing.is_empty())
+        {
+            let records = chosen.iter().flat_map(|it| &controllers[it].records);
+            claims.extend(idle_claims(cluster, namespace, named, records.copied()));
+            claims.sort();
+            claims.dedup();
+        }
         Self { pods, claims, ..set }
     }
 
@@ -241,6 +259,29 @@ impl<'a> PodSet<'a> {
             self.missing.push(missing(Some(Name::new(&format!("{set}-{n}"))), own.collect()));
         }
     }
+}
+
+/// The claims that the next pods of `workload`, which has none, would use.
+fn idle_claims<'a>(
+    cluster: ClusterReader<'a>,
+    namespace: &str,
+    workload: &Owner,
+    records: impl Iterator<Item = &'a Workload>,
+) -> Vec<&'a Key> {
+    let graph = cluster.graph(namespace);
+    let shared: BTreeSet<_> =
+        records.flat_map(|it| &it.claims).map(|it| key(namespace, it)).collect();
+    let set = graph.records.stateful_sets.get(&key(namespace, &workload.name));
+    let templates =
+        set.filter(|_| *workload.kind == *"StatefulSet").into_iter().flat_map(|it| &it.templates);
+    let stems: Vec<_> =
+        templates.map(|it| format!("{namespace}/{}-{}", it.name, workload.name)).collect();
+    let is_its = |claim: &&Key| {
+        let numbered = claim.rsplit_once('-').filter(|(_, n)| n.parse::<u32>().is_ok());
+        shared.contains(*claim)
+            || numbered.is_some_and(|(stem, _)| stems.iter().any(|it| it == stem))
+    };
+    graph.claims().map(|(key, _)| key).filter(is_its).collect()
 }
 
 /// The Deployment of a ReplicaSet that has one, and otherwise `workload` itself.

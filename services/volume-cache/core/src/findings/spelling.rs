@@ -18,8 +18,11 @@ const KINDS: [(SubjectKind, &str, &[&str]); 10] = [
 
 /// Other names of what controls pods. A VirtualMachine's pod names only its instance, which has
 /// the same name.
-const OTHERS: [(&str, &[&str]); 2] =
-    [("CronJob", &["cj"]), ("VirtualMachineInstance", &["vmi", "vm", "virtualmachine"])];
+const OTHERS: [(&str, &[&str]); 3] = [
+    ("CronJob", &["cj"]),
+    ("VirtualMachine", &["vm"]),
+    ("VirtualMachineInstance", &["vmi", "vm", "virtualmachine"]),
+];
 
 /// Whether `word` is `name` or its plural, in any case, and with or without an API group.
 fn spells(word: &str, name: &str) -> bool {

@@ -5,12 +5,13 @@
 use moorage_model::Name;
 use moorage_proto::volumecache::v1::Verdict;
 
+use super::gaps::Extent;
 use super::reader::{ClusterReader, NodeState};
 use super::rules::mount::{self, Mounts};
 use super::rules::schedule;
 use super::rules::subjects::awaits_kubelet;
 use super::wording::{listed, quote, says};
-use crate::graph::records;
+use crate::graph::{Volume, records};
 use crate::objects::{Kind, Phase, Pod, PodStatus, PodVolume};
 
 /// A verdict, and the sentence behind it. The greater of two stands.
@@ -203,7 +204,11 @@ pub fn of_persistent_volume(cluster: ClusterReader, name: &str) -> Judgement {
 
 pub fn of_node(cluster: ClusterReader, name: &str) -> Judgement {
     let pods = cluster.graph(name).pods_on(name).filter(|(_, pod)| !pod.volumes.is_empty());
+    let is_of_unseen_pod = |volume: &Volume| volume.on(name).is_some_and(|on| on.pods.is_empty());
+    let lacks_pods = matches!(cluster.gaps.extent, Extent::Namespace(_))
+        || cluster.gaps.dump && cluster.volumes_on(name).any(is_of_unseen_pod);
     let state = match cluster.node_state(name) {
+        _ if lacks_pods => CannotTell("It may have pods of namespaces that were not seen.".into()),
         NodeState::Up => Clear,
         _ => OtherCause("The node is not Ready or is gone, and holds no volume.".into()),
     };

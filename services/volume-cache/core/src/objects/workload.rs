@@ -1,6 +1,7 @@
 //! Workloads, with how many pods they want and have, and the quotas that may keep them short.
 
 use jiff::Timestamp;
+use moorage_model::selector::Labels;
 use moorage_model::{Name, quantity, wire};
 
 use super::class::bytes;
@@ -19,6 +20,8 @@ pub struct Workload {
     pub uses_storage: bool,
     /// The claims that its pods name.
     pub claims: Box<[Name]>,
+    /// The labels that its pods get.
+    pub labels: Labels,
     /// How many pods it should have at least.
     pub wanted: i32,
     /// How many its status counts.
@@ -44,6 +47,7 @@ impl Workload {
             owner: Owner::of(metadata),
             uses_storage: !claims.is_empty() || sources().any(|it| it.ephemeral.is_some()),
             claims,
+            labels: Labels::new(&pods.metadata.labels),
             wanted: if metadata.deletion_timestamp.get().is_none() { wanted } else { 0 },
             current,
             ignore: Ignore::of(metadata),
@@ -122,7 +126,7 @@ impl DaemonSet {
     }
 }
 
-/// A Job. Until it ends, it wants at least one pod.
+/// A Job. Until it ends, it wants as many pods as may run at once and have work left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job(pub Workload);
 
@@ -130,7 +134,15 @@ impl Job {
     fn new(wire::Job { metadata, spec, status }: &wire::Job) -> Self {
         // Each of a Job's conditions says that it has ended, is ending or is suspended.
         let over = spec.suspend || status.conditions.iter().any(|it| it.status == "True");
-        Self(Workload::of(metadata, &spec.template, (!over).into(), status.active))
+        let left = match spec.completions {
+            _ if over => 0,
+            Some(completions) => completions.saturating_sub(status.succeeded).max(0),
+            // Without a number of completions, the first success ends the work.
+            None if status.succeeded > 0 => 0,
+            None => i32::MAX,
+        };
+        let wanted = spec.parallelism.unwrap_or(1).min(left);
+        Self(Workload::of(metadata, &spec.template, wanted, status.active))
     }
 }
 

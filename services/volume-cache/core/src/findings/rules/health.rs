@@ -82,14 +82,15 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
         _ => (storage_of(pod), pod.claims().map(Key::as_str).collect()),
     };
     let mut found = Vec::new();
-    let reported = status
-        .and_then(|it| it.health.first())
-        .map(|(name, it)| (Some(name.as_str()), of_status(it)));
-    let event = || {
-        Some((None, of_event(cluster, cluster.pod_event(key, pod, Topic::Health), mount::REPEAT)?))
-    };
-    if let Some((name, (words, severe, since))) = reported.or_else(event).filter(|_| !pod.finished)
-    {
+    let reported = status.iter().flat_map(|it| &it.health);
+    let mut reports: Vec<_> =
+        reported.map(|(name, it)| (Some(name.as_str()), of_status(it))).collect();
+    if reports.is_empty() {
+        let event = of_event(cluster, cluster.pod_event(key, pod, Topic::Health), mount::REPEAT);
+        reports.extend(event.map(|report| (None, report)));
+    }
+    for (name, (words, severe, since)) in reports.into_iter().filter(|_| !pod.finished) {
+        let instance = Key::new(&format!("{key} {}", name.unwrap_or_default()));
         let (volume, claims) = storage(name);
         let message = format!(
             "{volume} of pod {key} is not healthy on its node.{}",
@@ -99,7 +100,7 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
             about_pod(key, pod, FindingReason::VolumeUnhealthy, critical_if(severe), message);
         let driver = pod.volumes.iter().find_map(|volume| driver_behind(cluster, volume));
         found.push(unhealthy(
-            draft.involving(SubjectKind::Claim, claims).instance(key),
+            draft.involving(SubjectKind::Claim, claims).instance(&instance),
             since,
             driver,
             kubectl("describe", "pod", key),

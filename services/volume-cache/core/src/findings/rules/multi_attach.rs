@@ -5,6 +5,7 @@ use moorage_proto::volumecache::v1::{FindingReason, Severity};
 
 use super::volume_on_node::{VolumeOnNode, called};
 use crate::findings::finding::Found;
+use crate::findings::gaps::Extent;
 use crate::findings::reader::{GRACE_PERIOD, SHORT_GRACE_PERIOD};
 use crate::findings::wording::kubectl;
 use crate::graph::AttachState;
@@ -66,8 +67,12 @@ pub fn check(here: &VolumeOnNode) -> Option<Found> {
         .ending(stopping.map(|(due, _)| due), MOVE)
         .next("Follow the volume.", here.follow())
     } else {
+        let doubt = match (&cluster.gaps.extent, stopping) {
+            (Extent::Namespace(_), None) => " Or a pod of another namespace uses it there.",
+            _ => "",
+        };
         let message = format!(
-            "{volume} can be on one node only (Multi-Attach), and is stuck on node {node}, where {step}."
+            "{volume} can be on one node only (Multi-Attach), and is stuck on node {node}, where {step}.{doubt}"
         );
         here.draft(FindingReason::MultiAttachStuck, Severity::Critical, message)
             .since(waiting_since)

@@ -49,8 +49,13 @@ impl Replica {
         EventLedger::resume(stored, &self.history, &self.cache.graph, self.now)
     }
 
+    fn due(&self, ledger: &mut EventLedger, most: usize) -> Vec<FindingEvent> {
+        let (cache, gaps, releases) = (&self.cache, &self.gaps, &Releases::default());
+        ledger.due(&self.history, ClusterState { cache, gaps, releases, now: self.now }, most)
+    }
+
     fn write(&self, ledger: &mut EventLedger, most: usize) -> Vec<FindingEvent> {
-        let due = ledger.due(&self.history, &self.cache.graph, self.now, most);
+        let due = self.due(ledger, most);
         due.iter().for_each(|event| ledger.wrote(event, self.now));
         due
     }
@@ -143,7 +148,7 @@ fn a_zone_that_recovers_is_remembered_as_one_cause_and_its_events_wait_for_other
     let first = replica.write(&mut ledger, 5);
     assert_eq!((first.len(), &*first[0].claim), (5, "ns/lost"));
 
-    let refused = ledger.due(&replica.history, &replica.cache.graph, replica.now, 1).remove(0);
+    let refused = replica.due(&mut ledger, 1).remove(0);
     ledger.failed(&refused, replica.now);
     assert!(replica.write(&mut ledger, 5).iter().all(|event| event.claim != refused.claim));
 
@@ -191,4 +196,16 @@ fn an_ignored_finding_gets_no_event_and_our_own_events_are_no_evidence() {
     assert!(replica.write(&mut replica.lead(Some(Vec::new())), 5).is_empty());
     replica.after(1, &[warning(&data(), "FindingOpened", "ClaimUnbound", (1, 1))]);
     assert!(replica.cache.graph.records.events.is_empty());
+}
+
+#[test]
+fn an_event_names_nothing_of_another_namespace() {
+    let theirs = json!({"spec": {"claimRef": {"namespace": "bank", "name": "vault"}}});
+    let volume = with(persistent_volume("taken", "other", "vault"), theirs);
+    let wish = with(fresh(600), json!({"spec": {"volumeName": "taken"}}));
+    let mut replica = Replica::new(cluster(&[volume, wish], &[]));
+    replica.after(0, &[]);
+    assert!(format!("{:?}", replica.history.open()).contains("bank/vault"));
+    let events = replica.write(&mut replica.lead(Some(Vec::new())), 5);
+    assert!(!events.is_empty() && !format!("{events:?}").contains("bank"), "{events:#?}");
 }

@@ -249,6 +249,13 @@ fn volume_health_is_found_in_events_and_in_statuses_until_it_is_normal() {
         &[(VolumeUnhealthy, Critical)],
         &["ns/data"],
     );
+    let both = [with(health("Degraded"), json!({"name": "logs"})), health("DataLoss")];
+    expect(
+        &[with(db(), json!({"status": {"volumeHealth": both}}))],
+        &[],
+        &[(VolumeUnhealthy, Critical), (VolumeUnhealthy, Warning)],
+        &["DataLoss"],
+    );
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn a_workload_is_clear_only_if_it_was_seen_and_lacks_no_pod() {
     assert_eq!(verdict(&with_set(1), &[Kind::Event]), Verdict::CannotTell);
     assert_eq!(verdict(&with_set(1)[..1], &[Kind::Pod]), Verdict::CannotTell);
     assert_eq!(verdict(&with_set(1)[1..], &[Kind::StatefulSet]), Verdict::CannotTell);
-    assert_eq!(verdict(&[controller("StatefulSet", "kv", 0, 0)], &[]), Verdict::Clear);
+    assert_eq!(verdict(&[controller("StatefulSet", "kv", 0, 0)], &[]), Verdict::CannotTell);
 
     let (cache, gaps) = (cluster(&with_set(2), &[]), Gaps::default());
     let state =
@@ -114,4 +114,44 @@ fn an_operators_claim_counts_before_it_has_a_pod() {
     let answer = ask(&objects, &[], &workload("cluster", "pg")).unwrap();
     assert_eq!(answer.findings[0].reason(), FindingReason::ClaimUnbound);
     assert_eq!(answer.findings[0].workload.as_ref().unwrap().name, "pg");
+}
+
+#[test]
+fn a_workload_without_pods_answers_for_its_claims_and_is_found_by_its_labels() {
+    let lost = json!({"status": {"phase": "Lost"}});
+    let reasons = |objects: &[Value], asked| {
+        Vec::from_iter(ask(objects, &[], &asked).unwrap().findings.iter().map(Finding::reason))
+    };
+    let templates =
+        json!({"template": null, "volumeClaimTemplates": [{"metadata": {"name": "d"}}]});
+    let set = with(controller("StatefulSet", "kv", 0, 0), json!({"spec": templates}));
+    let objects = [set, with(claim("d-kv-0", "gone"), lost.clone())];
+    assert_eq!(reasons(&objects, workload("sts", "kv")), [FindingReason::ClaimLost]);
+    let objects = [owned(with(claim("disk", "gone"), lost), "VirtualMachine", "one")];
+    assert_eq!(reasons(&objects, workload("vm", "one")), [FindingReason::ClaimLost]);
+
+    let labels = json!({"spec": {"template": {"metadata": {"labels": {"app": "kv"}}}}});
+    let podless = with(controller("StatefulSet", "more", 1, 0), labels);
+    let objects = [controller("StatefulSet", "kv", 1, 1), member(db(), "kv-0"), podless];
+    let answer = ask(&objects, &[], &labelled("app=kv")).unwrap();
+    assert_eq!(lines(&answer), ["kv-0 Running Clear", "more-0 Missing CannotTell"]);
+}
+
+#[test]
+fn a_job_wants_as_many_pods_as_may_run_and_have_work_left() {
+    for (completions, succeeded, count) in [(None, 0, 3), (None, 1, 1), (Some(9), 7, 2)] {
+        let spec = json!({"parallelism": 3, "completions": completions});
+        let fields = json!({"spec": spec, "status": {"active": 1, "succeeded": succeeded}});
+        let objects = [with(controller("Job", "run", 0, 0), fields), owned(db(), "Job", "run")];
+        assert_eq!(ask(&objects, &[], &workload("job", "run")).unwrap().replica_count, count);
+    }
+}
+
+#[test]
+fn a_node_is_never_clear_in_a_view_of_one_namespace() {
+    let gaps = Gaps { extent: Extent::Namespace("ns".into()), ..Gaps::default() };
+    for (gaps, verdict) in [(gaps, Verdict::CannotTell), (Gaps::default(), Verdict::Clear)] {
+        let answer = explain(&cluster(&[], &[]), &gaps, SubjectKind::Node, "b").unwrap();
+        assert_eq!(answer.verdict(), verdict);
+    }
 }
