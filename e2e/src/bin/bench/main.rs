@@ -6,6 +6,7 @@ mod empty_handler;
 mod failover;
 mod faults;
 mod fleet;
+mod gangs;
 mod gauges;
 mod page;
 mod paths;
@@ -38,6 +39,8 @@ enum Benchmark {
     Faults(faults::Args),
     /// How long the page takes to load, to update and to answer on a large cluster
     Page(page::Args),
+    /// The start-up, memory and speed of the gang scheduler in Go
+    Gangs(gangs::Args),
     #[command(hide = true)]
     EmptyHandler(empty_handler::Args),
 }
@@ -62,6 +65,7 @@ async fn main() -> Result<()> {
         Benchmark::Fleet(args) => fleet::run(args).await,
         Benchmark::EmptyHandler(args) => empty_handler::run(args).await,
         Benchmark::Faults(args) => faults::run(args).await,
+        Benchmark::Gangs(args) => gangs::run(args).await,
         Benchmark::Page(args) => page::run(args).await,
     }
 }
