@@ -60,7 +60,8 @@ impl Issuer {
         let [x, y] = [x, y].map(|part| URL_SAFE_NO_PAD.encode(part));
         let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "alg": "ES256", "x": x, "y": y}]});
         let token = async move |form: String| {
-            if !form.contains(&format!("refresh_token={}", self.refresh_token())) {
+            let mut fields = form_urlencoded::parse(form.as_bytes());
+            if !fields.any(|(key, value)| key == "refresh_token" && value == self.refresh_token()) {
                 return Err((StatusCode::BAD_REQUEST, form));
             }
             self.refreshes.fetch_add(1, Ordering::Relaxed);
@@ -75,7 +76,7 @@ impl Issuer {
 
     /// The only one that it takes now.
     pub fn refresh_token(&self) -> String {
-        format!("s3cret-refresh-token-{}", self.refreshes.load(Ordering::Relaxed))
+        format!("v1:s3cret-refresh-token-{}", self.refreshes.load(Ordering::Relaxed))
     }
 
     /// A token that ends in `seconds`.

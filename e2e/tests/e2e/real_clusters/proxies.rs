@@ -54,7 +54,9 @@ async fn carry(
         while !head.ends_with("\r\n\r\n") {
             ensure!(client.read_line(&mut head).await? > 0);
         }
-        ensure!(head.starts_with(&format!("CONNECT {SERVER}:")));
+        if !head.starts_with(&format!("CONNECT {SERVER}:")) {
+            return Ok(client.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n").await?);
+        }
         if !head.contains("Basic YW5uOnMzY3JldEA=") {
             return Ok(client.write_all(b"HTTP/1.1 407 Who?\r\n\r\n").await?);
         }

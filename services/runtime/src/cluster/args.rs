@@ -6,6 +6,9 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use moorage_model::text::causes;
 
+/// Keeps kube from reading the real proxy's URL. It is never dialled.
+const STAND_IN_PROXY: &str = "http://proxy.invalid";
+
 /// Which cluster to use.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -38,7 +41,7 @@ impl ClusterArgs {
     /// Like [`Self::config`], and says where that came from. kube's own `proxy_url` does not.
     pub(super) async fn load(&self) -> Result<(kube::Config, Origin), ConnectError> {
         let named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-        let file =
+        let mut file =
             match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
                 // A kubeconfig that was asked for, or is broken, must not fall back to another cluster.
                 Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath)
@@ -52,10 +55,25 @@ impl ClusterArgs {
         let name = self.context.as_ref().or(file.current_context.as_ref());
         let context = file.contexts.iter().find(|context| Some(&context.name) == name);
         let name = context.and_then(|it| it.context.as_ref()).map(|context| &context.cluster);
-        let cluster = file.clusters.iter().find(|cluster| Some(&cluster.name) == name);
-        let proxy_url = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.clone());
+        let name = name.cloned();
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = kube::Config::from_custom_kubeconfig(file, &options).await?;
+        let loaded = kube::Config::from_custom_kubeconfig(file.clone(), &options).await;
+        let cluster = file.clusters.iter_mut().find(|it| Some(&it.name) == name.as_ref());
+        let proxy_url =
+            cluster.and_then(|it| it.cluster.as_mut()?.proxy_url.replace(STAND_IN_PROXY.into()));
+        let config = match loaded {
+            // kube parses the proxy's URL more strictly than we do, and even if it is not used.
+            Err(KubeconfigError::ParseProxyUrl(_)) => {
+                let mut config = kube::Config::from_custom_kubeconfig(file, &options).await?;
+                config.proxy_url = None;
+                let plugin = config.auth_info.exec.as_mut();
+                if let Some(cluster) = plugin.and_then(|plugin| plugin.cluster.as_mut()) {
+                    cluster.proxy_url.clone_from(&proxy_url);
+                }
+                config
+            }
+            loaded => loaded?,
+        };
         Ok((config, Origin::Kubeconfig { proxy_url }))
     }
 }

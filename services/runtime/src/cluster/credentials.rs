@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use base64::Engine;
@@ -75,6 +76,7 @@ type Provider =
 struct Source {
     user: AuthInfo,
     token_file: Option<PathBuf>,
+    token_file_was_read: AtomicBool,
     plugin: Option<ExecConfig>,
     oidc: Option<Mutex<Oidc>>,
     provider: Option<Provider>,
@@ -117,6 +119,7 @@ impl Credentials {
         };
         Self::new(Source {
             token_file: user.token_file.as_ref().map(Into::into),
+            token_file_was_read: AtomicBool::new(false),
             plugin: user.exec.clone().filter(|_| !needless),
             oidc: oidc.map(|it| Oidc::new(it.config.clone(), kubeconfigs).into()),
             provider: layer.map(provider),
@@ -207,12 +210,17 @@ impl Source {
     /// What the kubeconfig and the files that it names hold.
     fn stored(&self) -> Result<Credential, String> {
         let user = &self.user;
-        let authorization = match (&self.token_file, &user.token) {
-            (Some(path), _) => Some(bearer(&path.display().to_string(), &read(path)?)?),
-            (None, Some(token)) if !token.expose_secret().is_empty() => {
-                Some(bearer("the kubeconfig's token", token.expose_secret().as_bytes())?)
+        let token =
+            user.token.as_ref().map(ExposeSecret::expose_secret).filter(|it| !it.is_empty());
+        let in_file = |path: &PathBuf| bearer(&path.display().to_string(), &read(path)?);
+        // As in kubectl, the kubeconfig's token serves until the file has given one.
+        let has_token = token.is_some() && !self.token_file_was_read.load(Ordering::Relaxed);
+        let authorization = match self.token_file.as_ref().map(in_file) {
+            Some(outcome) if outcome.is_ok() || !has_token => {
+                self.token_file_was_read.store(true, Ordering::Relaxed);
+                Some(outcome?)
             }
-            _ => None,
+            _ => token.map(|it| bearer("the kubeconfig's token", it.as_bytes())).transpose()?,
         };
         let chain =
             pem(user.client_certificate_data.as_deref(), user.client_certificate.as_deref())?;
@@ -259,4 +267,30 @@ fn bearer(source: &str, token: &[u8]) -> Result<HeaderValue, String> {
 fn certified(chain: &[u8], key: &[u8]) -> Result<Arc<CertifiedKey>, String> {
     tls::certified_key(chain, key)
         .map_err(|error| format!("cannot use the client certificate: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_serves_until_the_token_file_has_given_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("token");
+        let mut config = kube::Config::new(http::Uri::from_static("https://localhost"));
+        config.auth_info.token_file = Some(path.display().to_string());
+        assert!(Credentials::of(&config, vec![]).is_err_and(|it| it.contains("cannot read")));
+
+        config.auth_info.token = Some("inline".into());
+        let credentials = Credentials::of(&config, vec![]).unwrap();
+        let shown = async || {
+            tokio::time::advance(RECHECK).await;
+            credentials.current().await.unwrap().authorization.clone().unwrap()
+        };
+        assert_eq!(shown().await, "Bearer inline");
+        std::fs::write(&path, "filed").unwrap();
+        assert_eq!(shown().await, "Bearer filed");
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(shown().await, "Bearer filed");
+    }
 }

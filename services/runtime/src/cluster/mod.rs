@@ -6,6 +6,7 @@
 mod args;
 mod connector;
 mod credentials;
+mod kubeconfig;
 mod oidc;
 mod plugin;
 mod proxy;
@@ -31,6 +32,7 @@ pub use self::args::{ClusterArgs, ConnectError};
 pub use self::credentials::{Credential, Credentials};
 use self::proxy::Proxy;
 pub use self::request::{ApiError, request};
+pub(crate) use self::transport::TimeAllowed;
 use self::transport::Transport;
 
 /// The field manager and event source that Moorage writes as.
@@ -93,6 +95,10 @@ impl Cluster {
             }
         };
         let url = &config.cluster_url;
+        if !matches!(url.scheme_str(), Some("https" | "http")) {
+            let why = "the kubeconfig's server must begin with https:// or http://";
+            return Err(ConnectError::unusable(why));
+        }
         let proxy = Proxy::choose(url, proxy_url, |name| std::env::var(name).ok());
         let credentials = match &overrides.token_file {
             Some(path) => Credentials::of_token_file(path),

@@ -4,8 +4,7 @@
 //! refresh token to itself. An issuer that rotates those would then lock kubectl out.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -13,20 +12,20 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use moorage_model::text::causes;
+use moorage_model::text::{causes, printable};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
+use tracing::subscriber::NoSubscriber;
 
 use super::connector::{CONNECT_TIMEOUT, Connector};
+use super::kubeconfig;
 use super::proxy::Proxy;
 use crate::tls;
 
 /// A token is renewed this many seconds before its end.
 const MARGIN: f64 = 10.0;
 const LARGEST_ANSWER: usize = 1 << 20;
-/// Anything shorter might be some other word of the kubeconfig.
-const SHORTEST_TOKEN: usize = 16;
 
 #[derive(Deserialize)]
 struct Discovery {
@@ -57,16 +56,18 @@ impl Oidc {
         }
         let failed = |error: BoxError| format!("cannot renew the OIDC token: {}", causes(&*error));
         let Tokens { id_token, refresh_token } = self.refresh().await.map_err(failed)?;
-        let mut changes = Vec::new();
-        for (key, new) in [("id-token", Some(id_token.clone())), ("refresh-token", refresh_token)] {
-            changes.extend(
-                new.and_then(|new| Some((self.config.insert(key.into(), new.clone())?, new))),
-            );
-        }
-        for path in &self.kubeconfigs {
-            if let Err(error) = replace_tokens(path, &changes) {
-                tracing::warn!(path = %path.display(), %error, "cannot save the new OIDC tokens");
+        let old = self.config.clone();
+        self.config.insert("id-token".into(), id_token.clone());
+        let rotated = refresh_token.filter(|token| !token.is_empty());
+        self.config.extend(rotated.map(|token| ("refresh-token".to_owned(), token)));
+        if let Err(why) = kubeconfig::save_tokens(&self.kubeconfigs, &old, &self.config) {
+            let warning =
+                format!("cannot save the new OIDC tokens, so you may have to log in again: {why}");
+            // A command has no log.
+            if tracing::dispatcher::get_default(tracing::Dispatch::is::<NoSubscriber>) {
+                eprintln!("warning: {}", printable(&warning));
             }
+            tracing::warn!("{warning}");
         }
         Ok(id_token)
     }
@@ -138,43 +139,4 @@ fn is_fresh(token: &str) -> bool {
         serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()
     };
     end().is_some_and(|end| end - MARGIN > Timestamp::now().as_second() as f64)
-}
-
-/// Puts each new token where the old one stands, and leaves every other byte of the file as it is.
-fn replace_tokens(path: &Path, changes: &[(String, String)]) -> io::Result<()> {
-    let Ok(before) = std::fs::read_to_string(path) else { return Ok(()) };
-    let mut text = before.clone();
-    for (old, new) in changes.iter().filter(|(old, new)| old != new && before.contains(old)) {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
-        if old.len().min(new.len()) < SHORTEST_TOKEN || !new.bytes().all(is_plain) {
-            return Err(io::Error::other("a token is too short, or would need quoting"));
-        }
-        text = text.replace(old, new);
-    }
-    if text == before {
-        return Ok(());
-    }
-    let path = path.canonicalize()?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(path).map(drop)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_tokens_of_a_kubeconfig_change_and_none_can_add_to_it() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let (old, new) = ("old-0123456789abcdef", "new-0123456789abcdef");
-        let config = |token: &str| format!("\u{feff}# mine\r\nrefresh-token: {token}\r\n");
-        std::fs::write(&file, config(old)).unwrap();
-        let replace = |new: &str| replace_tokens(file.path(), &[(old.into(), new.into())]);
-        assert!(replace(&format!("{new}\nexec: {{command: sh}}")).is_err());
-        replace(new).unwrap();
-        assert_eq!(std::fs::read_to_string(&file).unwrap(), config(new));
-    }
 }

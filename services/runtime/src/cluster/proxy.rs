@@ -1,5 +1,7 @@
 //! The proxy between us and the API server, chosen by kubectl's rules.
 
+use std::future::ready;
+use std::io;
 use std::net::IpAddr;
 
 use http::Uri;
@@ -37,15 +39,12 @@ impl Proxy {
             }
             _ => return Ok(None),
         };
-        match Matcher::builder().all(url).build().intercept(server) {
-            Some(proxy)
-                if !proxy.uri().to_string().contains('@')
-                    && !proxy.uri().to_string().starts_with("socks4") =>
-            {
-                Ok(Some(Self(proxy)))
-            }
+        match escape_login(&url)
+            .and_then(|url| Matcher::builder().all(url).build().intercept(server))
+        {
+            Some(proxy) if !proxy.uri().to_string().starts_with("socks4") => Ok(Some(Self(proxy))),
             _ => Err(format!(
-                "{name} is not an http, https or socks5 URL, with any @ in its password escaped"
+                "{name} is not an http, https or socks5 URL, with any /, ? or # in its password escaped"
             )),
         }
     }
@@ -61,23 +60,53 @@ impl Proxy {
         connector: HttpsConnector<HttpConnector>,
         server: Uri,
     ) -> Result<Socket, BoxError> {
-        let uri = self.0.uri();
-        let connected = if uri.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+        let failed = |cause: String| format!("the proxy {} failed: {cause}", self.name());
+        let mut uri = self.0.uri().clone();
+        let is_socks = uri.scheme_str().is_some_and(|scheme| scheme.starts_with("socks"));
+        if is_socks {
             let (host, port) = (uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(1080));
-            let mut socks = SocksV5::new(format!("http://{host}:{port}").parse()?, connector);
+            uri = format!("http://{host}:{port}").parse()?;
+        }
+        // Dialled here, as the library's errors leave out why that failed.
+        let mut socket =
+            Some(connector.oneshot(uri.clone()).await.map_err(|it| failed(causes(&*it)))?);
+        let dialled = tower::service_fn(move |_: Uri| {
+            ready(socket.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected)))
+        });
+        let connected = if is_socks {
+            let mut socks = SocksV5::new(uri, dialled);
             if let Some((user, password)) = self.0.raw_auth() {
                 socks = socks.with_auth(user.into(), password.into());
             }
             socks.oneshot(server).await.map_err(|error| error.to_string())
         } else {
-            let mut tunnel = Tunnel::new(uri.clone(), connector);
+            let refused = format!("it refused to connect to {}", server.host().unwrap_or_default());
+            let mut tunnel = Tunnel::new(uri, dialled);
             if let Some(credentials) = self.0.basic_auth() {
                 tunnel = tunnel.with_auth(credentials.clone());
             }
-            tunnel.oneshot(server).await.map_err(|error| causes(&error))
+            // The library gives neither the proxy's status nor a type to match.
+            let connected = tunnel.oneshot(server).await.map_err(|error| causes(&error));
+            connected.map_err(|cause| if cause.ends_with("unsuccessful") { refused } else { cause })
         };
-        connected.map_err(|cause| format!("the proxy {} failed: {cause}", self.name()).into())
+        Ok(connected.map_err(failed)?)
     }
+}
+
+/// `url` with its user and password escaped. As in Go, they end at the last `@`. A `/`, `?` or `#`
+/// before that leaves it unclear what is the host and what is secret.
+fn escape_login(url: &str) -> Option<String> {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+    let Some((login, host)) = rest.rsplit_once('@') else { return Some(url.into()) };
+    let escape = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"%:".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
+    let escaped: String = login.bytes().map(escape).collect();
+    (!login.contains(['/', '?', '#'])).then(|| format!("{scheme}://{escaped}@{host}"))
 }
 
 /// The matcher knows domains and CIDRs. Go also exempts loopback, and reads ports and wildcards.
@@ -134,10 +163,21 @@ mod tests {
     }
 
     #[test]
+    fn a_password_ends_at_the_last_at_sign_and_needs_no_escapes() {
+        for (written, meant) in [("a@b", "a@b"), ("a%40b", "a@b"), ("a ^|:é", "a ^|:é")] {
+            let url = format!("socks5://ann:{written}@[::1]:9");
+            let proxy = Proxy::choose(&Uri::from_static("https://api"), Some(url), |_| None);
+            let proxy = proxy.unwrap().unwrap();
+            assert_eq!(proxy.name(), "socks5://[::1]:9");
+            assert_eq!(proxy.0.raw_auth(), Some(("ann", meant)));
+        }
+    }
+
+    #[test]
     fn the_kubeconfigs_proxy_is_always_used_and_a_bad_one_is_not_quoted() {
         let socks = chosen("https://127.0.0.1", Some("socks5://ann:secret@bastion"), "*");
         assert_eq!(socks, Ok(Some("socks5://bastion".into())));
-        for url in ["ftp://ann:secret@proxy", "http://ann:a@secret@proxy"] {
+        for url in ["ftp://ann:secret@proxy", "http://ann:secret/a@proxy", "ann:secret#@proxy"] {
             let error = chosen("https://api", Some(url), "").unwrap_err();
             assert!(error.contains("proxy-url") && !error.contains("secret"), "{error}");
         }

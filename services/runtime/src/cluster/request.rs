@@ -5,7 +5,7 @@ use std::time::Duration;
 use moorage_model::text::causes;
 
 /// How long one read or write may take. kube sets no limit of its own.
-const DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Why a request to the Kubernetes API failed.
 #[derive(Clone, Debug, thiserror::Error)]

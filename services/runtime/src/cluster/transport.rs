@@ -12,7 +12,7 @@ use kube::client::{Body, ConfigExt};
 use moorage_model::text::causes;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::ServiceExt;
 use tower_http::decompression::{Decompression, DecompressionBody};
 
@@ -20,12 +20,17 @@ use super::args::ConnectError;
 use super::connector::{CONNECT_TIMEOUT, Connector, Pool};
 use super::credentials::{Credential, Credentials};
 use super::proxy::Proxy;
+use super::request::DEADLINE;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("moorage/", env!("CARGO_PKG_VERSION")));
 /// As many as client-go makes.
 const MOST_RETRIES: usize = 10;
 
 type Answer = Response<DecompressionBody<Incoming>>;
+
+/// Among a request's extensions: how long its caller waits, if that is not [`DEADLINE`].
+#[derive(Clone, Copy)]
+pub(crate) struct TimeAllowed(pub Duration);
 
 pub(super) struct Transport {
     connector: Connector,
@@ -70,6 +75,7 @@ impl Transport {
     async fn exchange(&self, request: Request<Body>) -> Result<Answer, String> {
         let (mut head, body) = request.into_parts();
         head.headers.insert(USER_AGENT, AGENT);
+        let due = Instant::now() + head.extensions.get().map_or(DEADLINE, |TimeAllowed(it)| *it);
         let request = Request::from_parts(
             head,
             Full::new(body.collect_bytes().await.map_err(|error| causes(&error))?),
@@ -83,6 +89,7 @@ impl Transport {
             request
                 .headers_mut()
                 .extend(credential.authorization.clone().map(|it| (AUTHORIZATION, it)));
+            let sent = Instant::now();
             let client = Decompression::new(self.pool(&credential)).gzip(compress);
             let answer = client.oneshot(request).await.map_err(|error| {
                 match std::error::Error::source(&error) {
@@ -90,12 +97,15 @@ impl Transport {
                     _ => causes(&error),
                 }
             })?;
+            // A retry that cannot end in time would turn the server's answer into a timeout.
+            let spare = due.saturating_duration_since(Instant::now() + sent.elapsed());
             if answer.status() == StatusCode::UNAUTHORIZED
                 && !renewed
                 && self.credentials.rejected(&credential).await
             {
                 renewed = true;
-            } else if let Some(pause) = retry_after(&answer).filter(|_| retries > 0) {
+            } else if let Some(pause) = retry_after(&answer).filter(|it| retries > 0 && *it < spare)
+            {
                 retries -= 1;
                 sleep(pause).await;
             } else {

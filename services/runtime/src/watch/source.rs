@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::encoding::{Encoding, Event};
 use super::list::ListDecoder;
-use crate::cluster::{ApiError, Cluster, request};
+use crate::cluster::{ApiError, Cluster, TimeAllowed, request};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 /// The size of a page that is held whole, and of any list's first.
@@ -199,6 +199,7 @@ impl Source {
             self.api_version, self.plural
         ))
         .header(ACCEPT, accepted)
+        .extension(TimeAllowed(deadline))
         .body(Body::empty())
         .map_err(kube::Error::HttpError)?;
 
