@@ -3,7 +3,7 @@
 //! They go only to a server that `--server-ca` vouches for. What the kubeconfig says about trusting
 //! the API server, `insecure-skip-tls-verify` included, has no bearing on that.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -95,13 +95,27 @@ impl Secured {
             async move {
                 let socket = TcpStream::connect(&address.socket).await?;
                 socket.set_nodelay(true)?;
-                connector.connect(address.name, socket).await.map(TokioIo::new).map_err(|error| {
-                    let hint = "check that it serves TLS there, with a certificate from an authority in --server-ca";
-                    io::Error::other(format!("the TLS handshake failed ({error}); {hint}"))
-                })
+                connector
+                    .connect(address.name, socket)
+                    .await
+                    .map(TokioIo::new)
+                    .map_err(|error| explain(&error))
             }
         });
         let connected = self.endpoint.connect_with_connector(connector).await;
         connected.with_context(|| format!("cannot reach Moorage at {}", self.address.socket))
     }
+}
+
+/// Why a handshake failed. A server that is full closes the connection without a word.
+fn explain(error: &io::Error) -> io::Error {
+    io::Error::other(match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+            "the server closed the connection; it may be at its limit (--max-connections)".into()
+        }
+        _ => {
+            let hint = "check that it serves TLS there, with a certificate from an authority in --server-ca";
+            format!("the TLS handshake failed ({error}); {hint}")
+        }
+    })
 }

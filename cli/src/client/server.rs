@@ -105,7 +105,7 @@ impl ServerArgs {
             if error.source().is_some_and(<dyn Error>::is::<TimeoutExpired>) {
                 return Status::deadline_exceeded(format!("{server} did not answer in time"));
             }
-            let hint = "if the server has TLS, pass --server-ca";
+            let hint = "if the server has TLS, pass --server-ca; if not, it may be at its limit (--max-connections)";
             Status::unavailable(format!(
                 "the connection to {server} broke ({}); {hint}",
                 causes(&error)

@@ -61,7 +61,7 @@ impl Authority {
         group: Option<&str>,
         addresses: &[Ipv4Addr],
     ) -> Result<Identity> {
-        let mut hosts = vec!["127.0.0.1".to_owned(), "localhost".to_owned()];
+        let mut hosts = ["127.0.0.1", "::1", "localhost"].map(str::to_owned).to_vec();
         hosts.extend(addresses.iter().map(Ipv4Addr::to_string));
         let mut params = CertificateParams::new(hosts)?;
         params.distinguished_name.push(DnType::CommonName, name);

@@ -1,8 +1,10 @@
 //! The ways in which kubectl reaches a cluster.
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::{Authority, Command, ProxyFault, Sandbox, With, eventually, objects};
+use futures::future::try_join_all;
+use moorage_e2e::{Authority, Command, ProxyFault, Sandbox, Service, With, eventually, objects};
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use super::issuer::{self, Issuer};
 use super::{certificates, proxies};
@@ -88,7 +90,26 @@ async fn with_oidc(rig: &Rig, issuer: &Issuer, authority: &str) -> Result<()> {
     has(&std::fs::read_to_string(&expired)?, &issuer.refresh_token())?;
     let kubectl = rig.kubectl(&["get", "nodes", "--kubeconfig", &expired]);
     has(&kubectl.stdout().await?, "worker")?;
-    says(nodes(rig, &with_tokens(-60, &first)?), "the issuer answered 400").await
+    says(nodes(rig, &with_tokens(-60, &first)?), "the issuer answered 400").await?;
+
+    // In YAML, and with no ID token yet. kubectl finds the saved one, and so renews nothing.
+    let without_id_token = || {
+        let text = std::fs::read_to_string(with_tokens(0, &issuer.refresh_token())?)?;
+        let mut config: Value = serde_json::from_str(&text)?;
+        let settings = config["users"][0]["user"]["auth-provider"]["config"].as_object_mut();
+        settings.context("no settings")?.remove("id-token");
+        anyhow::Ok(serde_saphyr::to_string(&config)?)
+    };
+    let bare = rig.write("bare", &without_id_token()?)?;
+    says(nodes(rig, &bare), "worker").await?;
+    let rotated = issuer.refresh_token();
+    has(&std::fs::read_to_string(&bare)?, &rotated)?;
+    has(&rig.kubectl(&["get", "nodes", "--kubeconfig", &bare]).stdout().await?, "worker")?;
+    assert_eq!(issuer.refresh_token(), rotated);
+
+    let piped = nodes(rig, "/dev/stdin").stdin(without_id_token()?).run().await?;
+    has(&piped.stdout, "worker").context(piped.stderr.clone())?;
+    has(&piped.stderr, "warning: cannot save the new OIDC tokens")
 }
 
 async fn through_proxies(rig: &Rig) -> Result<()> {
@@ -101,11 +122,9 @@ async fn through_proxies(rig: &Rig) -> Result<()> {
         let named = kubeconfig(rig, behind.clone().with(json!({"proxy-url": url})), None)?;
         says(nodes(rig, &named).env("NO_PROXY", "*"), "worker").await?;
         let down = format!("{scheme}://ann:s3cret@{closed}");
-        says(
-            nodes(rig, &plain).env("https_proxy", &down),
-            &format!("proxy {scheme}://{closed} failed"),
-        )
-        .await?;
+        let refused =
+            format!("proxy {scheme}://{closed} failed: tcp connect error: Connection refused");
+        says(nodes(rig, &plain).env("https_proxy", &down), &refused).await?;
         says(nodes(rig, &rig.kubeconfig()).env("HTTPS_PROXY", down), "worker").await?;
     }
     says(
@@ -113,6 +132,15 @@ async fn through_proxies(rig: &Rig) -> Result<()> {
         "authorization required",
     )
     .await?;
+
+    let unescaped = format!("http://ann:s3cret@@{proxy}");
+    says(nodes(rig, &plain).env("HTTPS_PROXY", &unescaped), "worker").await?;
+    let unparsable = format!("http://ann:s3cret ^|@{closed}");
+    says(nodes(rig, &rig.kubeconfig()).env("HTTPS_PROXY", unparsable), "worker").await?;
+    let forbidden = kubeconfig(rig, json!({"proxy-url": unescaped}), None)?;
+    says(nodes(rig, &forbidden), "it refused to connect to 127.0.0.1").await?;
+    let no_scheme = kubeconfig(rig, json!({"server": rig.api_server_address()}), None)?;
+    says(nodes(rig, &no_scheme), "server must begin with https://").await?;
 
     let busy = rig.proxy().await?;
     busy.take_requests();
@@ -126,6 +154,11 @@ async fn through_proxies(rig: &Rig) -> Result<()> {
         Ok(())
     };
     tokio::try_join!(says(nodes(rig, busy.kubeconfig()), "worker"), heal)?;
+    busy.cause(ProxyFault::Throttle);
+    eventually("a pause that is too long is not begun", || {
+        says(nodes(rig, busy.kubeconfig()).arg("--request-timeout=1"), "HTTP 429")
+    })
+    .await?;
     busy.cause(ProxyFault::Stall);
     let late = said(nodes(rig, busy.kubeconfig()).arg("--request-timeout=1")).await?;
     ensure!(late.contains("in time") || late.contains("timed out"), "{late}");
@@ -142,7 +175,8 @@ async fn with_flags(rig: &Rig, version_1: &str) -> Result<()> {
     let token = rig.write("token", &format!("\u{feff}{}\r\n", rig.token("robot").await?))?;
     let unknown = kubeconfig(rig, json!({}), Some(json!({"token": "kubeconfig-u-1:s3cret"})))?;
     says(nodes(rig, &unknown).args(["--token-file", &token]), "worker").await?;
-    let cache = rig.secured("volume-cache", &[]).await?;
+    let listen = format!("--listen=[::]:{}", rig.free_address()?.port());
+    let cache = rig.secured("volume-cache", &[&listen, "--max-connections=9"]).await?;
     let server = format!("--server=localhost:{}", cache.socket_address().port());
     let secured = |kubeconfig| nodes(rig, kubeconfig).args([&server, "--server-ca", &rig.ca]);
     says(secured(&unknown), "--token-file").await?;
@@ -150,11 +184,32 @@ async fn with_flags(rig: &Rig, version_1: &str) -> Result<()> {
     says(secured("/none").args(["--token-file", &token]), "worker").await?;
     says(nodes(rig, &admin).args([&server, "--token-file", &token]), "only over TLS").await?;
     says(secured(&admin).arg("--as=nobody"), "--as works on the cluster itself").await?;
+    over_both_families_until_full(rig, &cache, &token).await?;
     cache.pause()?;
     let late = said(secured(&admin).arg("--request-timeout=1s")).await?;
     ensure!(late.contains("timed out") || late.contains("deadline"), "{late}");
     ensure!(!late.contains("TLS"), "{late}");
     cache.kill().await.map(drop)
+}
+
+/// `cache` listens on `[::]`, and takes nine connections.
+async fn over_both_families_until_full(rig: &Rig, cache: &Service, token: &str) -> Result<()> {
+    let port = cache.socket_address().port();
+    let at = |host: &str| {
+        let flags = ["--server", &format!("{host}:{port}"), "--server-ca", &rig.ca];
+        nodes(rig, "/none").args(flags).args(["--token-file", token])
+    };
+    says(at("127.0.0.1"), "worker").await?;
+    says(at("[::1]"), "worker").await?;
+    eventually("a full server is not taken for one without TLS", || async {
+        let _held = try_join_all((0..20).map(|_| TcpStream::connect(("::1", port)))).await?;
+        says(at("[::1]"), "the server closed the connection; it may be at its limit").await
+    })
+    .await?;
+    let log = cache.log();
+    let lines = log.matches("too many connections are open").count();
+    ensure!((1..10).contains(&lines), "{log}");
+    has(&log, "from=::1")
 }
 
 async fn with_plugins(rig: &Rig, authority: &Authority) -> Result<()> {

@@ -17,25 +17,36 @@ use super::pool::Permit;
 use crate::call::{Request, Response};
 
 /// A body that trickles in must not hold its part of the budget for ever.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One request's part of the budget, which is gone once it has asked for too much. It is also among
+/// Why a body was not read to its end.
+#[derive(Clone, Copy)]
+pub(super) enum Rejection {
+    /// Others hold too much of the budget for now.
+    NoRoom,
+    /// It is larger than the whole budget.
+    TooLarge,
+    Late,
+}
+
+/// One request's part of the budget, which is gone once its body is rejected. It is also among
 /// the request's extensions, so work that outlives the request can hold it.
 #[derive(Clone)]
-pub(super) struct Charge(Arc<Mutex<Option<Permit>>>);
+pub(super) struct Charge(Arc<Mutex<Result<Permit, Rejection>>>);
 
 impl Charge {
-    /// Has `permit` grow with the body of `request`.
-    pub fn meter(permit: Permit, mut request: Request) -> (Self, Request) {
-        let charge = Self(Arc::new(Mutex::new(Some(permit))));
+    /// Has `permit` grow with the body of `request`, up to `budget`.
+    pub fn meter(permit: Permit, budget: u64, mut request: Request) -> (Self, Request) {
+        let charge = Self(Arc::new(Mutex::new(Ok(permit))));
         request.extensions_mut().insert(charge.clone());
-        let metered = |body| Metered { body, charge: charge.clone(), read: 0, deadline: None };
+        let metered =
+            |body| Metered { body, charge: charge.clone(), budget, read: 0, deadline: None };
         let request = request.map(|body| Body::new(metered(body)));
         (charge, request)
     }
 
-    pub fn was_refused(&self) -> bool {
-        self.0.lock().is_none()
+    pub fn check(&self) -> Result<(), Rejection> {
+        self.0.lock().as_ref().map(drop).map_err(|rejection| *rejection)
     }
 
     /// Holds the charge until `response` has been written, as it may repeat much of the request.
@@ -59,9 +70,24 @@ impl AsRef<[u8]> for Held {
 struct Metered {
     body: Body,
     charge: Charge,
+    budget: u64,
     read: u64,
     /// Set at the first wait, which most calls never come to.
     deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl Metered {
+    /// Gives the permit back. The handler's answer to this error is replaced by the real reason.
+    fn reject(&self, rejection: Rejection) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let mut charge = self.charge.0.lock();
+        if charge.is_ok() {
+            *charge = Err(rejection);
+        }
+        Poll::Ready(Some(Err(match rejection {
+            Rejection::Late => Status::deadline_exceeded("the body did not arrive in time"),
+            _ => Status::resource_exhausted("the body is over the budget"),
+        })))
+    }
 }
 
 impl http_body::Body for Metered {
@@ -72,19 +98,23 @@ impl http_body::Body for Metered {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.body.size_hint().lower() > self.budget {
+            return self.reject(Rejection::TooLarge);
+        }
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             let deadline =
                 self.deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(BODY_TIMEOUT)));
             ready!(deadline.as_mut().poll(context));
-            let late = format!("the request's body did not arrive within {BODY_TIMEOUT:?}");
-            return Poll::Ready(Some(Err(Status::deadline_exceeded(late))));
+            return self.reject(Rejection::Late);
         };
         if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
             self.read += data.len() as u64;
-            let mut permit = self.charge.0.lock();
-            permit.take_if(|permit| !permit.grow_to(self.read));
-            if permit.is_none() {
-                return Poll::Ready(Some(Err(Status::resource_exhausted("over the budget"))));
+            if self.read > self.budget {
+                return self.reject(Rejection::TooLarge);
+            }
+            let fits = self.charge.0.lock().as_mut().is_ok_and(|permit| permit.grow_to(self.read));
+            if !fits {
+                return self.reject(Rejection::NoRoom);
             }
         }
         Poll::Ready(frame)

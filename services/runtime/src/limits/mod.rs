@@ -18,10 +18,10 @@ use moorage_proto::catalog;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::time::Instant;
-use tonic::Code;
 use tonic::body::Body;
+use tonic::{Code, Status};
 
-use self::bodies::Charge;
+use self::bodies::{BODY_TIMEOUT, Charge, Rejection};
 pub(crate) use self::pool::{CallerId, Permit};
 use self::pool::{Pool, Usage};
 use self::streams::{OpenStreams, STALL};
@@ -31,6 +31,8 @@ use crate::status::{ErrorReason, failure};
 /// Room for an agent and a node's watch at 5,000 nodes, twice over.
 const STREAMS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
 const CONNECTIONS: NonZeroU32 = STREAMS;
+/// Far more than the kubelet and a few scrapers need.
+const ADMIN_CONNECTIONS: u64 = 128;
 /// Binds can wait for minutes, so calls need room too.
 const CALLS: NonZeroU32 = NonZeroU32::new(10_000).expect("it is not zero");
 const RATE: NonZeroU32 = NonZeroU32::new(200_000).expect("it is not zero");
@@ -76,6 +78,8 @@ impl Default for LimitArgs {
 
 pub(crate) struct Limits {
     args: LimitArgs,
+    /// How many connections the admin port keeps.
+    pub admin_connections: usize,
     connections: Arc<Pool>,
     streams: Arc<Pool>,
     calls: Arc<Pool>,
@@ -89,9 +93,10 @@ pub(crate) struct Limits {
 impl Limits {
     pub fn new(args: LimitArgs) -> Self {
         // A flood must leave the process some files for its own requests.
-        let files = getrlimit(Resource::Nofile).maximum.map_or(u64::MAX, |most| most / 4 * 3);
+        let files = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
         Self {
-            connections: Pool::new(files.min(args.max_connections.get().into())),
+            admin_connections: (files / 16).clamp(1, ADMIN_CONNECTIONS) as usize,
+            connections: Pool::new((files / 4 * 3).min(args.max_connections.get().into())),
             streams: Pool::new(args.max_streams.get()),
             calls: Pool::new(args.max_calls.get()),
             health: Pool::new(args.max_streams.max(STREAMS).get()),
@@ -136,19 +141,14 @@ impl Limits {
         let is_stream = is_health || streams_in || method.is_some_and(|method| method.streams_out);
         let permit = match self.admit(caller, is_stream, is_health) {
             Ok(permit) => permit,
-            Err(why) => return refusal(why, is_grpc),
+            Err(why) => return refusal(StatusCode::TOO_MANY_REQUESTS, why, is_grpc),
         };
         // These have small messages, each limited where it is decoded.
         let response = if is_health || streams_in {
             handle(request).await
         } else {
-            self.within_budget(caller, request, handle).await.unwrap_or_else(|| {
-                let most = self.args.max_body_mib;
-                refusal(
-                    format!("the requests under way would exceed {most} MiB (--max-body-mib)"),
-                    is_grpc,
-                )
-            })
+            let answer = self.within_budget(caller, request, handle).await;
+            answer.unwrap_or_else(|rejection| self.reject(rejection, is_grpc))
         };
         if is_stream && !response.headers().contains_key("grpc-status") {
             return response.map(|body| self.open_streams.track(body, permit));
@@ -161,16 +161,36 @@ impl Limits {
         caller: CallerId,
         request: Request,
         handle: impl FnOnce(Request) -> F,
-    ) -> Option<Response> {
+    ) -> Result<Response, Rejection> {
         // A length that is announced is taken at once, so that of many large bodies some get through
-        // whole. One that could never fit is left for the route to refuse by its size.
+        // whole. One that could never fit fails when it is read, as its route may have a lower limit.
         let announced = request.body().size_hint().lower();
-        let could_fit = announced <= u64::from(self.args.max_body_mib.get()) << 20;
-        let permit = self.bodies.take(caller, if could_fit { announced } else { 0 })?;
+        let could_fit = announced <= self.bodies.limit();
+        let permit = self.bodies.take(caller, if could_fit { announced } else { 0 });
         let is_grpc = call::is_grpc(request.headers());
-        let (charge, request) = Charge::meter(permit, request);
+        let (charge, request) =
+            Charge::meter(permit.ok_or(Rejection::NoRoom)?, self.bodies.limit(), request);
         let response = handle(request).await;
-        (!charge.was_refused()).then(|| if is_grpc { response } else { charge.hold_for(response) })
+        charge.check()?;
+        Ok(if is_grpc { response } else { charge.hold_for(response) })
+    }
+
+    fn reject(&self, rejection: Rejection, is_grpc: bool) -> Response {
+        let budget = format!("{} MiB (--max-body-mib)", self.args.max_body_mib);
+        let (status, why) = match rejection {
+            Rejection::NoRoom => (
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("the requests under way would exceed {budget}"),
+            ),
+            Rejection::TooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is larger than {budget}"))
+            }
+            Rejection::Late => (
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the request's body did not arrive within {BODY_TIMEOUT:?}"),
+            ),
+        };
+        refusal(status, why, is_grpc)
     }
 
     fn admit(&self, caller: CallerId, is_stream: bool, is_health: bool) -> Result<Permit, String> {
@@ -204,20 +224,27 @@ impl Limits {
     }
 }
 
-/// RESOURCE_EXHAUSTED, or 429.
-fn refusal(why: String, is_grpc: bool) -> Response {
+/// An answer with `status`, or with what gRPC has for it.
+fn refusal(status: StatusCode, why: String, is_grpc: bool) -> Response {
     if is_grpc {
-        return failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, why).into_http();
+        return match status {
+            StatusCode::REQUEST_TIMEOUT => Status::deadline_exceeded(why),
+            _ => failure(Code::ResourceExhausted, ErrorReason::LimitExceeded, why),
+        }
+        .into_http();
     }
     let mut response = Response::new(Body::new(why + "\n"));
-    *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
-    response.headers_mut().insert(RETRY_AFTER, 1.into());
+    *response.status_mut() = status;
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        response.headers_mut().insert(RETRY_AFTER, 1.into());
+    }
     response
 }
 
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use http_body::Frame;
     use http_body_util::{BodyExt, Full, StreamBody};
 
     use super::*;
@@ -281,24 +308,48 @@ mod tests {
         assert!(!is_refused(&call(&limits, LIST).await));
     }
 
+    fn body(bytes: usize, announced: bool) -> Body {
+        let data = bytes::Bytes::from(vec![0; bytes]);
+        if announced {
+            return Body::new(Full::new(data));
+        }
+        Body::new(StreamBody::new(futures::stream::iter([Ok::<_, Status>(Frame::data(data))])))
+    }
+
+    async fn upload(limits: &Limits, path: &str, body: Body) -> Response {
+        let read = async |request: Request| {
+            let read = request.into_body().collect().await.is_ok();
+            Response::new(Body::new(read.to_string()))
+        };
+        limits.answer(0, request(path).map(|_| body), read).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_can_never_fit_or_never_arrives_is_not_told_to_retry() {
+        let limits = limits(9, 9, 100);
+        let silent = || {
+            let frames = futures::stream::pending::<Result<Frame<bytes::Bytes>, Status>>();
+            Body::new(StreamBody::new(frames))
+        };
+        let too_large = "the request is larger than 1 MiB (--max-body-mib)\n";
+        for (body, status, text) in [
+            (body(2 << 20, true), 413, too_large),
+            (body(2 << 20, false), 413, too_large),
+            (silent(), 408, "the request's body did not arrive within 60s\n"),
+        ] {
+            let (head, answer) = upload(&limits, "/extender/filter", body).await.into_parts();
+            assert_eq!(head.status, status);
+            assert!(!head.headers.contains_key(RETRY_AFTER));
+            assert_eq!(answer.collect().await.unwrap().to_bytes(), text);
+        }
+        assert_eq!(upload(&limits, LIST, silent()).await.headers()["grpc-status"], "4");
+        assert!(is_refused(&upload(&limits, LIST, body(2 << 20, false)).await));
+    }
+
     #[tokio::test]
     async fn bodies_share_a_budget_whether_or_not_they_say_their_length() {
         let limits = limits(9, 9, 100);
-        let send = |announced: bool| {
-            let data = bytes::Bytes::from(vec![0; 600 << 10]);
-            let frames = futures::stream::iter([Ok::<_, tonic::Status>(http_body::Frame::data(
-                data.clone(),
-            ))]);
-            let body = if announced {
-                Body::new(Full::new(data))
-            } else {
-                Body::new(StreamBody::new(frames))
-            };
-            limits.answer(0, request("/extender/filter").map(|_| body), async |request| {
-                let read = request.into_body().collect().await.is_ok();
-                Response::new(Body::new(read.to_string()))
-            })
-        };
+        let send = |announced| upload(&limits, "/extender/filter", body(600 << 10, announced));
         for announced in [true, false] {
             let unwritten = send(announced).await.into_body().frame().await.unwrap().unwrap();
             assert_eq!(unwritten.data_ref().unwrap(), "true");

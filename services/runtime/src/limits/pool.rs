@@ -42,6 +42,10 @@ impl Pool {
         Arc::new(Self { limit: limit.into(), usage: Mutex::default() })
     }
 
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
     pub fn take(self: &Arc<Self>, caller: CallerId, amount: u64) -> Option<Permit> {
         let mut permit = Permit { pool: self.clone(), caller, amount: 0 };
         permit.grow_to(amount).then_some(permit)

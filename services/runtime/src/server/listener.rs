@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,18 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tonic::body::Body;
 
 use super::dispatch::Dispatcher;
 use crate::access::control::{AccessControl, Remote};
 use crate::host::Part;
+use crate::limits::{Limits, Permit};
 
 /// How long a draining server, with no call left to answer, waits for a client to hang up.
 const LINGER: Duration = Duration::from_secs(1);
+/// How often a full port says so.
+const OVERFLOW_LOG_PERIOD: Duration = Duration::from_secs(10);
 
 /// Why a port cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +78,33 @@ pub fn raise_file_limit() {
     }
 }
 
+/// Waits after a failure to accept. The files have run out, most likely, and some will close.
+pub(crate) async fn pause_after(error: &io::Error) {
+    tracing::warn!(%error, "cannot accept a connection");
+    tokio::time::sleep(Duration::from_millis(100)).await;
+}
+
+/// Logs the connections that a full port closes, without letting a flood fill the log.
+pub(crate) struct Overflow {
+    message: &'static str,
+    logged_at: Option<Instant>,
+    total: u64,
+}
+
+impl Overflow {
+    pub fn new(message: &'static str) -> Self {
+        Self { message, logged_at: None, total: 0 }
+    }
+
+    pub fn closed(&mut self, from: IpAddr) {
+        self.total += 1;
+        if self.logged_at.is_none_or(|at| at.elapsed() >= OVERFLOW_LOG_PERIOD) {
+            self.logged_at = Some(Instant::now());
+            tracing::warn!(from = %from.to_canonical(), total = self.total, "{}", self.message);
+        }
+    }
+}
+
 /// A source of connections.
 pub enum Listener {
     /// A port, and what protects it.
@@ -109,18 +140,17 @@ impl Listener {
         let (owner, dispatcher) = (part.clone(), Arc::new(dispatcher));
         part.host().spawn_draining(async move {
             let connections = tokio_util::task::TaskTracker::new();
+            let (host, mut overflow) = (owner.host(), Overflow::new(
+                "too many connections are open (--max-connections, or the limit on open files); closing new ones",
+            ));
             while let Some(accepted) =
-                owner.host().draining().run_until_cancelled(self.accept()).await
+                host.draining().run_until_cancelled(self.accept(&host.limits, &mut overflow)).await
             {
                 match accepted {
                     Ok(accepted) => {
                         connections.spawn(accepted.serve(owner.clone(), dispatcher.clone()));
                     }
-                    Err(error) => {
-                        // Out of file descriptors, most likely: let some close.
-                        tracing::warn!(%error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
+                    Err(error) => pause_after(&error).await,
                 }
             }
             drop(self);
@@ -130,14 +160,18 @@ impl Listener {
         });
     }
 
-    async fn accept(&mut self) -> io::Result<Accepted> {
+    /// The next connection that there is room for. Others are closed here, so they hold no files.
+    async fn accept(&mut self, limits: &Limits, overflow: &mut Overflow) -> io::Result<Accepted> {
         match self {
-            Self::Tcp(listener, access) => {
+            Self::Tcp(listener, access) => loop {
                 let (socket, from) = listener.accept().await?;
-                // A socket that refuses this is already closed, and will say so when read.
-                socket.set_nodelay(true).ok();
-                Ok(Accepted::Tcp(socket, from, access.clone()))
-            }
+                if let Some(permit) = limits.connect(access.caller_at(from)) {
+                    // A socket that refuses this is already closed, and will say so when read.
+                    socket.set_nodelay(true).ok();
+                    return Ok(Accepted::Tcp(socket, permit, access.clone()));
+                }
+                overflow.closed(from.ip());
+            },
             Self::InProcess(connections) => match connections.recv().await {
                 Some(pipe) => Ok(Accepted::InProcess(pipe)),
                 None => std::future::pending().await,
@@ -147,7 +181,7 @@ impl Listener {
 }
 
 enum Accepted {
-    Tcp(TcpStream, SocketAddr, Arc<AccessControl>),
+    Tcp(TcpStream, Permit, Arc<AccessControl>),
     InProcess(DuplexStream),
 }
 
@@ -155,18 +189,13 @@ impl Accepted {
     async fn serve(self, part: Part, dispatcher: Arc<Dispatcher>) {
         match self {
             Self::InProcess(pipe) => serve_connection(pipe, None, part, dispatcher).await,
-            Self::Tcp(socket, from, access) => {
-                let Some(_permit) = part.host().limits.connect(access.caller_at(from)) else {
-                    return tracing::debug!(%from, "too many connections (--max-connections)");
-                };
-                match access.handshake(socket).await {
-                    Ok((io, remote)) => {
-                        let checked = Some(Arc::new((access, remote)));
-                        serve_connection(io, checked, part, dispatcher).await;
-                    }
-                    Err(error) => tracing::debug!(%error, "a handshake failed"),
+            Self::Tcp(socket, _permit, access) => match access.handshake(socket).await {
+                Ok((io, remote)) => {
+                    let checked = Some(Arc::new((access, remote)));
+                    serve_connection(io, checked, part, dispatcher).await;
                 }
-            }
+                Err(error) => tracing::debug!(%error, "a handshake failed"),
+            },
         }
     }
 }
