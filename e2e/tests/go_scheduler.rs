@@ -112,7 +112,8 @@ async fn secured(Rig { sandbox, simulation, .. }: Rig, program: &Path, caches: &
     let ca = write("gateway-ca.crt", &authority.pem())?;
     let token = write("token", &sandbox.token("old").await?)?;
     let flags = ["--server", &gateway.address(), "--server-ca", &ca, "--token-file", &token];
-    let scheduler = sandbox.command(program).args(flags).env("GORACE", "halt_on_error=1");
+    let scheduler =
+        sandbox.command(program).args(flags).arg("--trace").env("GORACE", "halt_on_error=1");
     let scheduler = scheduler.spawn("secured-gang-scheduler").await?;
     let rig = Rig { sandbox, simulation, scheduler };
     rig.says(&["Synced"]).await?;
@@ -123,7 +124,16 @@ async fn secured(Rig { sandbox, simulation, .. }: Rig, program: &Path, caches: &
     let objects = [gang("last", 2), claims("last", 2, Simulation::CLASS)].concat();
     rig.sandbox.create_all(objects).await?;
     rig.simulation.add_node_with_limit("n5", "east", 2).await?;
-    rig.lands("last", 2).await
+    rig.lands("last", 2).await?;
+
+    // A new snapshot would have given the handlers every object again.
+    let (log, mut seen) = (rig.scheduler.log(), HashSet::new());
+    for line in log.lines().filter(|line| line.starts_with("event ")) {
+        let object: Vec<_> = line.split(' ').skip(2).map(str::to_owned).collect();
+        ensure!(seen.insert(object), "the stream did not resume: {line}");
+    }
+    ensure!(seen.len() > 10, "the trace has {} events", seen.len());
+    Ok(())
 }
 
 /// One gang is half bound, and another waits for a volume that is reserved for an outsider.
@@ -168,11 +178,11 @@ async fn change_of_leader(rig: &Rig, gateway: &Service, leader: &Service) -> Res
     rig.lands("patient", 1).await
 }
 
-/// Ten of the twelve slots are taken.
+/// Ten of the twelve slots are taken. A thirteenth changes no pod's verdict, and there is no timer.
 async fn too_few_slots(rig: &Rig) -> Result<()> {
     let objects = [gang("large", 3), claims("large", 3, Simulation::CLASS)].concat();
     rig.sandbox.create_all(objects).await?;
-    rig.says(&["default/large", "2 of 3 pods fit"]).await?;
+    rig.says(&["Waiting", "default/large", "2 of 3 pods fit"]).await?;
     assert_eq!(rig.placed("large").await?, 0);
     rig.simulation.add_node_with_limit("n4", "east", 1).await?;
     rig.lands("large", 3).await

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -49,24 +48,6 @@ type hold struct {
 	token, node string
 	stop        context.CancelFunc
 	reverted    atomic.Bool
-}
-
-// GangRefusal is the error for a gang that does not fit as a whole.
-type GangRefusal struct {
-	// FitCount is how many of its pods fit together.
-	FitCount int
-	// Unplaced are the others, with what they lack.
-	Unplaced []*volumecachev1.UnplacedPod
-	// SearchCutShort says that a better assignment may exist.
-	SearchCutShort bool
-}
-
-func (r *GangRefusal) Error() string {
-	text := fmt.Sprintf("%d of %d pods fit", r.FitCount, r.FitCount+len(r.Unplaced))
-	if len(r.Unplaced) > 0 {
-		text += ": " + r.Unplaced[0].GetMessage()
-	}
-	return text
 }
 
 // NewBinder returns a binder that holds nothing yet.
@@ -141,45 +122,6 @@ func (b *Binder) AssumePodVolumes(ctx context.Context, pod *corev1.Pod, node str
 		err = b.keep([]*corev1.Pod{pod}, answer.GetReservations())
 	}
 	return err == nil && answer.GetReservations()[0].GetAllBound(), err
-}
-
-// AssumeGang chooses one of the candidate nodes for each pod and reserves them all, or none. It
-// returns the nodes in the order of the pods. Nil candidates mean every node.
-//
-// If they do not all fit, the error is a *GangRefusal. CPU and memory are not counted.
-func (b *Binder) AssumeGang(ctx context.Context, pods []*corev1.Pod, candidates []string) ([]string, error) {
-	if candidates != nil && len(candidates) == 0 {
-		return nil, errors.New("the gang has no candidate nodes")
-	}
-	request := &volumecachev1.ReserveGangRequest{
-		Nodes:             candidates,
-		Rules:             b.options.Rules,
-		Ttl:               durationpb.New(b.options.TTL),
-		AllowUnknownNodes: true,
-		MinRevisions:      b.options.minRevisions(),
-	}
-	for _, pod := range pods {
-		source, err := Source(pod)
-		if err != nil {
-			return nil, err
-		}
-		request.Pods = append(request.Pods, source)
-	}
-	answer, err := b.placement.ReserveGang(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	if len(answer.GetUnplaced()) > 0 {
-		return nil, &GangRefusal{int(answer.GetFitCount()), answer.GetUnplaced(), answer.GetSearchCutShort()}
-	}
-	if err := b.keep(pods, answer.GetReservations()); err != nil {
-		return nil, err
-	}
-	nodes := make([]string, len(pods))
-	for i, reservation := range answer.GetReservations() {
-		nodes[i] = reservation.GetNode()
-	}
-	return nodes, nil
 }
 
 // BindPodVolumes binds the pod's claims on the node, and waits until Kubernetes has done so. Then

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
+	metav1 "moorage.io/clients/go/api/meta/v1"
 	api "moorage.io/clients/go/api/volumecache/v1"
 	. "moorage.io/clients/go/internal/testserver"
 )
@@ -90,4 +92,23 @@ func TestAGangGetsItsNodesOrIsToldWhatIsShort(t *testing.T) {
 	// The API would take an empty list for every node.
 	_, err = binder.AssumeGang(background, pods, []string{})
 	Equal(t, fmt.Sprint(err), "the gang has no candidate nodes")
+}
+
+func TestAGangWaitsThroughStalenessAndAChangeOfLeader(t *testing.T) {
+	server, conn := connect(t)
+	binder, pods := NewBinder(conn, BinderOptions{Options: options}), []*corev1.Pod{podWithClaim("x")}
+	defer binder.Close()
+	wait := func() error { return binder.WaitForGang(background, pods, nil) }
+	result := Go(wait)
+	var request api.WatchGangRequest
+	call := server.Expect("WatchGang", &request)
+	Equal(t, request.MinRevisions["Pod"], "7-aa")
+	call.Send(&api.WatchGangResponse{Unplaced: []*api.UnplacedPod{{}}}, &api.WatchGangResponse{FitCount: 1, Stale: &metav1.Staleness{}})
+	call.Fail(codes.Unavailable, "NOT_LEADER")
+	server.Expect("WatchGang", &request).Send(&api.WatchGangResponse{FitCount: 1})
+	Must(t, Receive(t, result))
+
+	result = Go(wait)
+	server.Expect("WatchGang", &request).Fail(codes.AlreadyExists, "POD_ASSIGNED")
+	Equal(t, status.Code(Receive(t, result)), codes.AlreadyExists)
 }

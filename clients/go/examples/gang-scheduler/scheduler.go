@@ -43,6 +43,8 @@ type scheduler struct {
 	queue     workqueue.TypedRateLimitingInterface[string]
 	// bound has the UIDs of the pods whose Binding the informer may not show yet.
 	bound sync.Map
+	// waits has the context.CancelFunc of each gang that waits for room.
+	waits sync.Map
 }
 
 func newScheduler(conn grpc.ClientConnInterface, options placement.Options, core rest.Interface, pods, nodes cache.SharedIndexInformer) (*scheduler, error) {
@@ -135,7 +137,6 @@ func (s *scheduler) next(ctx context.Context) bool {
 		klog.InfoS("Waiting", "gang", gang, "cause", err)
 		s.queue.Forget(gang)
 	default:
-		// Also for pods that fit alone but not together: more room may change no pod's verdict.
 		klog.InfoS("Will try again", "gang", gang, "cause", err)
 		s.queue.AddRateLimited(gang)
 	}
@@ -143,6 +144,9 @@ func (s *scheduler) next(ctx context.Context) bool {
 }
 
 func (s *scheduler) schedule(ctx context.Context, gang string) error {
+	if cancel, ok := s.waits.LoadAndDelete(gang); ok {
+		cancel.(context.CancelFunc)()
+	}
 	pods, err := s.pending(gang)
 	if err != nil || len(pods) == 0 {
 		return err
@@ -152,7 +156,10 @@ func (s *scheduler) schedule(ctx context.Context, gang string) error {
 		return err
 	}
 	nodes, err := s.binder.AssumeGang(ctx, pods, candidates)
-	if err != nil {
+	if errors.As(err, new(*placement.GangRefusal)) {
+		s.wait(ctx, gang, pods, candidates)
+		return waiting{err}
+	} else if err != nil {
 		return err
 	}
 	// No pod gets its node until all have their volumes.
@@ -165,6 +172,20 @@ func (s *scheduler) schedule(ctx context.Context, gang string) error {
 	}
 	klog.InfoS("Placed", "gang", gang, "nodes", nodes)
 	return nil
+}
+
+// wait queues the gang once it fits as a whole, which need not change any one pod's verdict.
+func (s *scheduler) wait(ctx context.Context, gang string, pods []*corev1.Pod, candidates []string) {
+	ctx, cancel := context.WithCancel(ctx)
+	s.waits.Store(gang, cancel)
+	go func() {
+		if err := s.binder.WaitForGang(ctx, pods, candidates); err == nil {
+			s.queue.Add(gang)
+		} else if ctx.Err() == nil {
+			klog.InfoS("Will try again", "gang", gang, "cause", err)
+			s.queue.AddAfter(gang, time.Second)
+		}
+	}()
 }
 
 // pending returns the gang's pods that have no node, once the gang is complete.

@@ -37,6 +37,7 @@ async fn a_scheduler_is_woken_is_never_ahead_and_can_ask_about_what_does_not_exi
     moorage.serving(SERVICE).await?;
     let rig = Rig { scheduler: Scheduler::new(&moorage), sandbox, moorage };
     rig.wake_ups().await.context("wake-ups")?;
+    rig.gang_wake_ups().await.context("a gang's wake-ups")?;
     rig.least_revisions().await.context("the least revisions")?;
     rig.assumptions().await.context("assumptions")?;
     rig.binds().await.context("binds")
@@ -73,6 +74,31 @@ impl Rig {
         let ttl = Some(duration(Duration::from_millis(1)));
         self.scheduler.client().renew(api::RenewRequest { tokens, ttl }).await?;
         assert_eq!(next(verdicts).await?, "Fits", "the reservation has expired");
+        Ok(())
+    }
+
+    /// Each of the two pods fits alone throughout, so neither's verdict changes.
+    async fn gang_wake_ups(&self) -> Result<()> {
+        self.sandbox
+            .create_all(["one", "two", "third"].map(|it| workload(it, "made")).concat())
+            .await?;
+        let tokens = vec![self.scheduler.reserve("third", "a").await?.token];
+        let pods = vec![named("one"), named("two")];
+        let request = api::WatchGangRequest { pods, ..Default::default() };
+        let mut answers = self.scheduler.client().watch_gang(request).await?.into_inner();
+        let mut until_fit = async |count| loop {
+            let answer = tokio::time::timeout(Duration::from_secs(90), answers.message()).await??;
+            let answer = answer.context("the stream has ended")?;
+            ensure!(answer.fit_count as usize + answer.unplaced.len() == 2, "{answer:?}");
+            if answer.fit_count == count {
+                return anyhow::Ok(());
+            }
+        };
+        until_fit(1).await?;
+        let ttl = Some(duration(Duration::from_millis(1)));
+        self.scheduler.client().renew(api::RenewRequest { tokens, ttl }).await?;
+        until_fit(2).await?;
+        ensure!(self.scheduler.reservations("").await?.is_empty());
         Ok(())
     }
 
@@ -126,7 +152,8 @@ impl Rig {
         );
         assert_eq!(grown["reservations"][4]["claims"][0]["claim"]["name"], "data-db-4");
         ensure!(
-            format!("{:#}", gang(json!([]), false).await.unwrap_err()).contains("needs dry_run")
+            format!("{:#}", gang(json!([]), false).await.err().context("it succeeded")?)
+                .contains("needs dry_run")
         );
         ensure!(self.scheduler.reservations("").await?.is_empty());
 
@@ -166,7 +193,8 @@ impl Rig {
         let request = api::BindRequest { pod, require_pod: true, ..bind_request("", "a") };
         self.sandbox.delete("Pod", "prompt-1").await?;
         for cause in ["there is no pod", "has been replaced"] {
-            let refused = self.scheduler.bind_with(request.clone()).await.unwrap_err();
+            let refused =
+                self.scheduler.bind_with(request.clone()).await.err().context("it succeeded")?;
             ensure!(
                 refused.code() == Code::NotFound && refused.message().contains(cause),
                 "{refused}"
@@ -180,7 +208,7 @@ impl Rig {
         let mut request =
             Request::new(api::BindRequest { require_pod: true, ..bind_request("prompt-2", "a") });
         request.set_timeout(Duration::from_secs(5));
-        let late = self.scheduler.client().bind(request).await.unwrap_err();
+        let late = self.scheduler.client().bind(request).await.err().context("it succeeded")?;
         assert_eq!(reason(&late), (Code::DeadlineExceeded, "BIND_UNDER_WAY".into()));
         let standing = self.scheduler.reservations("prompt-2").await?;
         assert_eq!(standing[0].state(), api::ReservationState::Binding);

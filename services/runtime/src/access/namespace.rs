@@ -67,7 +67,10 @@ macro_rules! by_field {
 }
 by_field!(ListFindingsRequest, WatchFindingsRequest, SearchRequest);
 
-fn decoder(path: &str) -> Option<fn(&[u8]) -> Option<String>> {
+/// Reads the namespace out of a request's body.
+type Decoder = fn(&[u8]) -> Option<String>;
+
+fn decoder(path: &str) -> Option<Decoder> {
     fn decode<M: Message + Default + Namespaced>(body: &[u8]) -> Option<String> {
         // Five bytes of framing precede the message.
         Some(M::decode(body.get(5..)?).ok()?.namespace().into())

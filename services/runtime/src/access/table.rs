@@ -198,7 +198,7 @@ const TABLE: &[(&str, &[Row])] = &[
         "moorage.volumecache.v1.PlacementService",
         &[
             (&["ListReservations"], READ),
-            (&["GetPodClaims", "Filter", "WatchFilter", "Score"], asks(Right::Place)),
+            (&["GetPodClaims", "Filter", "WatchFilter", "WatchGang", "Score"], asks(Right::Place)),
             (&["Reserve", "ReserveGang", "Renew", "Release"], writes(Right::Place)),
             (&["Bind"], writes(Right::Bind)),
         ],

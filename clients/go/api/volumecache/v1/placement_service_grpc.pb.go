@@ -25,6 +25,7 @@ const (
 	PlacementService_Score_FullMethodName            = "/moorage.volumecache.v1.PlacementService/Score"
 	PlacementService_Reserve_FullMethodName          = "/moorage.volumecache.v1.PlacementService/Reserve"
 	PlacementService_ReserveGang_FullMethodName      = "/moorage.volumecache.v1.PlacementService/ReserveGang"
+	PlacementService_WatchGang_FullMethodName        = "/moorage.volumecache.v1.PlacementService/WatchGang"
 	PlacementService_Renew_FullMethodName            = "/moorage.volumecache.v1.PlacementService/Renew"
 	PlacementService_Release_FullMethodName          = "/moorage.volumecache.v1.PlacementService/Release"
 	PlacementService_ListReservations_FullMethodName = "/moorage.volumecache.v1.PlacementService/ListReservations"
@@ -62,6 +63,11 @@ type PlacementServiceClient interface {
 	// gang's reservations, but moves a pod whose node no longer suits it. A pod
 	// that has a node is ALREADY_EXISTS. UNAVAILABLE while the service is stale.
 	ReserveGang(ctx context.Context, in *ReserveGangRequest, opts ...grpc.CallOption) (*ReserveGangResponse, error)
+	// Says how much of a gang fits, as a dry run of ReserveGang does, and again
+	// whenever that changes. It holds nothing. Wait on this for a gang that did not
+	// fit: more room for the gang need not change any one pod's verdict. The stream
+	// ends as WatchFilter's does, or with ALREADY_EXISTS once a pod has a node.
+	WatchGang(ctx context.Context, in *WatchGangRequest, opts ...grpc.CallOption) (PlacementService_WatchGangClient, error)
 	// Puts off the end of reservations: of all, or with NOT_FOUND of none.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Ends reservations, and any Bind under way for them. What was written to
@@ -173,6 +179,39 @@ func (c *placementServiceClient) ReserveGang(ctx context.Context, in *ReserveGan
 	return out, nil
 }
 
+func (c *placementServiceClient) WatchGang(ctx context.Context, in *WatchGangRequest, opts ...grpc.CallOption) (PlacementService_WatchGangClient, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &PlacementService_ServiceDesc.Streams[1], PlacementService_WatchGang_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &placementServiceWatchGangClient{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+type PlacementService_WatchGangClient interface {
+	Recv() (*WatchGangResponse, error)
+	grpc.ClientStream
+}
+
+type placementServiceWatchGangClient struct {
+	grpc.ClientStream
+}
+
+func (x *placementServiceWatchGangClient) Recv() (*WatchGangResponse, error) {
+	m := new(WatchGangResponse)
+	if err := x.ClientStream.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 func (c *placementServiceClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewResponse)
@@ -244,6 +283,11 @@ type PlacementServiceServer interface {
 	// gang's reservations, but moves a pod whose node no longer suits it. A pod
 	// that has a node is ALREADY_EXISTS. UNAVAILABLE while the service is stale.
 	ReserveGang(context.Context, *ReserveGangRequest) (*ReserveGangResponse, error)
+	// Says how much of a gang fits, as a dry run of ReserveGang does, and again
+	// whenever that changes. It holds nothing. Wait on this for a gang that did not
+	// fit: more room for the gang need not change any one pod's verdict. The stream
+	// ends as WatchFilter's does, or with ALREADY_EXISTS once a pod has a node.
+	WatchGang(*WatchGangRequest, PlacementService_WatchGangServer) error
 	// Puts off the end of reservations: of all, or with NOT_FOUND of none.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Ends reservations, and any Bind under way for them. What was written to
@@ -286,6 +330,9 @@ func (UnimplementedPlacementServiceServer) Reserve(context.Context, *ReserveRequ
 }
 func (UnimplementedPlacementServiceServer) ReserveGang(context.Context, *ReserveGangRequest) (*ReserveGangResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method ReserveGang not implemented")
+}
+func (UnimplementedPlacementServiceServer) WatchGang(*WatchGangRequest, PlacementService_WatchGangServer) error {
+	return status.Errorf(codes.Unimplemented, "method WatchGang not implemented")
 }
 func (UnimplementedPlacementServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Renew not implemented")
@@ -423,6 +470,27 @@ func _PlacementService_ReserveGang_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlacementService_WatchGang_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchGangRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PlacementServiceServer).WatchGang(m, &placementServiceWatchGangServer{ServerStream: stream})
+}
+
+type PlacementService_WatchGangServer interface {
+	Send(*WatchGangResponse) error
+	grpc.ServerStream
+}
+
+type placementServiceWatchGangServer struct {
+	grpc.ServerStream
+}
+
+func (x *placementServiceWatchGangServer) Send(m *WatchGangResponse) error {
+	return x.ServerStream.SendMsg(m)
+}
+
 func _PlacementService_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RenewRequest)
 	if err := dec(in); err != nil {
@@ -543,6 +611,11 @@ var PlacementService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchFilter",
 			Handler:       _PlacementService_WatchFilter_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchGang",
+			Handler:       _PlacementService_WatchGang_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -3,10 +3,12 @@
 mod assumptions;
 mod failures;
 mod filter;
+mod gang;
 mod inline;
 mod pods;
 mod requests;
 mod revisions;
+mod wakeups;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,9 +26,11 @@ use moorage_volume_cache_core::placement::{Candidate, Placement, Rules, Terms};
 use tonic::{Code, Request, Response, Status};
 
 use self::assumptions::Scope;
-use self::filter::{Question, Turns};
+use self::filter::Question;
+use self::gang::WaitingGang;
 use self::pods::Reading;
 use self::requests::{MOST_PAIRS, MOST_PODS, at_most, span};
+use self::wakeups::Wakeups;
 use super::fields::{NODE, POD};
 use crate::controller::reservations::{
     BindError, DEFAULT_TTL, ReservationError, ReservationManager,
@@ -39,12 +43,16 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Placements {
     manager: Arc<ReservationManager>,
     rules: Rules,
-    turns: Turns,
+    filters: Wakeups,
+    gangs: Wakeups,
 }
 
 impl Placements {
     pub fn new(manager: Arc<ReservationManager>, rules: Rules) -> Self {
-        Self { manager, rules, turns: Turns::default() }
+        // Half a core for verdicts. A gang's search holds the cache for longer, so gangs get a fifth.
+        let filters = Wakeups::new(manager.clone(), Duration::from_millis(20), 1);
+        let gangs = Wakeups::new(manager.clone(), Duration::from_millis(200), 4);
+        Self { manager, rules, filters, gangs }
     }
 
     fn rules(&self, asked: i32) -> Result<Rules, Status> {
@@ -124,6 +132,7 @@ impl Placements {
 #[tonic::async_trait]
 impl PlacementService for Placements {
     type WatchFilterStream = Replies<api::WatchFilterResponse>;
+    type WatchGangStream = Replies<api::WatchGangResponse>;
 
     async fn get_pod_claims(
         &self,
@@ -158,7 +167,7 @@ impl PlacementService for Placements {
         if filter.assume.is_some() {
             return Err(invalid("filter.assume", "is only for Filter"));
         }
-        Ok(Response::new(self.question(filter).await?.follow(self.turns.clone())))
+        Ok(Response::new(self.filters.follow(self.question(filter).await?)))
     }
 
     async fn score(&self, request: Request<api::ScoreRequest>) -> Reply<api::ScoreResponse> {
@@ -232,6 +241,20 @@ impl PlacementService for Placements {
             Ok::<_, ReservationError>(gang_reply(gang, pods.len()))
         });
         Ok(Response::new(search.await.map_err(|error| Status::internal(error.to_string()))??))
+    }
+
+    async fn watch_gang(
+        &self,
+        request: Request<api::WatchGangRequest>,
+    ) -> Reply<Self::WatchGangStream> {
+        let api::WatchGangRequest { pods, nodes, rules, allow_unknown_nodes, min_revisions } =
+            request.into_inner();
+        let rules = self.rules(rules)?;
+        revisions::reach(&self.manager.live, &min_revisions).await?;
+        let required = (!allow_unknown_nodes).then_some(&*nodes);
+        let (pods, _) = self.resolve(&pods, None, required, Reading::Constraints).await?;
+        let gang = WaitingGang { manager: self.manager.clone(), pods, nodes, rules };
+        Ok(Response::new(self.gangs.follow(Arc::new(gang))))
     }
 
     async fn renew(&self, request: Request<api::RenewRequest>) -> Reply<api::RenewResponse> {

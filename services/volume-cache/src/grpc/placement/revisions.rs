@@ -17,18 +17,18 @@ const MOST_KINDS: usize = 100;
 /// `least` is by kind.
 pub async fn reach(live: &SharedCache, least: &HashMap<String, String>) -> Result<(), Status> {
     at_most("revisions", least.len(), MOST_KINDS)?;
-    let reach = async |(kind, text): (&String, &String)| {
-        let malformed = |error| invalid(&format!("min_revisions[{kind:?}]"), format!("{error}"));
-        let Revision { version, .. } = text.parse().map_err(malformed)?;
-        let Some(progress) = live.progress(kind) else { return Ok(()) };
-        let cause = match tokio::time::timeout(TIMEOUT, progress.reach(version)).await {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "its watch lags".into(),
-        };
-        let message = format!("volume-cache has not seen {kind} at version {version}: {cause}");
-        Err(aged(failure(Code::Unavailable, ErrorReason::NotSynced, message), &live.readiness))
+    try_join_all(least.iter().map(|(kind, text)| reach_one(live, kind, text))).await.map(drop)
+}
+
+async fn reach_one(live: &SharedCache, kind: &str, text: &str) -> Result<(), Status> {
+    let malformed = |error| invalid(&format!("min_revisions[{kind:?}]"), format!("{error}"));
+    let Revision { version, .. } = text.parse().map_err(malformed)?;
+    let Some(progress) = live.progress(kind) else { return Ok(()) };
+    let cause = match tokio::time::timeout(TIMEOUT, progress.reach(version)).await {
+        Ok(Ok(())) => return Ok(()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "its watch lags".into(),
     };
-    let waits: Vec<_> = least.iter().map(|entry| reach(entry)).collect();
-    try_join_all(waits).await.map(drop)
+    let message = format!("volume-cache has not seen {kind} at version {version}: {cause}");
+    Err(aged(failure(Code::Unavailable, ErrorReason::NotSynced, message), &live.readiness))
 }

@@ -31,10 +31,11 @@ fn narrowly(all: &[Value], gaps: &Gaps, asked: Asked) -> Option<(Cache, BTreeSet
     use Kind::{Attachment, Capacity, CsiNode, Node, PersistentVolume};
     let (mut done, asked) = (BTreeSet::new(), [asked]);
     loop {
-        let cache = Cache::of(all.iter().cloned().filter(|object| {
+        let fetched = all.iter().filter(|object| {
             !matches!(identify(object).0, Attachment | Capacity | CsiNode | Node | PersistentVolume)
                 || done.iter().any(|read| is_fetched(read, object))
-        }));
+        });
+        let cache = Cache::of(fetched.cloned());
         let state = ClusterState { cache: &cache, gaps, releases: &Releases::default(), now: NOW };
         let vicinity = Vicinity::of(state, &asked);
         let reads = vicinity.reads(&done)?;
