@@ -14,6 +14,7 @@ mod packing;
 mod reference;
 mod roles;
 mod serve;
+mod text;
 
 use std::process::ExitCode;
 

@@ -5,6 +5,9 @@ use std::io::{Error, Read, Result};
 
 use xz4rust::{DICT_SIZE_MIN, DICT_SIZE_PROFILE_9, XzDecoder};
 
+const GZIP: &[u8] = b"\x1f\x8b";
+const XZ: &[u8] = b"\xfd7zXZ\0";
+
 /// Real text packs to a hundredth at best, and a bomb to a thousandth.
 const MOST_RATIO: u64 = 400;
 const ALWAYS_ALLOWED: u64 = 64 << 20;
@@ -67,15 +70,18 @@ impl Read for Xz<'_> {
     }
 }
 
+/// Whether a file that starts with `head` is gzip or xz.
+pub fn is_packed(head: &[u8]) -> bool {
+    head.starts_with(GZIP) || head.starts_with(XZ)
+}
+
 /// What is packed in `bytes`, if they are gzip or xz.
 pub fn open<'a>(bytes: &'a [u8], budget: &'a Budget) -> Option<Box<dyn Read + 'a>> {
-    match bytes {
-        [0x1f, 0x8b, ..] => Some(budget.meter("gzip", flate2::bufread::MultiGzDecoder::new(bytes))),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            let decoder =
-                XzDecoder::in_heap_with_alloc_dict_size(DICT_SIZE_MIN, DICT_SIZE_PROFILE_9);
-            Some(budget.meter("xz", Xz { decoder, rest: bytes, ended: false }))
-        }
-        _ => None,
+    if bytes.starts_with(GZIP) {
+        return Some(budget.meter("gzip", flate2::bufread::MultiGzDecoder::new(bytes)));
     }
+    bytes.starts_with(XZ).then(|| {
+        let decoder = XzDecoder::in_heap_with_alloc_dict_size(DICT_SIZE_MIN, DICT_SIZE_PROFILE_9);
+        budget.meter("xz", Xz { decoder, rest: bytes, ended: false })
+    })
 }

@@ -1,7 +1,7 @@
 //! What is wrong in a dump, and where.
 
 /// What is wrong in a text, and at which of its lines.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Fault {
     pub line: usize,
     pub cause: String,

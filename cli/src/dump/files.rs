@@ -1,7 +1,7 @@
 //! The files of a dump: one alone, or those in a folder or an archive.
 //!
-//! An archive is read in memory, a member at a time. Nothing is written to disk, so the names of its
-//! members lead nowhere.
+//! A file that is named itself is handed on as a stream. An archive is read in memory, a member at a
+//! time. Nothing is written to disk, so the names of its members lead nowhere.
 
 use std::io::Read;
 use std::path::Path;
@@ -14,21 +14,21 @@ use walkdir::WalkDir;
 use crate::input;
 use crate::packing::{self, Budget};
 
-/// The most that one file may hold, packed or unpacked. 5,000 nodes come to about a third of it.
+/// The most that one file may hold, packed or unpacked. 5,000 nodes come to about a fifth of it.
 const MOST_MIB: u64 = 4096;
 const TAR_BLOCK: u64 = 512;
 const ARCHIVES: [&str; 4] = ["tar", "tgz", "txz", "zip"];
 
 /// A file of a dump.
-pub struct DumpFile {
+pub struct DumpFile<'a> {
     /// Its path. For a member of an archive, that begins with the archive's.
     pub name: String,
-    pub content: Content,
+    pub content: Content<'a>,
 }
 
-pub enum Content {
+pub enum Content<'a> {
     /// It was named itself, so all of it must be read.
-    Named(Vec<u8>),
+    Named(&'a mut dyn Read),
     /// JSON or YAML among other files, which may be of anything.
     Data(Vec<u8>),
     /// A `.txt` among other files, which may be kubectl's output.
@@ -56,20 +56,42 @@ pub fn walk(path: &Path, visit: Visitor) -> anyhow::Result<()> {
         return Ok(());
     }
 
-    let stored = input::bytes(path, MOST_MIB).with_context(unreadable)?;
+    let mut source = input::open(path, MOST_MIB).with_context(unreadable)?;
+    let head = first_block(&mut source).with_context(unreadable)?;
+    if !(is_zip(&head) || is_tar(&head) || packing::is_packed(&head)) {
+        return named(name, head.chain(source), visit);
+    }
+
+    // The budget follows from the size, which a pipe does not tell before its end.
+    let stored = input::read_up_to(head.chain(source), MOST_MIB).with_context(unreadable)?;
     let budget = Budget::of(stored.len() as u64);
-    if stored.starts_with(b"PK\x03\x04") || stored.starts_with(b"PK\x05\x06") {
+    if is_zip(&stored) {
         return zip(&name, &stored, &budget, visit);
     }
     let mut stream = packing::open(&stored, &budget).unwrap_or_else(|| Box::new(&stored[..]));
-    let mut head = Vec::new();
-    stream.by_ref().take(TAR_BLOCK).read_to_end(&mut head).with_context(unreadable)?;
-    if matches!(head.get(257..263), Some(b"ustar\0" | b"ustar ")) && head.contains(&0) {
+    let head = first_block(&mut stream).with_context(unreadable)?;
+    if is_tar(&head) {
         return tar(&name, head.chain(stream), &budget, visit);
     }
-    drop(stream);
-    let bytes = input::unpack(stored, &budget, MOST_MIB).with_context(unreadable)?;
-    visit(DumpFile { name, content: Content::Named(bytes) })
+    named(name, head.chain(stream), visit)
+}
+
+fn first_block(source: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut block = Vec::new();
+    source.take(TAR_BLOCK).read_to_end(&mut block)?;
+    Ok(block)
+}
+
+fn is_zip(head: &[u8]) -> bool {
+    head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
+}
+
+fn is_tar(head: &[u8]) -> bool {
+    matches!(head.get(257..263), Some(b"ustar\0" | b"ustar ")) && head.contains(&0)
+}
+
+fn named(name: String, source: impl Read, visit: Visitor) -> anyhow::Result<()> {
+    visit(DumpFile { name, content: Content::Named(&mut input::capped(source, MOST_MIB)) })
 }
 
 /// One of several files, which is read only if its name says that it may hold objects.
@@ -77,7 +99,7 @@ fn member(
     name: String,
     budget: &Budget,
     read: impl FnOnce() -> anyhow::Result<Vec<u8>>,
-) -> anyhow::Result<DumpFile> {
+) -> anyhow::Result<DumpFile<'static>> {
     let base = name.rsplit('/').next().unwrap_or_default().to_lowercase();
     let base = base.trim_end_matches(".gz").trim_end_matches(".xz");
     let bytes = || {

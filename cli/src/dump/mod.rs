@@ -2,8 +2,11 @@
 //!
 //! ```text
 //! cluster ─► allow_list ─► save
-//! files, folders, archives ─► text ─► segments ─► documents ─► objects ─► Snapshot
+//! files, folders, archives ─► text ─► segments ─► (yaml ─►) json ─► documents ─► Snapshot
 //! ```
+//!
+//! In a file that is named itself, the items of a list go into the snapshot as they are read, so the
+//! file is never held whole.
 //!
 //! What is broken is refused with its file and line. Nothing is guessed, since a dump that is
 //! half read would turn what was dropped into orphans.
@@ -15,13 +18,17 @@ mod clues;
 mod document;
 mod fault;
 mod files;
+mod json;
 mod manifest;
 mod segments;
+mod window;
+mod yaml;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -33,11 +40,14 @@ use moorage_volume_cache::objects::Kind;
 use moorage_volume_cache::snapshot::Snapshot;
 
 use self::clues::Loss;
-use self::document::Document;
+use self::document::{Document, Taker};
 use self::fault::{Fault, without_position};
 use self::files::{Content, DumpFile};
 use self::manifest::Manifest;
+use self::segments::Syntax;
+use self::window::Window;
 use crate::input;
+use crate::text::{self, PIECE, Text};
 
 /// How many skipped files are named.
 const MOST_NAMED: usize = 10;
@@ -96,12 +106,10 @@ pub fn read(paths: &[PathBuf], progress: impl Fn(&str)) -> anyhow::Result<Dump> 
 impl Dump {
     /// Adds a file's objects. Returns its name if it is of another sort, such as a log.
     fn add_file(&mut self, DumpFile { name, content }: DumpFile) -> anyhow::Result<Option<String>> {
-        let (text, path) = match content {
-            Content::Named(bytes) => {
-                (input::decode(&bytes).with_context(|| format!("cannot read {name}"))?, None)
-            }
-            Content::Data(bytes) => match input::decode(&bytes) {
-                Ok(text) => (text, Some(&*name)),
+        let text = match content {
+            Content::Named(source) => return self.add_stream(&name, source).map(|()| None),
+            Content::Data(bytes) => match text::decode(&bytes) {
+                Ok(text) => text,
                 Err(error) => {
                     let fault = Fault { line: 1, cause: error.to_string() };
                     return self
@@ -109,8 +117,8 @@ impl Dump {
                         .map(|()| None);
                 }
             },
-            Content::Text(bytes) => match input::decode(&bytes) {
-                Ok(text) if clues::is_objects(&text) => (text, Some(&*name)),
+            Content::Text(bytes) => match text::decode(&bytes) {
+                Ok(text) if clues::is_objects(&text) => text,
                 _ => return Ok(Some(name)),
             },
             Content::Archive => {
@@ -119,12 +127,17 @@ impl Dump {
             }
             Content::Other => return Ok(Some(name)),
         };
-        match load(&text, path, self) {
-            Err(fault) if path.is_some() => self.skip(&name, &text, fault)?,
-            Err(Fault { line, cause }) => bail!("{name}:{line}: {cause}"),
-            Ok(()) => {}
+        if let Err(fault) = load(&mut Window::over(&text, PIECE), Some(&name), self) {
+            self.skip(&name, &text, fault)?;
         }
         Ok(None)
+    }
+
+    /// Adds the objects of a file that was named itself.
+    fn add_stream(&mut self, name: &str, source: impl Read) -> anyhow::Result<()> {
+        let loaded = Window::read(Text::new(source, PIECE), 1, |text| load(text, None, self))
+            .with_context(|| format!("cannot read {name}"))?;
+        loaded.or_else(|Fault { line, cause }| bail!("{name}:{line}: {cause}"))
     }
 
     /// Goes on without a broken file among many, unless answers could rest on it.
@@ -146,25 +159,44 @@ impl Dump {
 
 /// Adds the objects in `text`. `path` is set for one file of many: there, documents that are not
 /// Kubernetes' are skipped, and the path may give their kind.
-fn load(text: &str, path: Option<&str>, dump: &mut Dump) -> Result<(), Fault> {
-    for segment in segments::split(text) {
-        let segment = segment?;
-        if let Some(what) = clues::for_people(segment.text).filter(|_| path.is_none()) {
-            let cause = format!(
+fn load(text: &mut Window, path: Option<&str>, dump: &mut Dump) -> Result<(), Fault> {
+    while let Some(syntax) = segments::next(text)? {
+        if (syntax, path) == (Syntax::Yaml, None)
+            && let Some(what) = clues::for_people(text.rest())
+        {
+            return Err(text.fault(format!(
                 "this is {what}, not its objects; use `moorage dump`, or `kubectl get` with `-o yaml`"
-            );
-            return Err(Fault { line: segment.line, cause });
+            )));
         }
-        for document in document::parse(&segment)? {
-            add(document, None, path, dump)?;
+        let mut has_added = false;
+        // One file of many may be skipped, so nothing of its list is added before the list's end. An
+        // item that fails stays in its list, and is tried again if the list itself has no fault.
+        let document = parse(syntax, text, &mut |list, item| {
+            let is_added = path.is_none()
+                && list.has_settled(item)
+                && add(item, list.implied(), None, dump).is_ok();
+            has_added |= is_added;
+            is_added
+        })?;
+        if let Some(kind) = document.kind.as_ref().filter(|it| has_added && !it.ends_with("List")) {
+            let cause = format!("this list has the kind {kind:?}, so it is misspelt or cut short");
+            return Err(Fault { line: document.line, cause });
         }
+        document.unwrapped().iter().try_for_each(|document| add(document, None, path, dump))?;
     }
     Ok(())
 }
 
+fn parse(syntax: Syntax, text: &mut Window, take: Taker) -> Result<Document, Fault> {
+    match syntax {
+        Syntax::Json => json::parse(text, take),
+        Syntax::Yaml => yaml::parse(text, take),
+    }
+}
+
 /// `implied` is the API version and kind of the items of the list that `document` is in.
 fn add(
-    document: Document,
+    document: &Document,
     implied: Option<(&str, &str)>,
     path: Option<&str>,
     dump: &mut Dump,
@@ -172,32 +204,32 @@ fn add(
     let fault = |cause: String| Fault { line: document.line, cause };
     let (list_version, list_kind) = implied.unzip();
     let api_version = document.api_version.as_deref().or(list_version);
-    let object = Encoded::Json(document.json);
+    let object = Encoded::Json(document.json.clone());
     let by_path = || {
         let own = object.slim::<wire::Header>().ok()?.metadata;
         let kind = clues::kind_by_path(path?, &own.namespace, &own.name);
         Some(kind.filter(|_| !own.name.is_empty())?.spelling().1)
     };
     let Some(kind) = document.kind.as_deref().or(list_kind).or_else(by_path) else {
-        return match (document.items, api_version, path) {
+        return match (&document.items, api_version, path) {
             // kubectl writes a list's kind after its items.
             (Some(_), Some(_), _) => {
                 Err(fault("this list has no kind, so the dump is cut short".into()))
             }
             (items, _, Some(_)) => {
-                let mut kindless = items.into_iter().flatten().filter(|it| it.kind.is_none());
+                let mut kindless = items.iter().flatten().filter(|it| it.kind.is_none());
                 kindless.try_for_each(|item| add(item, None, path, dump))
             }
             _ => Err(fault("expected a Kubernetes object, with a kind".into())),
         };
     };
     if let Some(item_kind) = kind.strip_suffix("List") {
-        let implied = api_version.zip(Some(item_kind)).filter(|_| !item_kind.is_empty());
+        let implied = document::implied(api_version, kind);
         // Even an empty list shows that the kind was looked for.
         if let Some(kind) = Kind::named(api_version, item_kind) {
-            dump.snapshot.note_page(kind, !document.continues);
+            dump.snapshot.note_page(kind, !document.continues());
         }
-        let mut items = document.items.into_iter().flatten();
+        let mut items = document.items.iter().flatten();
         return items.try_for_each(|item| add(item, implied, None, dump));
     }
     let known = Kind::named(api_version, kind);

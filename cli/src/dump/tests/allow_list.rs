@@ -7,8 +7,8 @@ use moorage_volume_cache::objects::Kind;
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
+use super::documents;
 use crate::dump::allow_list::{AllowList, Messages, allows_annotation, kind_of};
-use crate::dump::{document, segments};
 
 fn files(folder: &str, extension: &str) -> Vec<String> {
     let root = format!("{}/../{folder}", env!("CARGO_MANIFEST_DIR"));
@@ -201,8 +201,7 @@ fn every_object_of_the_cases_gives_the_same_record_once_it_is_cut() {
     ]
     .concat();
     let lists: Vec<_> = Kind::TABLE.iter().map(|kind| AllowList::of(*kind)).collect();
-    let documents = texts.iter().flat_map(|text| segments::split(text));
-    let documents = documents.flat_map(|segment| document::parse(&segment.unwrap()).unwrap());
+    let documents = texts.iter().flat_map(|text| documents(text).unwrap());
     // Each object also gets every key that a decoder spells, however it is looked up.
     let mut keys = words_of_the_decoders("-./");
     keys.retain(|word| word.split_once('/').is_some_and(|(domain, _)| domain.contains('.')));

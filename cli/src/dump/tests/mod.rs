@@ -1,5 +1,7 @@
 mod allow_list;
 mod forms;
+mod stream;
+mod yaml_values;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -50,10 +52,27 @@ fn raw_list(object: &Value) -> Value {
     json!({"apiVersion": version, "kind": format!("{}List", kind.as_str().unwrap()), "items": [item]})
 }
 
-/// All that was read, in a form that can be compared.
+/// The documents of `text`, each with all of its items.
+fn documents(text: &str) -> Result<Vec<Document>, Fault> {
+    let (mut text, mut documents) = (Window::over(text, PIECE), Vec::new());
+    while let Some(syntax) = segments::next(&mut text)? {
+        documents.push(parse(syntax, &mut text, &mut |_, _| false)?);
+    }
+    Ok(documents)
+}
+
+/// All that was read, in a form that can be compared. It is the same wherever the pieces end.
 fn reading(text: &str) -> Result<String, Fault> {
+    let whole = reading_in_pieces(text, PIECE);
+    for piece in [1, 2, 3, 17] {
+        assert_eq!(reading_in_pieces(text, piece), whole, "in pieces of {piece}: {text:.2000}");
+    }
+    whole
+}
+
+fn reading_in_pieces(text: &str, piece: usize) -> Result<String, Fault> {
     let mut dump = Dump::default();
-    load(text, None, &mut dump)?;
+    load(&mut Window::over(text, piece), None, &mut dump)?;
     let (time, cache) = (dump.snapshot.latest_time(), dump.snapshot.into_cache());
     let class = cache.graph.class("fast");
     Ok(format!(
@@ -107,8 +126,8 @@ fn an_event_that_cannot_be_read_is_a_gap_and_does_not_refuse_the_dump() {
     let event = |time| json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "lastTimestamp": time});
     for (time, seen) in [("2026-03-01T09:00:00Z", true), ("yesterday", false)] {
         let mut dump = Dump::default();
-        load(&list(&[event(time), event("2026-03-01T09:00:00Z")]).to_string(), None, &mut dump)
-            .unwrap();
+        let text = list(&[event(time), event("2026-03-01T09:00:00Z")]).to_string();
+        load(&mut Window::over(&text, PIECE), None, &mut dump).unwrap();
         assert_eq!(dump.snapshot.gaps().covers(&[Kind::Event]), seen);
     }
 }
@@ -147,6 +166,14 @@ fn a_broken_dump_is_refused_with_its_line() {
             "this Node cannot be read",
         ),
         ("apiVersion: v1\nitems:\n- kind: Node\n  metadata: {name: a}\n", 1, "cut short"),
+        ("apiVersion: v1\nitems:\n- {apiVersion: v1, kind: Secret}\nkind: Li", 1, "cut short"),
+        ("apiVersion: v1\nitems:\n- {apiVersion: v1, kind: Pod}\n", 1, "cut short"),
+        ("{\"kind\": \"Pod\",\n\"kind\": \"Node\"}", 2, "duplicate field `kind`"),
+        ("kind: Secret\na: &a\n- *a\n", 3, "inside its own value"),
+        ("kind: Secret\n<<: 1\n", 2, "merge value must be"),
+        ("kind: Secret\n[a]: 1\n", 2, "a key must be a string"),
+        ("kind: Secret\n---\tkind: Node\n", 2, ""),
+        (&format!("a:\n{}b", "- ".repeat(100)), 2, "nests more than 100"),
         ("kind: Node\nspec: {}\n", 1, "has no name"),
         ("apiVersion: v1\nkind: pod\nmetadata: {name: a}\n", 1, "no kind \"pod\""),
         ("apiVersion: v1\nkind: Pod.\nmetadata: {name: a}\n", 1, "no kind \"Pod.\""),
@@ -167,7 +194,9 @@ fn a_broken_dump_is_refused_with_its_line() {
     }
     assert_eq!(reading("a: 1\na: 2\n").unwrap_err().cause, "duplicate mapping key: a");
     let fault = reading(&format!("kind: Pod\nk0: &a0 [x]\n{laughs}")).unwrap_err();
-    assert!(fault.cause.contains("budget") || fault.cause.contains("alias"), "{fault:?}");
+    assert!(fault.cause.contains("the aliases expand to more than"), "{fault:?}");
+    let wide = format!("a: &a {}\nb: [{}]\n", "x".repeat(1 << 20), "*a,".repeat(300));
+    assert!(documents(&wide).unwrap_err().cause.contains("more than 256 MiB"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod churn;
 mod disks;
+mod dumps;
 mod empty_handler;
 mod failover;
 mod faults;
@@ -33,6 +34,8 @@ enum Benchmark {
     Fleet(fleet::Args),
     /// How long one rule takes to reserve many disks
     Disks(disks::Args),
+    /// The CPU and memory that an audit of a large dump takes, as JSON and as YAML
+    Dumps(dumps::Args),
     /// How long a volume takes to leave a node that is fenced, and one that is only tainted
     Failover(failover::Args),
     /// Whether anything is lost under faults, and how long recovery takes
@@ -58,6 +61,7 @@ async fn main() -> Result<()> {
     println!("{build} build, {cores} cores, load {load} at the start");
     match benchmark {
         Benchmark::Disks(args) => disks::run(args).await,
+        Benchmark::Dumps(args) => dumps::run(args).await,
         Benchmark::Failover(args) => failover::run(args).await,
         Benchmark::Scale(args) => scale::run(args).await,
         Benchmark::Churn(args) => churn::run(args).await,
