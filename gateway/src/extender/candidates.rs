@@ -1,8 +1,7 @@
 //! Filter and prioritize: a pod and its candidate nodes, and PlacementService's answers put in
 //! kube-scheduler's terms.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use moorage_proto::volumecache::v1::pod_source::Source;
 use moorage_proto::volumecache::v1::{PodFit, PodScores, PodSource, RefusalReason};
 use serde_json::value::RawValue;
@@ -60,7 +59,7 @@ impl Candidates {
                 true => &mut result.failed_nodes,
                 false => &mut result.failed_and_unresolvable_nodes,
             };
-            failed.extend(refusal.nodes.into_iter().map(|node| (node, refusal.message.clone())));
+            failed.0.push((refusal.message, refusal.nodes));
         }
         let feasible: HashSet<String> = fit.feasible_nodes.into_iter().collect();
         let names = self.names.into_iter();
@@ -77,7 +76,7 @@ impl Candidates {
 
     /// A score for every node. One where the pod does not fit gets 0.
     pub fn prioritized(self, scores: &PodScores) -> Vec<HostPriority> {
-        let mut by_node = HashMap::new();
+        let mut by_node = HashMap::default();
         for rank in &scores.ranks {
             let rounded = (rank.score * MAX_PRIORITY + MAX_SCORE / 2) / MAX_SCORE;
             by_node.extend(rank.nodes.iter().map(|node| (node.as_str(), rounded)));

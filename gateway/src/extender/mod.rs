@@ -20,6 +20,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use moorage_model::text::{clip, printable};
@@ -30,7 +31,9 @@ use moorage_runtime::server::Api;
 use moorage_runtime::{Cluster, Host, Part, Peer};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tonic::Status;
 
 use self::binding::Binding;
 use self::candidates::Candidates;
@@ -119,7 +122,7 @@ impl Extender {
         match candidates::awaited(&fit) {
             // The scheduler retries an error within seconds, and a refusal only after minutes.
             Some(claim) if retry_waiting => Err(Failure::NotYet(claim.to_owned())),
-            _ => Ok(Json(candidates.filtered(fit)).into_response()),
+            _ => json(&candidates.filtered(fit)),
         }
     }
 
@@ -136,7 +139,7 @@ impl Extender {
             ..Default::default()
         };
         let scores = placement.score(query).await?;
-        Ok(Json(candidates.prioritized(&scores)).into_response())
+        json(&candidates.prioritized(&scores))
     }
 
     async fn preempt(
@@ -178,6 +181,12 @@ impl Extender {
         };
         (status, Json(wire::Outcome { error })).into_response()
     }
+}
+
+/// An answer with an entry for each node. axum's `Json` writes those several times more slowly.
+fn json(answer: &impl Serialize) -> Result<Response, Failure> {
+    let body = serde_json::to_vec(answer).map_err(|error| Status::internal(error.to_string()))?;
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 /// Reads a body of at most `limit` bytes as the message `W`, and checks it.

@@ -6,8 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::ser::{Error, SerializeMap};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 
 /// The highest score that an extender may give.
 pub const MAX_PRIORITY: i32 = 10;
@@ -50,9 +51,24 @@ pub struct Metadata {
 pub struct FilterResult {
     pub nodes: Option<NodeList>,
     pub node_names: Option<Vec<String>>,
-    pub failed_nodes: BTreeMap<String, String>,
-    pub failed_and_unresolvable_nodes: BTreeMap<String, String>,
+    pub failed_nodes: FailedNodes,
+    pub failed_and_unresolvable_nodes: FailedNodes,
     pub error: String,
+}
+
+/// `FailedNodesMap`, kept by message: thousands of nodes share one, which is escaped only once.
+#[derive(Default)]
+pub struct FailedNodes(pub Vec<(String, Vec<String>)>);
+
+impl Serialize for FailedNodes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (message, nodes) in &self.0 {
+            let message = to_raw_value(message).map_err(S::Error::custom)?;
+            nodes.iter().try_for_each(|node| map.serialize_entry(node, &message))?;
+        }
+        map.end()
+    }
 }
 
 /// An entry of `HostPriorityList`.
