@@ -22,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .build_client(stubs)
         .build_server(stubs)
+        .codec_path("crate::codec::SmallBuffers")
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }
