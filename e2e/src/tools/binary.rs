@@ -44,7 +44,7 @@ fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
-        .args(["build", "--workspace", "--bin", "moorage", "--bin", "kubectl-moorage"])
+        .args(["build", "--quiet", "--workspace", "--bin", "moorage", "--bin", "kubectl-moorage"])
         .args(["--message-format", "json-render-diagnostics", "--profile"])
         .arg(profile_of(&env::current_exe()?))
         .stderr(Stdio::inherit());

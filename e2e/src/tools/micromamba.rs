@@ -25,7 +25,7 @@ pub(super) fn install_packages(
     let micromamba = find(cache)?;
     announce(&format!("Installing {} into {}", packages.join(", "), prefix.display()));
     let status = Command::new(&micromamba)
-        .args(["create", "--yes", "--override-channels", "-c", "conda-forge"])
+        .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"])
         .arg("--root-prefix")
         .arg(cache.join("mamba"))
         .arg("--prefix")
