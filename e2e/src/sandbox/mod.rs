@@ -190,7 +190,14 @@ impl Sandbox {
     /// Starts one more kube-scheduler. `config` holds any fields of a `KubeSchedulerConfiguration`;
     /// its kubeconfig and leader election are overridden.
     pub fn start_scheduler(&self, config: Value) -> Result<Process> {
-        let command = control_plane::scheduler(&self.host, &self.tools, &self.options, config)?;
+        self.start_scheduler_with_flags(config, &[])
+    }
+
+    /// [`start_scheduler`](Self::start_scheduler) with more flags, which win over the sandbox's.
+    #[doc(hidden)]
+    pub fn start_scheduler_with_flags(&self, config: Value, flags: &[String]) -> Result<Process> {
+        let mut command = control_plane::scheduler(&self.host, &self.tools, &self.options, config)?;
+        command.args(flags);
         self.host.spawn("kube-scheduler", command)
     }
 

@@ -1,8 +1,8 @@
 //! A sandbox that is filled with a realistic fleet.
 //!
 //! Each node has ten attached zonal volumes, each with its claim and its running pod, and one free
-//! local volume. Through the API that would take eight writes a volume, so the objects are
-//! [copied](template) straight into etcd.
+//! local volume. Five Events are about its pods. Through the API that would take eight writes a
+//! volume, so the objects are [copied](template) straight into etcd.
 
 mod etcd;
 mod names;
@@ -13,9 +13,11 @@ use std::convert::Infallible;
 use std::ops::{Deref, Range};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::RangedI64ValueParser;
-use moorage_e2e::{Sandbox, With, objects};
+use jiff::Timestamp;
+use moorage_e2e::{Builder, Sandbox, With, objects};
+use rustix::process::{Pid, setpriority_process};
 use serde_json::{Value, json};
 
 use self::etcd::Etcd;
@@ -36,6 +38,10 @@ pub const LOCAL_CLAIM: &str = "local";
 /// The API server lists from its cache only once it knows that to be current. A newer etcd tells it
 /// when asked; the sandbox's has to volunteer it.
 const PROGRESS: &str = "--experimental-watch-progress-notify-interval=250ms";
+/// So many of a node's pods have started within the hour, and still have the Event of their attach.
+const RECENT_PODS_PER_NODE: u32 = 4;
+/// The niceness of a control plane that gives way.
+const LOW_PRIORITY: i32 = 10;
 const FIRST_PLAIN_POD: u32 = 8_000_000;
 /// Replacing a volume is nine changes, so this makes 200 a second.
 const CHURN_PERIOD: Duration = Duration::from_millis(45);
@@ -72,6 +78,12 @@ const ATTACHMENT: Manifest = Manifest {
     folder: "volumeattachments",
     collection: "/apis/storage.k8s.io/v1/volumeattachments",
 };
+const EVENT: Manifest = Manifest {
+    yaml: include_str!("shapes/event.yaml"),
+    folder: "events/default",
+    collection: "/api/v1/namespaces/default/events",
+};
+const WARNING: Manifest = Manifest { yaml: include_str!("shapes/warning.yaml"), ..EVENT };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -104,7 +116,16 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn start(nodes: u32) -> Result<Self> {
-        let sandbox = Sandbox::builder().gogc(100).etcd_flag(PROGRESS).quiet().start().await?;
+        Self::start_on(Sandbox::builder().etcd_flag(PROGRESS), nodes).await
+    }
+
+    /// A fleet whose etcd does not report its progress, so that it answers every current list itself.
+    pub async fn start_without_progress(nodes: u32) -> Result<Self> {
+        Self::start_on(Sandbox::builder(), nodes).await
+    }
+
+    async fn start_on(builder: Builder, nodes: u32) -> Result<Self> {
+        let sandbox = builder.gogc(100).quiet().start().await?;
         let (began, etcd) = (Instant::now(), Etcd::connect(&sandbox).await?);
         sandbox.install_crds().await?;
         let classes = [
@@ -135,6 +156,8 @@ impl Fleet {
             cast(POD, attached).await?,
             cast(ATTACHMENT, attached).await?,
         ];
+        cast(EVENT, std::slice::from_ref(&(0..nodes * RECENT_PODS_PER_NODE))).await?;
+        cast(WARNING, each_node).await?;
         let (volumes, took) = (nodes * VOLUMES_PER_NODE, began.elapsed());
         println!("\n{nodes} nodes and {volumes} attached volumes, filled in {took:.0?}");
         Ok(Self { sandbox, etcd, nodes, oldest: Cell::new(0), node, of_volume })
@@ -145,7 +168,7 @@ impl Fleet {
     }
 
     /// The volumes that are attached, oldest first.
-    pub fn attached(&self) -> impl ExactSizeIterator<Item = VolumeOnNode> + use<> {
+    pub fn attached(&self) -> impl ExactSizeIterator<Item = VolumeOnNode> + Clone + use<> {
         let (oldest, nodes) = (self.oldest.get(), self.nodes);
         (oldest..oldest + nodes * VOLUMES_PER_NODE)
             .map(move |number| VolumeOnNode { number, nodes })
@@ -173,6 +196,35 @@ impl Fleet {
         let patch = json!({"spec": {"volumes": volumes}});
         let template = Template::create(self, &self.etcd, POD, numbered[0], patch).await?;
         template.store_copies(self, &self.etcd, &numbered).await
+    }
+
+    /// Lets every other process have the cores before etcd and the API server. It cannot be undone.
+    pub fn lower_priority(&self) -> Result<()> {
+        for process in [self.etcd(), self.api_server()] {
+            // Linux keeps a priority for each thread.
+            for thread in std::fs::read_dir(format!("/proc/{}/task", process.pid()))? {
+                let id = Pid::from_raw(thread?.file_name().to_string_lossy().parse()?);
+                setpriority_process(Some(id.context("a thread has no id")?), LOW_PRIORITY)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `work` while no node of the first zone is Ready, and gives it the time when they failed.
+    pub async fn with_zone_down<T>(
+        &self,
+        work: impl AsyncFnOnce(Instant) -> Result<T>,
+    ) -> Result<T> {
+        let of_each_node = self.attached().take(self.nodes as usize);
+        let zone: Vec<_> = of_each_node.filter(|volume| volume.zone() == 0).collect();
+        let silent = objects::ready("Unknown", Timestamp::now());
+        let failed = self.patch_status("Node", &zone[0].node(), silent).await?;
+        let failed = Template::of(&self.etcd, NODE, zone[0], &failed).await?;
+        let began = Instant::now();
+        failed.store_copies(self, &self.etcd, &zone).await?;
+        let outcome = work(began).await;
+        self.node.store_copies(self, &self.etcd, &zone).await?;
+        outcome
     }
 
     /// Runs `work` while the oldest volume, with its claim, pod and attachment, is again and again

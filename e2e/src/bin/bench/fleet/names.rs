@@ -62,6 +62,7 @@ impl VolumeOnNode {
             "CLAIM" => self.claim(),
             "CLAIM_UID" => uid("PersistentVolumeClaim", &self.claim()),
             "POD" => self.pod(),
+            "POD_UID" => uid("Pod", &self.pod()),
             "CONTAINER" => digest(&self.pod()),
             "IMAGE" => digest("image"),
             "ATTACHMENT" => self.attachment(),

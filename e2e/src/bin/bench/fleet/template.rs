@@ -65,6 +65,16 @@ impl Template {
         patch: Value,
     ) -> Result<Self> {
         let made = sandbox.create(&manifest.object(first)?.with(patch)).await?;
+        Self::of(etcd, manifest, first, &made).await
+    }
+
+    /// Keeps the object of `first` to copy, as it is now: `made`.
+    pub async fn of(
+        etcd: &Etcd,
+        manifest: Manifest,
+        first: VolumeOnNode,
+        made: &Value,
+    ) -> Result<Self> {
         let blank: Value = serde_saphyr::from_str(manifest.yaml)?;
         let mut template = Self {
             manifest,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::filter::Claim;
+use super::filter::{Claim, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Figure {
@@ -10,7 +10,16 @@ pub enum Figure {
     StartCpu,
     StartMemory,
     IdleCpu,
-    FilterCpu(Claim),
+    FilterCpu(Route, Claim),
+    SecuredFilterCpu(Route, Claim),
+    SmallReadCpu,
+    SecuredSmallReadCpu,
+    PlanTime,
+    WhyCpu,
+    CalmIdleCpu,
+    OutageFindingsTime,
+    OutageWhyCpu,
+    OutageIdleCpu,
     DirectDelivery,
     Delivery,
     ChurnLatency,
@@ -18,7 +27,7 @@ pub enum Figure {
     PeakMemory,
     /// That of a part in a process of its own.
     PartMemory(&'static str),
-    PartsFilterCpu(Claim),
+    PartsFilterCpu(Route, Claim),
     EmptyRate,
     DirectRate,
     GatewayRate,
@@ -40,17 +49,27 @@ pub enum Figure {
 impl Figure {
     /// What it is, and its unit.
     fn describe(self) -> (String, &'static str) {
-        let filter = |of: &str, claim| {
-            format!("{of}: CPU per filter, {} claim", format!("{claim:?}").to_lowercase())
+        let filter = |of: &str, route, claim| {
+            let case = format!("{route:?}, {claim:?} claim").to_lowercase();
+            (format!("{of}: CPU per filter, {case}"), "ms")
         };
         let (what, unit) = match self {
-            Self::FilterCpu(claim) => return (filter("serve all", claim), "ms"),
-            Self::PartsFilterCpu(claim) => return (filter("gateway and cache", claim), "ms"),
+            Self::FilterCpu(route, claim) => return filter("serve all", route, claim),
+            Self::SecuredFilterCpu(route, claim) => return filter("TLS and a token", route, claim),
+            Self::PartsFilterCpu(route, claim) => return filter("gateway and cache", route, claim),
             Self::PartMemory(part) => return (format!("{part}: peak memory"), "MiB"),
-            Self::StartTime => ("serve all: time until synced", "s"),
-            Self::StartCpu => ("serve all: CPU until synced", "s"),
-            Self::StartMemory => ("serve all: peak memory until synced", "MiB"),
+            Self::StartTime => ("serve all: time until ready", "s"),
+            Self::StartCpu => ("serve all: CPU until ready", "s"),
+            Self::StartMemory => ("serve all: peak memory until ready", "MiB"),
             Self::IdleCpu => ("serve all: idle CPU", "s/min"),
+            Self::SmallReadCpu => ("serve all: CPU per PodExists", "µs"),
+            Self::SecuredSmallReadCpu => ("TLS and a token: CPU per PodExists", "µs"),
+            Self::PlanTime => ("plan lose, for a zone", "s"),
+            Self::WhyCpu => ("a good day: CPU per why", "ms"),
+            Self::CalmIdleCpu => ("a good day: idle CPU", "s/min"),
+            Self::OutageFindingsTime => ("a zone is down: until its findings are complete", "s"),
+            Self::OutageWhyCpu => ("a zone is down: CPU per why", "ms"),
+            Self::OutageIdleCpu => ("a zone is down: idle CPU", "s/min"),
             Self::DirectDelivery => ("write to a direct watch, p99", "ms"),
             Self::Delivery => ("write to 100 subscribers, p99", "ms"),
             Self::ChurnLatency => ("filter during churn, p99", "ms"),
@@ -65,8 +84,8 @@ impl Figure {
             Self::BeforeStalled => ("gateway and both caches: memory", "MiB"),
             Self::WithStalled => ("  with 1,000 stalled subscribers, after 30 s", "MiB"),
             Self::StillWithStalled => ("  after 60 s", "MiB"),
-            Self::SchedulerStartTime => ("kube-scheduler: time until synced", "s"),
-            Self::SchedulerStartCpu => ("kube-scheduler: CPU until synced", "s"),
+            Self::SchedulerStartTime => ("kube-scheduler: time until ready", "s"),
+            Self::SchedulerStartCpu => ("kube-scheduler: CPU until ready", "s"),
             Self::SchedulerPodCpu => ("kube-scheduler: CPU per pod", "ms"),
             Self::SchedulerMemory => ("kube-scheduler: peak memory", "MiB"),
             Self::ControllerIdleCpu => ("attach/detach controller: idle CPU", "s/min"),
@@ -97,7 +116,7 @@ pub struct Figures(BTreeMap<Figure, f64>);
 impl Figures {
     /// Records a figure, and prints it.
     pub fn set(&mut self, figure: Figure, value: f64) {
-        println!("  {:<54}{}", figure.describe().0, figure.show(value));
+        println!("  {:<62}{}", figure.describe().0, figure.show(value));
         self.0.insert(figure, value);
     }
 

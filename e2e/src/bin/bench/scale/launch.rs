@@ -3,9 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use moorage_e2e::{Service, eventually_within};
+use moorage_e2e::{Authority, Service, eventually_within};
 use moorage_proto::volumecache::v1::placement_service_server;
+use serde_json::json;
 
+use super::client::Client;
 use crate::fleet::{FLEET_TIMEOUT, Fleet};
 use crate::gauges::{cpu, metric};
 
@@ -21,6 +23,28 @@ pub async fn whole(fleet: &Fleet, args: &[&str]) -> Result<Started> {
     let started = cache(fleet, "all", args).await?;
     started.service.serving(placement_service_server::SERVICE_NAME).await?;
     Ok(started)
+}
+
+/// `moorage serve all` with TLS, and a client whose token may read and place.
+pub async fn secured(fleet: &Fleet) -> Result<(Service, Client)> {
+    let authority = Authority::new()?;
+    let flags = certify(fleet, &authority, ["tls-cert", "tls-key"])?;
+    let rule = json!({"apiGroups": ["*"], "resources": ["state", "placements"], "verbs": ["get", "create"]});
+    fleet.grant("system:serviceaccount:default:scheduler", json!([rule])).await?;
+    let service = cache(fleet, "all", &[&flags[0], &flags[1]]).await?.service;
+    let client = Client::secured(&service, &authority, &fleet.token("scheduler").await?)?;
+    Ok((service, client))
+}
+
+/// Writes a new certificate and its key, and returns `flags` with their paths.
+pub fn certify(fleet: &Fleet, authority: &Authority, flags: [&str; 2]) -> Result<Vec<String>> {
+    let identity = authority.issue("server")?;
+    let write = |(flag, pem)| {
+        let file = fleet.folder().join(flag);
+        std::fs::write(&file, pem)?;
+        Ok(format!("--{flag}={}", file.display()))
+    };
+    flags.into_iter().zip([identity.certificate, identity.key]).map(write).collect()
 }
 
 /// A `part` that has a cache, once that holds the whole fleet.

@@ -1,10 +1,12 @@
 //! Moorage and Kubernetes' own programs on one fleet, one after the other.
 
 mod agents;
+mod client;
 mod delivery;
 mod figures;
 mod filter;
 pub mod launch;
+mod outage;
 mod peers;
 mod reads;
 mod relist;
@@ -18,8 +20,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::client::Client;
 use self::figures::{Figure, Figures};
-use self::filter::Claim;
 use self::launch::Parts;
 use self::targets::{LARGE, SMALL};
 use crate::fleet::{self, Fleet};
@@ -38,34 +40,47 @@ pub struct Args {
     /// Run only these stages
     #[arg(long, value_delimiter = ',', value_name = "STAGES")]
     only: Vec<Stage>,
+
+    /// Use an etcd that does not report its progress, as before 3.4.31 and 3.5.13
+    #[arg(long)]
+    no_etcd_progress: bool,
 }
 
-/// In the order that they run: the last two leave the fleet changed.
+/// In the order that they run. From `Delivery` on the control plane has a lower priority, and the
+/// last two leave the fleet changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Stage {
-    /// `serve all`: start-up, idle CPU, and CPU per filter
+    /// `serve all`: start-up, idle CPU, and CPU per call
     Start,
-    /// `serve all`: from an API write to 100 subscribers
-    Delivery,
-    /// `serve all`: filter latency and peak memory, with churn and a relist
-    Relist,
-    /// A process for each part: reads, replicas, agents, stalled subscribers and memory
-    Parts,
+    /// `serve all` with TLS and a token: CPU per call
+    Secured,
     /// kube-scheduler
     Scheduler,
     /// The attach/detach controller
     Controller,
+    /// `serve all`: `why`, `plan`, findings and idle CPU, with and without a zone down
+    Outage,
+    /// A process for each part: reads, replicas, agents, stalled subscribers and memory
+    Parts,
+    /// `serve all`: from an API write to 100 subscribers
+    Delivery,
+    /// `serve all`: filter latency and peak memory, with churn and a relist
+    Relist,
     /// `serve all` with 20 more pods on each node, none with a volume
     PlainPods,
     /// A zone fails. Only on fleets of up to 500 nodes
     Zone,
 }
 
-pub async fn run(Args { nodes, only }: Args) -> Result<()> {
+pub async fn run(Args { nodes, only, no_etcd_progress }: Args) -> Result<()> {
     let (mut fleets, mut failed) = (BTreeMap::<u32, Figures>::new(), 0);
     let stages = Stage::value_variants().iter().filter(|it| only.is_empty() || only.contains(it));
     for nodes in nodes {
-        let (fleet, figures) = (Fleet::start(nodes).await?, fleets.entry(nodes).or_default());
+        let fleet = match no_etcd_progress {
+            true => Fleet::start_without_progress(nodes).await?,
+            false => Fleet::start(nodes).await?,
+        };
+        let figures = fleets.entry(nodes).or_default();
         let control_plane = fleet.processes().len();
         for stage in stages.clone() {
             if let Err(error) = stage.run(&fleet, figures).await {
@@ -88,8 +103,11 @@ impl Stage {
     async fn run(self, fleet: &Fleet, figures: &mut Figures) -> Result<()> {
         match self {
             Self::Start => start(fleet, figures).await?,
+            Self::Secured => secured(fleet, figures).await?,
+            Self::Outage => outage::run(fleet, figures).await?,
             Self::Delivery => {
                 let moorage = launch::whole(fleet, &[]).await?.service;
+                fleet.lower_priority()?;
                 let latencies = delivery::latencies(fleet, &moorage).await?;
                 figures.set_all([Figure::DirectDelivery, Figure::Delivery], latencies);
             }
@@ -116,24 +134,38 @@ async fn start(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     figures.set(Figure::StartTime, seconds);
     figures.set(Figure::StartCpu, cpu);
     figures.set(Figure::StartMemory, peak_memory(&moorage)?);
-    for claim in Claim::ALL {
-        let cost = filter::cost(fleet, &moorage, &[&moorage], claim).await?;
-        figures.set(Figure::FilterCpu(claim), cost);
+    let client = Client::plain(&moorage);
+    for (route, claim) in filter::cases() {
+        let cost = filter::cost(fleet, &client, &[&moorage], (route, claim)).await?;
+        figures.set(Figure::FilterCpu(route, claim), cost);
     }
+    figures.set(Figure::SmallReadCpu, reads::cost(fleet, &client, &moorage).await?);
     figures.set(Figure::IdleCpu, cpu_per_minute(&moorage).await?);
+    Ok(())
+}
+
+async fn secured(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
+    let (moorage, client) = launch::secured(fleet).await?;
+    for (route, claim) in filter::cases() {
+        let cost = filter::cost(fleet, &client, &[&moorage], (route, claim)).await?;
+        figures.set(Figure::SecuredFilterCpu(route, claim), cost);
+    }
+    figures.set(Figure::SecuredSmallReadCpu, reads::cost(fleet, &client, &moorage).await?);
     Ok(())
 }
 
 async fn relist(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     let proxy = fleet.proxy().await?;
     let moorage = launch::whole(fleet, &["--kubeconfig", proxy.kubeconfig()]).await?.service;
+    let client = Client::plain(&moorage);
+    fleet.lower_priority()?;
     let churn = fleet.churning(async {
         tokio::time::sleep(CHURN).await;
         Ok(())
     });
-    figures.set(Figure::ChurnLatency, filter::latency(fleet, &moorage, churn).await?);
+    figures.set(Figure::ChurnLatency, filter::latency(fleet, &client, churn).await?);
     let relist = fleet.churning(relist::force(&proxy, &moorage));
-    figures.set(Figure::RelistLatency, filter::latency(fleet, &moorage, relist).await?);
+    figures.set(Figure::RelistLatency, filter::latency(fleet, &client, relist).await?);
     launch::holds_the_fleet(fleet, &moorage).await?;
     figures.set(Figure::PeakMemory, peak_memory(&moorage)?);
     Ok(())
@@ -142,9 +174,10 @@ async fn relist(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
 async fn parts(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     let parts = Parts::start(fleet).await?;
     let Parts { caches: [cache, _], gateway, node_health, csi_updater, disk_action } = &parts;
-    for claim in Claim::ALL {
-        let cost = filter::cost(fleet, gateway, &[gateway, cache], claim).await?;
-        figures.set(Figure::PartsFilterCpu(claim), cost);
+    let client = Client::plain(gateway);
+    for (route, claim) in filter::cases() {
+        let cost = filter::cost(fleet, &client, &[gateway, cache], (route, claim)).await?;
+        figures.set(Figure::PartsFilterCpu(route, claim), cost);
     }
     let empty = reads::empty_handler(fleet).await?;
     let rates = reads::rates(fleet, [empty, cache.address(), gateway.address()]).await?;

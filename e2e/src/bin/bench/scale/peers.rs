@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::{With, eventually_within, objects};
+use moorage_e2e::{Authority, With, eventually_within, objects};
 use serde_json::json;
 
 use super::figures::{Figure, Figures};
+use super::launch;
 use crate::fleet::{FLEET_TIMEOUT, Fleet, SPARES, ZONES, node_number};
 use crate::gauges::{api_writes, cpu, cpu_per_minute, peak_memory};
 
@@ -14,9 +15,9 @@ const BINDING_ONLY: &str = "volume-binding";
 /// Go's client would otherwise hold them to 20 or 50 requests a second.
 const REQUEST_RATE: u32 = 1_000;
 
-/// kube-scheduler starts with its default plugins, and counts as synced once it has placed a pod
-/// without volumes. Pods with a claim go to a profile of VolumeBinding alone, because the default
-/// one scans every VolumeAttachment for each node.
+/// kube-scheduler starts with its default plugins, and is timed until its own `/readyz` answers.
+/// Pods go to a profile of VolumeBinding alone, because the default one scans every
+/// VolumeAttachment for each node.
 pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     let enabled = ["PrioritySort", "VolumeBinding", "DefaultBinder"].map(|it| json!({"name": it}));
     let plugins = json!({"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}});
@@ -28,14 +29,25 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
             {"schedulerName": BINDING_ONLY, "plugins": plugins},
         ],
     });
-    let first = objects::pending_pod("first", &[]);
-    fleet.create(&first.with(json!({"spec": {"schedulerName": BINDING_ONLY}}))).await?;
+    let (authority, address) = (Authority::new()?, fleet.free_address()?);
+    let mut flags = launch::certify(fleet, &authority, ["tls-cert-file", "tls-private-key-file"])?;
+    flags.extend([
+        format!("--bind-address={}", address.ip()),
+        format!("--secure-port={}", address.port()),
+    ]);
+    let mut probe = kube::Config::new(format!("https://{address}").parse()?);
+    probe.root_cert = Some(vec![authority.der()]);
+    probe.default_retry = false;
+    let probe = kube::Client::try_from(probe)?;
+
     let began = Instant::now();
-    let scheduler = fleet.start_scheduler(config)?;
-    placed(fleet, "first").await?;
+    let scheduler = fleet.start_scheduler_with_flags(config, &flags)?;
+    eventually_within(FLEET_TIMEOUT, "kube-scheduler is ready", || async {
+        Ok(probe.request_text(http::Request::get("/readyz").body(Vec::new())?).await?)
+    })
+    .await?;
     figures.set(Figure::SchedulerStartTime, began.elapsed().as_secs_f64());
     figures.set(Figure::SchedulerStartCpu, cpu(&scheduler)?);
-    fleet.delete("Pod", "first").await?;
 
     // Whatever is left of its start-up is no pod's cost.
     tokio::time::sleep(Duration::from_secs(5)).await;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use moorage_e2e::eventually;
+use moorage_e2e::{Process, eventually};
 use moorage_proto::volumecache::v1::attach_detach_cache_service_client::AttachDetachCacheServiceClient;
 use moorage_proto::volumecache::v1::get_volume_request::Key;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
@@ -13,10 +13,12 @@ use moorage_proto::volumecache::v1::{GetVolumeRequest, PodExistsRequest};
 use tokio::task::JoinSet;
 use tonic::transport::Endpoint;
 
+use super::client::Client;
 use super::launch::Parts;
 use crate::fleet::{Fleet, VolumeOnNode};
-use crate::gauges::metric;
+use crate::gauges::{cpu, metric};
 
+const CALLS: usize = 10_000;
 const CONNECTIONS: usize = 4;
 const CALLERS_PER_CONNECTION: usize = 16;
 const ROUNDS: usize = 5;
@@ -32,13 +34,24 @@ pub async fn empty_handler(fleet: &Fleet) -> Result<String> {
     Ok(address)
 }
 
+fn request(volume: VolumeOnNode) -> PodExistsRequest {
+    let pod = format!("default/{}", volume.pod());
+    PodExistsRequest { volume: volume.volume(), node: volume.node(), pod }
+}
+
+/// The microseconds of CPU that `process` spends on one `PodExists` of `client`.
+pub async fn cost(fleet: &Fleet, client: &Client, process: &Process) -> Result<f64> {
+    let (mut client, before) =
+        (AttachDetachCacheServiceClient::new(client.transport()), cpu(process)?);
+    for volume in fleet.attached().cycle().take(CALLS) {
+        let reply = client.pod_exists(request(volume)).await?.into_inner();
+        ensure!(reply.exists && reply.observed, "{volume:?} got {reply:?}");
+    }
+    Ok((cpu(process)? - before) * 1e6 / CALLS as f64)
+}
+
 /// The median `PodExists` calls a second at each of `addresses`, which take turns.
 pub async fn rates<const N: usize>(fleet: &Fleet, addresses: [String; N]) -> Result<[f64; N]> {
-    let request = |volume: VolumeOnNode| PodExistsRequest {
-        volume: volume.volume(),
-        node: volume.node(),
-        pod: format!("default/{}", volume.pod()),
-    };
     let requests: Arc<[_]> = fleet.attached().map(request).collect();
     let mut rates = [[0.0; ROUNDS]; N];
     for round in 0..ROUNDS {

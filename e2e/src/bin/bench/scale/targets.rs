@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::figures::{Figure, Figures, rounded};
-use super::filter::Claim;
+use super::filter::{Claim, Route};
 
 /// The sizes that the targets are set for.
 pub const SMALL: u32 = 500;
@@ -29,16 +29,25 @@ fn targets() -> Vec<(&'static str, Reading, Target)> {
     use Figure::*;
     use Target::*;
     let (large, small) = (|figure| (figure, LARGE), |figure| (figure, SMALL));
-    let filter =
-        |what, claim| (what, large(FilterCpu(claim)), Fraction(large(SchedulerPodCpu), 25.0));
+    let filter = |what, route, claim, parts| {
+        (what, large(FilterCpu(route, claim)), Fraction(large(SchedulerPodCpu), parts))
+    };
     vec![
-        ("Peak memory", large(PeakMemory), Fraction(large(SchedulerMemory), 12.0)),
-        ("CPU until synced", large(StartCpu), Fraction(large(SchedulerStartCpu), 4.0)),
-        ("Time until synced", large(StartTime), Fraction(large(SchedulerStartTime), 2.0)),
+        ("Peak memory", large(PeakMemory), Fraction(large(SchedulerMemory), 15.0)),
+        ("CPU until ready", large(StartCpu), Fraction(large(SchedulerStartCpu), 4.0)),
+        ("Time until ready", large(StartTime), Fraction(large(SchedulerStartTime), 2.0)),
         ("Idle CPU", large(IdleCpu), Fraction(large(ControllerIdleCpu), 100.0)),
-        filter("CPU per filter, bound claim", Claim::Bound),
-        filter("CPU per filter, dynamic claim", Claim::Dynamic),
-        filter("CPU per filter, free local PVs", Claim::Local),
+        filter("Filter by gRPC, bound claim", Route::Grpc, Claim::Bound, 50.0),
+        filter("Filter by gRPC, dynamic claim", Route::Grpc, Claim::Dynamic, 50.0),
+        filter("Filter by gRPC, free local PVs", Route::Grpc, Claim::Local, 50.0),
+        filter("The extender, bound claim", Route::Extender, Claim::Bound, 25.0),
+        filter("The extender, dynamic claim", Route::Extender, Claim::Dynamic, 25.0),
+        filter("The extender, free local PVs", Route::Extender, Claim::Local, 25.0),
+        ("A zone is down: why", large(OutageWhyCpu), AtMost(10.0)),
+        ("  against a good day", large(OutageWhyCpu), Times(large(WhyCpu), 2.0)),
+        ("A zone is down: all findings", large(OutageFindingsTime), AtMost(5.0)),
+        ("A zone is down: idle CPU", large(OutageIdleCpu), Times(large(CalmIdleCpu), 2.0)),
+        ("plan lose, for a zone", large(PlanTime), AtMost(2.0)),
         ("A zone fails, at 500 nodes", small(ZoneEvents), AtMost(20.0)),
         ("PodExists, directly", large(DirectRate), Reaches(large(EmptyRate), 0.8)),
         ("PodExists, through the gateway", large(GatewayRate), Reaches(large(EmptyRate), 0.4)),
@@ -52,6 +61,7 @@ fn targets() -> Vec<(&'static str, Reading, Target)> {
         ("API writes for 5,000 agents", large(AgentWrites), AtMost(0.0)),
         ("The second replica's reads", large(StandbyShare), AtLeast(40.0)),
         ("volume-cache alone", large(PartMemory("volume-cache")), AtMost(150.0)),
+        ("csi-updater, 5,000 agents", large(PartMemory("csi-updater")), AtMost(120.0)),
         ("Stalled subscribers, 30 s on", large(StillWithStalled), Times(large(WithStalled), 1.05)),
     ]
 }
