@@ -1,5 +1,7 @@
 //! Watches behind a proxy that misbehaves.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use moorage_e2e::{ProxyFault, Sandbox, Service, eventually, objects};
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
@@ -45,5 +47,35 @@ async fn a_watch_that_is_accepted_and_never_delivers_stays_stale() -> Result<()>
         Some(list(&cache).await?).filter(|page| page.stale.is_none()).context("it is stale")
     });
     assert_eq!(page.await?.volumes.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cache_that_lags_behind_a_watch_is_stale_until_it_has_caught_up() -> Result<()> {
+    let sandbox = Sandbox::start().await?;
+    sandbox.install_crds().await?;
+    let proxy = sandbox.proxy().await?;
+    let cache = sandbox.serve("volume-cache", &["--kubeconfig", proxy.kubeconfig()]).await?;
+    cache.ready().await?;
+
+    proxy.slow_watches(Duration::from_millis(500));
+    for name in (0..100).map(|number| format!("pv-{number}")) {
+        sandbox.create(&objects::pv(&name, "disk.example.com", &name)).await?;
+    }
+    let page = eventually("the lag is noticed", || async {
+        Some(list(&cache).await?).filter(|page| page.stale.is_some()).context("it is not stale")
+    });
+    let ListVolumesResponse { volumes, stale, .. } = page.await?;
+    let cause = stale.unwrap_or_default().cause;
+    ensure!(cause.starts_with("PersistentVolume lag") && volumes.len() < 100, "{cause}");
+
+    proxy.slow_watches(Duration::ZERO);
+    eventually("the cache has caught up", || async {
+        let page = list(&cache).await?;
+        ensure!(page.stale.is_none() && page.volumes.len() == 100, "it is {:?}", page.stale);
+        Ok(())
+    })
+    .await?;
+    assert_eq!(failures(&cache).await?, 0);
     Ok(())
 }

@@ -11,7 +11,9 @@ use tokio::sync::{Mutex, watch};
 
 use super::encoding::Event;
 use super::source::Source;
+use super::{lag, revision};
 use crate::cluster::ApiError;
+use crate::readiness::{Condition, Readiness};
 
 /// How long an event that is on its way may take before the API server is asked.
 const PROBE_DELAY: Duration = Duration::from_millis(100);
@@ -44,6 +46,16 @@ impl Progress {
             () = self.has_applied(version) => Ok(()),
             outcome = self.confirm(version) => outcome,
         }
+    }
+
+    /// What keeps `readiness` stale for as long as the consumer lags behind the watch.
+    pub fn report_lag(&self, readiness: &Readiness) -> impl Future<Output = ()> + use<> {
+        let guard = readiness.guard(format!("{} lag", self.source.kind()), Condition::Ready);
+        let source = self.source.clone();
+        lag::report(self.applied.clone(), guard, move || {
+            let source = source.clone();
+            async move { revision::cached(&source).await.ok().flatten() }
+        })
     }
 
     async fn has_applied(&self, version: u64) {
