@@ -20,7 +20,7 @@ type Client = NodeHealthServiceClient<Connection>;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Examples:\n  moorage fence worker-2 --powered-off\n  moorage fence worker-2 --power-off --until-free"
+    after_help = "Examples:\n  moorage fence worker-2 --powered-off\n  moorage fence worker-2 --cut-power --until-free"
 )]
 pub struct FenceArgs {
     /// The node, which must not be Ready
@@ -31,8 +31,8 @@ pub struct FenceArgs {
     powered_off: bool,
 
     /// Have node-health's webhook, such as the fencer, power the machine off first
-    #[arg(long, env = "MOORAGE_POWER_OFF", conflicts_with = "powered_off")]
-    power_off: bool,
+    #[arg(long, env = "MOORAGE_CUT_POWER", conflicts_with = "powered_off")]
+    cut_power: bool,
 
     /// Exit 0 only if every volume is seen to be off the node, and able to attach on another
     #[arg(long, env = "MOORAGE_UNTIL_FREE")]
@@ -42,9 +42,9 @@ pub struct FenceArgs {
     #[arg(short, long, env = "MOORAGE_YES")]
     yes: bool,
 
-    /// How long to follow the failover, which goes on without this command; 5m with --power-off or --until-free
+    /// How long to follow the failover, which goes on without this command; 5m with --cut-power or --until-free
     #[arg(long, env = "MOORAGE_WAIT", default_value = "5s", value_name = "TIME")]
-    #[arg(default_value_ifs = [("power_off", "true", "5m"), ("until_free", "true", "5m")])]
+    #[arg(default_value_ifs = [("cut_power", "true", "5m"), ("until_free", "true", "5m")])]
     #[arg(value_parser = humantime::parse_duration)]
     wait: Duration,
 
@@ -75,12 +75,12 @@ pub struct UnfenceArgs {
 pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
     let (node, format) = (printable(&args.node), args.output.output);
     ensure!(
-        args.powered_off || args.power_off,
+        args.powered_off || args.cut_power,
         "fencing a node that still writes corrupts its volumes; make sure that {node} is powered \
-         off, then pass --powered-off; or pass --power-off to have it powered off"
+         off, then pass --powered-off; or pass --cut-power to have it powered off"
     );
     let mut client = Client::new(reach(&args.server).await?);
-    let warning = if args.power_off {
+    let warning = if args.cut_power {
         format!("The power of {node} will be cut, and its volumes attached elsewhere.")
     } else {
         format!(
@@ -90,7 +90,7 @@ pub async fn fence(args: FenceArgs) -> anyhow::Result<()> {
     };
     confirm(args.yes, &warning, &args.node)?;
 
-    let (what, failure) = if args.power_off {
+    let (what, failure) = if args.cut_power {
         let request = api::PowerOffNodeRequest { node: args.node.clone() };
         ("request", client.power_off_node(request).await.map_err(failed)?.into_inner().failure)
     } else {

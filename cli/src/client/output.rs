@@ -23,7 +23,7 @@ pub enum Format {
     Json,
     /// The API's messages as YAML
     Yaml,
-    /// Only KIND/NAME, one a line
+    /// Only names, one a line
     Name,
 }
 

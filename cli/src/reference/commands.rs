@@ -12,7 +12,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 const PREFACE: &str = "\
 Each flag has a variable: `--lease-namespace` is `MOORAGE_LEASE_NAMESPACE`. That includes
-`--powered-off` and `--yes`, so never leave those two set. `moorage COMMAND --help` has examples.
+`--powered-off`, `--cut-power` and `--yes`, so never leave those set. `moorage COMMAND --help` has examples.
 ";
 
 /// Every command, with the words that lead to it.

@@ -108,10 +108,10 @@ async fn no_machine_is_powered_off_where_that_cannot_help_unless_an_operator_ask
     assert_eq!(["a1", "local"].map(|node| webhook.calls(node)), [0; 2]);
 
     webhook.answer(Answer::ConfirmAnother);
-    refused(rig.order(&health, &["fence", "a1", "--power-off"]).await?, "for another machine")?;
+    refused(rig.order(&health, &["fence", "a1", "--cut-power"]).await?, "for another machine")?;
     webhook.answer(Answer::Confirm);
     rig.delete_gracefully("Pod", "a1").await?;
-    let output = rig.order(&health, &["fence", "a1", "--power-off"]).await?;
+    let output = rig.order(&health, &["fence", "a1", "--cut-power"]).await?;
     ensure!(output.status.success() && output.stdout.contains("cannot move"), "{output:?}");
     assert_eq!(rig.step("a1", "Fenced", "").await?["proof"]["source"], "Webhook");
     Ok(())

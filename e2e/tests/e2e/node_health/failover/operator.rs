@@ -25,7 +25,7 @@ async fn the_fencer_powers_off_on_request_unless_the_node_is_fenced_already() ->
     let flags = ["--failover", "--failover-max-at-once=9", &webhook, LONG_THRESHOLD];
     let health = rig.leader(&flags).await?;
     let power_off =
-        async |node| rig.order(&health, &["fence", node, "--power-off", "--wait=0s"]).await;
+        async |node| rig.order(&health, &["fence", node, "--cut-power", "--wait=0s"]).await;
 
     let output = power_off("metal").await?;
     assert!(output.status.success(), "{output:?}");
@@ -82,7 +82,7 @@ async fn nodes_that_are_not_for_fencing_are_refused(rig: &Rig, health: &Service)
     refused(rig.fence(health, "deleted").await?, "--failover-deleted-nodes")?;
     refused(rig.fence(health, "../ready").await?, "there is no node")?;
     refused(rig.order(health, &["fence", "precious"]).await?, "pass --powered-off")?;
-    refused(rig.order(health, &["fence", "precious", "--power-off"]).await?, "--failover-webhook")?;
+    refused(rig.order(health, &["fence", "precious", "--cut-power"]).await?, "--failover-webhook")?;
     refused(rig.order(health, &["unfence", "ready"]).await?, "has no failover")?;
     let elsewhere = ["fence", "precious", "--powered-off", "--context=other"];
     refused(rig.moorage(&elsewhere).run().await?, "--server")?;

@@ -47,7 +47,7 @@ pub enum Event {
     Movable(Option<bool>),
     WebhookWorks(bool),
     Fence,
-    /// `moorage fence --power-off`.
+    /// `moorage fence --cut-power`.
     PowerOff,
     Unfence,
     DeleteRecords,
