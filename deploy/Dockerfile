@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t moorage:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t moorage:VERSION .
 
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
