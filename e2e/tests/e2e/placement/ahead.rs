@@ -71,6 +71,9 @@ impl Rig {
 
         let tokens = vec![self.scheduler.reserve("rival", "a").await?.token];
         assert_eq!(next(verdicts).await?, "NoVolumeAvailable, reserved");
+        let refused =
+            self.scheduler.reserve("waiting", "a").await.err().context("it is reserved")?;
+        ensure!(refused.to_string().contains("if nothing were reserved"), "{refused}");
         let ttl = Some(duration(Duration::from_millis(1)));
         self.scheduler.client().renew(api::RenewRequest { tokens, ttl }).await?;
         assert_eq!(next(verdicts).await?, "Fits", "the reservation has expired");
@@ -90,6 +93,7 @@ impl Rig {
             let answer = tokio::time::timeout(Duration::from_secs(90), answers.message()).await??;
             let answer = answer.context("the stream has ended")?;
             ensure!(answer.fit_count as usize + answer.unplaced.len() == 2, "{answer:?}");
+            ensure!(answer.fit_count != 1 || answer.reserved, "{answer:?}");
             if answer.fit_count == count {
                 return anyhow::Ok(());
             }
@@ -122,8 +126,10 @@ impl Rig {
             filter("prompt-0", "StorageClass", version).await?;
         }
         filter("prompt-0", "PriorityClass", "99999999").await?;
-        let refused = filter("prompt-0", "Pod", "soon").await.err().context("it succeeded")?;
-        assert_eq!(refused.code(), Code::InvalidArgument);
+        for (kind, version) in [("Pod", "soon"), ("pod", "1"), ("storageclasses", "1")] {
+            let refused = filter("prompt-0", kind, version).await.err().context(kind)?;
+            assert_eq!(refused.code(), Code::InvalidArgument);
+        }
         Ok(())
     }
 

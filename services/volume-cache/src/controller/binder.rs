@@ -21,7 +21,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::kubernetes::{get, locate};
-use super::reservations::{BindError, DEFAULT_TTL, Outcome, ReservationError, ReservationManager};
+use super::reservations::{
+    BindError, DEFAULT_TTL, Outcome, ReservationError, ReservationManager, reserve_in,
+};
 
 /// Tells the PersistentVolume controller that it may undo the binding if the claim is bound elsewhere.
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
@@ -72,8 +74,7 @@ impl ReservationManager {
             }
             let own = store.of_pod(&placement.pod.key).find(|it| it.is_for(&placement.pod));
             let terms = Terms { rules, ttl: own.map_or(DEFAULT_TTL, |it| it.ttl), dry_run: false };
-            let reservation =
-                store.reserve(cache, &[placement], terms, Instant::now())?.swap_remove(0);
+            let reservation = reserve_in(store, cache, &[placement], terms)?.swap_remove(0);
             let mut binds = self.binds.lock();
             if let Some(outcome) =
                 binds.get(&reservation.token).filter(|_| reservation.stage == Stage::Binding)

@@ -48,6 +48,8 @@ pub enum BindError {
 pub enum ReservationError {
     #[error(transparent)]
     Reserve(#[from] ReserveError),
+    #[error("{0}; it would fit if nothing were reserved for other pods")]
+    OnlyReserved(ReserveError),
     #[error("the cache is stale")]
     Stale(Stale),
     #[error("this replica has stopped leading")]
@@ -70,6 +72,21 @@ pub struct ReservationManager {
     pub(super) wakeups: watch::Sender<()>,
     /// Whether this replica leads.
     leading: watch::Sender<bool>,
+}
+
+/// Reserves in `store`, and tells a lasting refusal from one that only other reservations cause.
+pub fn reserve_in(
+    store: &mut ReservationStore,
+    cache: &Cache,
+    placements: &[Placement],
+    terms: Terms,
+) -> Result<Vec<Reservation>, ReservationError> {
+    let now = Instant::now();
+    store.reserve(cache, placements, terms, now).map_err(|error| {
+        let fits_alone = matches!(error, ReserveError::DoesNotFit { .. })
+            && ReservationStore::default().reserve(cache, placements, terms, now).is_ok();
+        if fits_alone { ReservationError::OnlyReserved(error) } else { error.into() }
+    })
 }
 
 impl ReservationManager {
@@ -181,7 +198,7 @@ impl ReservationManager {
         self.edit(|cache, store| {
             self.require_current()?;
             self.wakeups.send_replace(());
-            Ok(store.reserve(cache, placements, terms, Instant::now())?)
+            reserve_in(store, cache, placements, terms)
         })
     }
 

@@ -105,7 +105,7 @@ pub fn gang_reply(gang: Gang, pods: usize) -> api::ReserveGangResponse {
     match gang {
         Gang::Reserved(all) => reply.reservations = all.iter().map(Into::into).collect(),
         Gang::Short(shortage) => {
-            reply.search_cut_short = !shortage.is_best;
+            (reply.search_cut_short, reply.reserved) = (!shortage.is_best, shortage.reserved);
             for (index, (pod, refusals)) in shortage.unplaced.into_iter().enumerate() {
                 let (reason, message) = summarize(&refusals);
                 reply.unplaced.push(api::UnplacedPod {

@@ -9,6 +9,8 @@ use crate::cache::Cache;
 use crate::graph::Graph;
 use crate::objects::{Claim, CsiNode, Node, Object, PodVolume};
 
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
 /// What does not exist yet.
 #[derive(Debug, Default)]
 pub struct Assumptions {
@@ -74,7 +76,9 @@ impl Assumptions {
         };
         let mut csi_node = wire::CsiNode::default();
         csi_node.spec.drivers = drivers.into_iter().map(driver).collect();
-        let node = wire::Node { status: Default::default(), ..node };
+        let mut node = wire::Node { status: Default::default(), ..node };
+        // Its kubelet will set this, and anti-affinity does not hold on a node without it.
+        node.metadata.labels.entry(HOSTNAME.into()).or_insert_with(|| node.metadata.name.clone());
         let record = Node { ready: true, ..Node::new(&node) };
         self.nodes.push((Name::new(&node.metadata.name), record, CsiNode::new(&csi_node)));
     }

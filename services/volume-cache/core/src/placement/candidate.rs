@@ -1,6 +1,6 @@
 //! The pod that a question is about.
 
-use moorage_model::{Key, name, wire};
+use moorage_model::{Key, Name, name, wire};
 
 use crate::cache::Cache;
 use crate::objects::{Pod, Scheduling};
@@ -36,6 +36,11 @@ impl Candidate {
     /// Whether it is the pod with this key and UID. Where a UID is unknown, the key decides.
     pub(super) fn is(&self, key: &Key, uid: &str) -> bool {
         self.key == *key && (uid.is_empty() || self.pod.uid.is_empty() || *self.pod.uid == *uid)
+    }
+
+    /// The node that it has. The cache does not keep a pod without volumes, so that one is believed.
+    pub(super) fn assigned<'a>(&'a self, cache: &'a Cache) -> Option<&'a Name> {
+        self.observed(cache).or(self.pod.volumes.is_empty().then_some(&self.pod))?.node.as_ref()
     }
 
     /// The cache's record of it.

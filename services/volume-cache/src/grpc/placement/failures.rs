@@ -19,7 +19,8 @@ impl From<ReservationError> for Status {
     fn from(error: ReservationError) -> Self {
         let message = error.to_string();
         match error {
-            ReservationError::Reserve(error) => not_reserved(error),
+            ReservationError::Reserve(error) => not_reserved(error, message, false),
+            ReservationError::OnlyReserved(error) => not_reserved(error, message, true),
             ReservationError::Stale(stale) => stale.into(),
             ReservationError::NotLeading => {
                 failure(Code::Unavailable, ErrorReason::NotLeader, message)
@@ -32,8 +33,7 @@ impl From<ReservationError> for Status {
     }
 }
 
-fn not_reserved(error: ReserveError) -> Status {
-    let message = error.to_string();
+fn not_reserved(error: ReserveError, message: String, reserved: bool) -> Status {
     match error {
         ReserveError::DoesNotFit { cause: Cause::NodeUnknown, .. } => {
             failure(Code::NotFound, ErrorReason::NodeNotFound, message)
@@ -45,6 +45,7 @@ fn not_reserved(error: ReserveError) -> Status {
                 ("node", node.to_string()),
                 ("refusal", refusal.trim_start_matches("REFUSAL_REASON_").to_owned()),
                 ("evictionMayHelp", cause.eviction_may_help().to_string()),
+                ("reserved", reserved.to_string()),
             ];
             let metadata = metadata.map(|(key, value)| (key.to_owned(), value)).into();
             detailed(

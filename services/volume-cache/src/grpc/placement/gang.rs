@@ -28,10 +28,10 @@ impl WaitingGang {
         let cache = self.manager.live.read();
         let mut store = self.manager.store(Clone::clone);
         let gang = store.reserve_gang(&cache, &self.pods, nodes, terms, Instant::now())?;
-        let api::ReserveGangResponse { unplaced, fit_count, search_cut_short, .. } =
+        let api::ReserveGangResponse { unplaced, fit_count, search_cut_short, reserved, .. } =
             gang_reply(gang, self.pods.len());
         let stale = self.manager.live.readiness.staleness();
-        Ok(api::WatchGangResponse { unplaced, fit_count, search_cut_short, stale })
+        Ok(api::WatchGangResponse { unplaced, fit_count, search_cut_short, reserved, stale })
     }
 }
 

@@ -15,11 +15,11 @@ use crate::placement::filter::is_single_node;
 use crate::placement::state::SchedulingState;
 
 /// A pod's needs, in the order of its spec.
-pub type Demand<'a> = Vec<Need<'a>>;
+pub type Demand<'a> = Vec<VolumeDemand<'a>>;
 
 /// What one volume of a pod needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Need<'a> {
+pub struct VolumeDemand<'a> {
     /// The driver of which an existing volume takes a slot.
     pub driver: Option<&'a str>,
     /// Set if the volume is yet to be found or made.
@@ -45,7 +45,7 @@ pub enum Sharing {
     Exclusive,
 }
 
-impl Need<'_> {
+impl VolumeDemand<'_> {
     /// It is a slot and no more, so that one node's answer has no bearing on another's.
     pub fn is_plain(&self) -> bool {
         self.new.is_none() && self.shared.is_none()
@@ -77,15 +77,15 @@ impl<'a> Demands<'a> {
     }
 
     pub fn of(&self, pod: &'a Pod) -> Demand<'a> {
-        let disks = pod
-            .disks
-            .iter()
-            .map(|disk| Need { shared: Some((&disk.name, Sharing::Exclusive)), ..Need::default() });
+        let disks = pod.disks.iter().map(|disk| VolumeDemand {
+            shared: Some((&disk.name, Sharing::Exclusive)),
+            ..VolumeDemand::default()
+        });
         let volumes = entries(self.state, pod).map(|entry| self.need(&entry));
         volumes.flatten().chain(disks).collect()
     }
 
-    fn need(&self, &Entry { id, source, claim }: &Entry<'a>) -> Option<Need<'a>> {
+    fn need(&self, &Entry { id, source, claim }: &Entry<'a>) -> Option<VolumeDemand<'a>> {
         let (cache, store) = (self.state.cache, self.state.store);
         let slot = source.and_then(Slot::of_source);
         let waiting = claim.filter(|_| source.is_none());
@@ -108,7 +108,7 @@ impl<'a> Demands<'a> {
             || waiting.is_some_and(|(key, claim, _)| {
                 claim.selected_node.is_some() || cache.graph.volumes_naming(key).next().is_some()
             });
-        let need = Need {
+        let need = VolumeDemand {
             driver: slot.map(|slot| slot.driver),
             new: waiting.map(|(_, Claim { class, shape, selector, .. }, _)| NewVolume {
                 class,
@@ -117,7 +117,7 @@ impl<'a> Demands<'a> {
             }),
             shared: shared.then_some((id, sharing)),
         };
-        (need != Need::default()).then_some(need)
+        (need != VolumeDemand::default()).then_some(need)
     }
 }
 

@@ -13,14 +13,14 @@ mod constraints;
 mod demand;
 mod neighbours;
 mod obstacle;
+mod partial;
 mod problem;
 mod refusals;
 mod risk;
 mod search;
-mod seating;
 
 pub(crate) use self::constraints::{CORDON, Constraints};
-pub(crate) use self::neighbours::{Neighbour, is_judged};
+pub(crate) use self::neighbours::{Neighbour, Neighbours, is_judged};
 pub(crate) use self::problem::Problem;
 pub(crate) use self::refusals::{Refusals, summarize};
 pub(crate) use self::risk::Risk;

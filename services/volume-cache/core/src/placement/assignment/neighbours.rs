@@ -1,7 +1,7 @@
 //! The rules between pods: required anti-affinity and topology spread.
 //!
 //! Both limit how many of certain pods a topology domain may have before a pod joins them. Each such
-//! set of pods is a [`Census`], which is counted by domain as pods are given nodes.
+//! set of pods is a [`DomainCounts`], which is counted by domain as pods are given nodes.
 
 use std::rc::Rc;
 
@@ -83,7 +83,7 @@ struct Eligible {
 
 /// Some pods, counted by domain.
 #[derive(Clone)]
-pub struct Census {
+pub struct DomainCounts {
     pub domains: Rc<Domains>,
     /// Those of the pods that are to be given a node.
     pub movers: Rc<[usize]>,
@@ -95,7 +95,7 @@ pub struct Census {
     fewest: i32,
 }
 
-impl Census {
+impl DomainCounts {
     fn add(&mut self, nodes: impl IntoIterator<Item = NodeId>, pods: i32) {
         let counts =
             |node: &NodeId| self.eligible.as_ref().is_none_or(|it| it.nodes.contains(*node));
@@ -128,7 +128,7 @@ struct Mover {
 /// The rules that bind the pods which are to be given a node, and the counts that they test.
 #[derive(Clone)]
 pub struct Neighbours {
-    censuses: Vec<Census>,
+    censuses: Vec<DomainCounts>,
     movers: Vec<Mover>,
 }
 
@@ -167,7 +167,7 @@ impl Neighbours {
 
     fn broken(&self, pod: usize, node: NodeId) -> Option<&Rule> {
         self.movers[pod].rules.iter().find(|rule| {
-            let Census { domains, counts, fewest, .. } = &self.censuses[rule.census];
+            let DomainCounts { domains, counts, fewest, .. } = &self.censuses[rule.census];
             let count = domains.of(node).map(|domain| counts.get(&domain).copied().unwrap_or(0));
             match rule.slack {
                 None => count.is_some_and(|count| count > 0),
@@ -187,7 +187,7 @@ impl Neighbours {
     }
 
     /// The sets of pods that can keep `pod` off a node.
-    pub fn limiting(&self, pod: usize) -> impl Iterator<Item = &Census> {
+    pub fn limiting(&self, pod: usize) -> impl Iterator<Item = &DomainCounts> {
         self.movers[pod].rules.iter().map(|rule| &self.censuses[rule.census])
     }
 
@@ -294,7 +294,8 @@ impl<'a> Builder<'a> {
         let (id, movers) = (self.built.censuses.len(), self.movers_among(pods));
         movers.iter().for_each(|pod| self.built.movers[*pod].counted_in.push(id));
         let (domains, counts) = (self.domains(key), HashMap::default());
-        let mut census = Census { domains, movers: movers.into(), counts, eligible, fewest: 0 };
+        let mut census =
+            DomainCounts { domains, movers: movers.into(), counts, eligible, fewest: 0 };
         census.add(pods.iter().filter_map(|pod| self.directory.pods[*pod].node), 1);
         self.built.censuses.push(census);
         id

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use moorage_proto::volumecache::v1::{PlanReason, PlanRefusal};
 
 use super::obstacle::{Barrier, Obstacle};
+use super::partial::PartialAssignment;
 use super::search::Assignment;
-use super::seating::Seating;
 use crate::findings::wording::{counted, listed};
 use crate::index::{NodeId, NodeSet};
 use crate::placement::filter::PodFilter;
@@ -16,7 +16,7 @@ const EXAMPLES: usize = 3;
 
 /// Explains the pods that an assignment leaves out.
 pub struct Refusals<'a> {
-    seating: &'a Seating<'a>,
+    seating: &'a PartialAssignment<'a>,
     /// By demand, sets of nodes that each have one reason to refuse it.
     known: HashMap<usize, Vec<NodeSet>>,
 }

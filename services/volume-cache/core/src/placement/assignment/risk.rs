@@ -151,7 +151,7 @@ impl<'a> Margins<'a, '_> {
 
 /// Pods that can each close one topology domain to a pod.
 #[derive(Default)]
-struct Repellers {
+struct AntiAffinityPods {
     count: usize,
     /// The widest domains among their rules.
     domains: Option<Rc<Domains>>,
@@ -228,14 +228,14 @@ impl<'a> Assessor<'a> {
         }
         self.check_sharing(pod)?;
         let (rivalry, repellers) = (self.rivalry(pod), self.repellers(pod)?);
-        let mut outlasts = |repellers: &Repellers| {
+        let mut outlasts = |repellers: &AntiAffinityPods| {
             [false, true]
                 .into_iter()
                 .any(|by_pods| self.outlasts(pod, margins, &rivalry, repellers, by_pods))
         };
         match outlasts(&repellers) {
             true => Ok(()),
-            false if repellers.count > 0 && outlasts(&Repellers::default()) => {
+            false if repellers.count > 0 && outlasts(&AntiAffinityPods::default()) => {
                 Err(Risk::Neighbours)
             }
             false => Err(Risk::Room),
@@ -292,7 +292,7 @@ impl<'a> Assessor<'a> {
     }
 
     /// Fails if their rules' domains cut across each other, which the count cannot follow.
-    fn repellers(&mut self, pod: usize) -> Result<Repellers, Risk> {
+    fn repellers(&mut self, pod: usize) -> Result<AntiAffinityPods, Risk> {
         let problem = self.problem;
         let (mut rivals, mut unexamined, mut keys) = (Vec::new(), 0, Vec::new());
         for census in problem.neighbours.limiting(pod) {
@@ -315,7 +315,7 @@ impl<'a> Assessor<'a> {
         rivals.dedup();
         keys.sort_by_key(|(domains, _)| *domains);
         let Some(((_, widest), narrower)) = keys.split_first() else {
-            return Ok(Repellers::default());
+            return Ok(AntiAffinityPods::default());
         };
         for (_, domains) in narrower.iter().filter(|(_, it)| it.key != widest.key) {
             let mut within = HashMap::default();
@@ -328,7 +328,7 @@ impl<'a> Assessor<'a> {
                 return Err(Risk::Neighbours);
             }
         }
-        Ok(Repellers { count: rivals.len() + unexamined, domains: Some(Rc::clone(widest)) })
+        Ok(AntiAffinityPods { count: rivals.len() + unexamined, domains: Some(Rc::clone(widest)) })
     }
 
     /// Whether it takes more than the rivals have to close every node to `pod`, even after each
@@ -340,7 +340,7 @@ impl<'a> Assessor<'a> {
         pod: usize,
         margins: &mut Margins<'a, '_>,
         rivalry: &Rivalry,
-        repellers: &Repellers,
+        repellers: &AntiAffinityPods,
         by_pods: bool,
     ) -> bool {
         let (unit, slots) =

@@ -10,9 +10,9 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 use moorage_model::Name;
 
-use super::demand::Need;
+use super::demand::VolumeDemand;
+use super::partial::{AssignedPod, PartialAssignment};
 use super::problem::Problem;
-use super::seating::{Seat, Seating};
 use crate::index::{NodeId, NodeSet};
 use crate::placement::reservation::record::ClaimPlan;
 
@@ -24,7 +24,7 @@ const POD_EFFORT: usize = 40;
 
 /// A node for as many pods as could be given one.
 pub struct Assignment<'a> {
-    pub(super) seating: Seating<'a>,
+    pub(super) seating: PartialAssignment<'a>,
     /// No assignment leaves out fewer pods.
     pub is_best: bool,
     effort: usize,
@@ -42,7 +42,7 @@ enum Greedy {
 
 /// The best seats found so far for a group, in its order.
 struct Best {
-    seats: Vec<Option<Seat>>,
+    seats: Vec<Option<AssignedPod>>,
     left_out: usize,
 }
 
@@ -50,7 +50,8 @@ impl<'a> Problem<'a> {
     /// Gives nodes to as many pods as it can. `effort` may be spent on bettering greedy assignments.
     /// It counts nodes tried, of which ten million take about a second.
     pub fn assign(&'a self, effort: usize) -> Assignment<'a> {
-        let mut assignment = Assignment { seating: Seating::new(self), is_best: true, effort };
+        let mut assignment =
+            Assignment { seating: PartialAssignment::new(self), is_best: true, effort };
         for group in groups(self) {
             assignment.is_best &= assignment.solve(group);
         }
@@ -251,7 +252,7 @@ impl Assignment<'_> {
             return true;
         };
         let same = |other: &usize| problem.members[*other].demand == problem.members[pod].demand;
-        if !group.iter().all(same) || !problem.demand(pod).iter().all(Need::is_plain) {
+        if !group.iter().all(same) || !problem.demand(pod).iter().all(VolumeDemand::is_plain) {
             return false;
         }
         // Each node then takes so many of these pods, whichever they are.
@@ -313,7 +314,7 @@ enum Tie<'a> {
     Node(NodeId),
     /// A storage class, or a shared volume.
     Storage(&'a Name),
-    Census(usize),
+    DomainCounts(usize),
 }
 
 /// The pods that may get a node, in groups that have no bearing on each other, the smallest first.
@@ -339,7 +340,7 @@ fn groups(problem: &Problem<'_>) -> Vec<Vec<usize>> {
         let classes = demand.iter().filter_map(|need| Some(need.new.as_ref()?.class));
         let storage = classes.chain(demand.iter().filter_map(|need| Some(need.shared?.0)));
         let ties = reach.ones().take(nodes).map(Tie::Node).chain(storage.map(Tie::Storage));
-        for tie in ties.chain(problem.neighbours.involving(pod).map(Tie::Census)) {
+        for tie in ties.chain(problem.neighbours.involving(pod).map(Tie::DomainCounts)) {
             let other = root(&mut parents, *holders.entry(tie).or_insert(pod));
             let own = root(&mut parents, pod);
             parents[own] = other;

@@ -7,6 +7,7 @@ use moorage_model::{Key, Name};
 use super::record::{ClaimPlan, Reservation, Stage};
 use super::store::ReservationStore;
 use crate::cache::Cache;
+use crate::objects::Scheduling;
 use crate::placement::candidate::Candidate;
 use crate::placement::cause::Cause;
 use crate::placement::state::SchedulingState;
@@ -133,8 +134,7 @@ impl ReservationStore {
         if own().any(|reservation| earlier.iter().any(|entry| entry.token == reservation.token)) {
             return Err(ReserveError::Repeated(key()));
         }
-        let observed = pod.observed(cache);
-        if let Some(assigned) = observed.and_then(|it| it.node.as_ref()).filter(|it| *it != node) {
+        if let Some(assigned) = pod.assigned(cache).filter(|it| *it != node) {
             return Err(ReserveError::Assigned { pod: key(), node: assigned.clone() });
         }
         let replaces = match own().next() {
@@ -167,7 +167,8 @@ impl ReservationStore {
         Ok(Entry { token, new: true, replaces })
     }
 
-    /// Renews a reservation. One that was made before its pod existed learns the pod's UID.
+    /// Renews a reservation. One that was made before its pod existed learns the pod's UID, and
+    /// one that was made without its pod's constraints learns those.
     pub(super) fn confirm(
         &mut self,
         token: &str,
@@ -178,6 +179,9 @@ impl ReservationStore {
         let mut reservation = self.release(token)?;
         if reservation.pod.pod.uid.is_empty() {
             reservation.pod = pod.clone();
+        } else if *pod.pod.scheduling != Scheduling::default() {
+            let held = &mut reservation.pod.pod;
+            (held.labels, held.scheduling) = (pod.pod.labels.clone(), pod.pod.scheduling.clone());
         }
         reservation.renew(ttl, now);
         self.insert(reservation.clone());

@@ -13,12 +13,12 @@ use crate::placement::victims::Victims;
 
 /// A node for a pod, with how its claims get their volumes there.
 #[derive(Clone)]
-pub struct Seat {
+pub struct AssignedPod {
     pub node: NodeId,
     pub claims: Vec<ClaimPlan>,
 }
 
-pub struct Seating<'a> {
+pub struct PartialAssignment<'a> {
     pub problem: &'a Problem<'a>,
     pub neighbours: Neighbours,
     /// The problem's own reservations, and one for each pod that has a seat.
@@ -27,7 +27,7 @@ pub struct Seating<'a> {
     pods: HashMap<NodeId, Vec<usize>>,
 }
 
-impl<'a> Seating<'a> {
+impl<'a> PartialAssignment<'a> {
     pub fn new(problem: &'a Problem<'a>) -> Self {
         Self {
             problem,
@@ -50,9 +50,9 @@ impl<'a> Seating<'a> {
         self.pods.get(&node).map_or(&[], Vec::as_slice)
     }
 
-    pub fn seat_of(&self, pod: usize) -> Option<Seat> {
+    pub fn seat_of(&self, pod: usize) -> Option<AssignedPod> {
         let claims = self.store.get(&self.problem.pods[pod].key)?.claims.clone();
-        Some(Seat { node: self.nodes[pod]?, claims })
+        Some(AssignedPod { node: self.nodes[pod]?, claims })
     }
 
     /// The first of `nodes`, which are in its reach, that takes `pod` now. `full` is told of each one
@@ -62,17 +62,17 @@ impl<'a> Seating<'a> {
         pod: usize,
         nodes: impl IntoIterator<Item = NodeId>,
         mut full: impl FnMut(NodeId),
-    ) -> Option<Seat> {
+    ) -> Option<AssignedPod> {
         let mut nodes = nodes.into_iter().filter(|it| self.neighbours.allow(pod, *it)).peekable();
         nodes.peek()?;
         let (candidate, victims) = (&self.problem.pods[pod], Victims::default());
         let mut filter = PodFilter::new(self.state(), candidate).ok()?;
         let node = nodes
             .find(|node| filter.judge(*node, &victims).inspect_err(|_| full(*node)).is_ok())?;
-        Some(Seat { node, claims: self.state().plans(candidate, &filter) })
+        Some(AssignedPod { node, claims: self.state().plans(candidate, &filter) })
     }
 
-    pub fn fit(&self, pod: usize, node: NodeId) -> Option<Seat> {
+    pub fn fit(&self, pod: usize, node: NodeId) -> Option<AssignedPod> {
         self.first_fit(pod, [node], drop)
     }
 
@@ -84,14 +84,14 @@ impl<'a> Seating<'a> {
     }
 
     /// Gives `pod` that seat, or none, and returns the one that it had.
-    pub fn set(&mut self, pod: usize, seat: Option<Seat>) -> Option<Seat> {
+    pub fn set(&mut self, pod: usize, seat: Option<AssignedPod>) -> Option<AssignedPod> {
         let (candidate, state) = (&self.problem.pods[pod], self.problem.state);
         let old = self.nodes[pod].take().and_then(|node| {
             self.neighbours.count(pod, node, -1);
             self.pods.get_mut(&node)?.retain(|other| *other != pod);
-            Some(Seat { node, claims: self.store.release(&candidate.key)?.claims })
+            Some(AssignedPod { node, claims: self.store.release(&candidate.key)?.claims })
         });
-        if let Some(Seat { node, claims }) = seat {
+        if let Some(AssignedPod { node, claims }) = seat {
             self.nodes[pod] = Some(node);
             self.neighbours.count(pod, node, 1);
             self.pods.entry(node).or_default().push(pod);
