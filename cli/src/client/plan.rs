@@ -114,7 +114,7 @@ fn names(out: &mut impl Write, reply: &api::PlanResponse, uncertain: bool) -> an
     if reply.verdict() == PlanVerdict::Stranded {
         reply.doubts.iter().for_each(|doubt| eprintln!("warning: {}", printable(doubt)));
     }
-    if reply.may_strand_fewer {
+    if reply.search_cut_short {
         eprintln!("warning: an assignment that strands fewer pods may exist");
     }
     Ok(print_names(out, names)?)

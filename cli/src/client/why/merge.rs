@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use moorage_proto::volumecache::v1::{ExplainResponse, Finding, Replica, Verdict};
-use moorage_volume_cache::findings::{gravity, rank};
+use moorage_volume_cache::findings::{rank, verdict_rank};
 
 use super::subjects::Asked;
 
@@ -23,7 +23,9 @@ pub fn merge(mut answers: Vec<(&Asked, ExplainResponse)>, lacks_some: bool) -> E
             let named = |why: &String| format!("{}: {why}", asked.words);
             answer.verdict_reasons = answer.verdict_reasons.iter().map(named).collect();
         }
-        all.set_verdict(std::cmp::max_by_key(all.verdict(), answer.verdict(), |it| gravity(*it)));
+        all.set_verdict(std::cmp::max_by_key(all.verdict(), answer.verdict(), |it| {
+            verdict_rank(*it)
+        }));
         unlisted_findings += (answer.finding_count - answer.findings.len() as i32).max(0);
         unlisted_replicas += answer.replica_count - answer.replicas.len() as i32;
         unlisted_chains += answer.chain_count - answer.chains.len() as i32;

@@ -143,6 +143,10 @@ async fn findings_stream_as_they_open_and_clear_and_an_optional_kind_is_a_named_
     says(&sandbox, &["why", "pod/web", "--server", &old.address()], &words).await?;
     let (_, readyz) = old.admin("/readyz").await?;
     ensure!(readyz.contains("Event watch: degraded: RBAC must allow"), "{readyz}");
+    let mut client = VolumeServiceClient::new(old.channel());
+    let mut stream = client.watch_findings(WatchFindingsRequest::default()).await?.into_inner();
+    let synced = stream.message().await?.context("the stream ended")?;
+    ensure!(synced.gaps.iter().any(|gap| gap.kind == "Event"), "{synced:?}");
 
     let cache = sandbox.serve("volume-cache", &[]).await?;
     cache.ready().await?;

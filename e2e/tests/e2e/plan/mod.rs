@@ -201,7 +201,7 @@ fn contradictions(plan: &Value, back: &BTreeSet<String>, tally: &mut Tally) -> V
             .entry(format!("{outcome} {reason}, contested {contested}, back {came}"))
             .or_default() += 1;
     }
-    if plan["mayStrandFewer"] == false && Some(left_out) < plan["strandedCount"].as_i64() {
+    if plan["searchCutShort"] == false && Some(left_out) < plan["strandedCount"].as_i64() {
         faults.push(format!("only {left_out} were left out"));
     }
     faults

@@ -8,7 +8,7 @@ use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::feed::Replies;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
-use moorage_volume_cache_core::findings::{Gaps, SubjectKind};
+use moorage_volume_cache_core::findings::{Gaps, SubjectKind, mark_stale};
 use moorage_volume_cache_core::objects::{Kind, Pod};
 use serde_json::value::RawValue;
 use tonic::{Code, Status};
@@ -48,9 +48,9 @@ pub async fn explain(
     let live = &findings.live;
     let cluster = cluster.filter(|_| !live.is_frozen());
     let index = findings.current().await;
-    let mut answer = live.look(|state| index.explain(state, kind, key));
+    let mut answer = live.with_state(|state| index.explain(state, kind, key));
     drop(index);
-    let mut absent = live.look(|state| absence(state.gaps, stored, key));
+    let mut absent = live.with_state(|state| absence(state.gaps, stored, key));
     let mut certain = live.readiness.stale().is_none();
     if let Some(cluster) = cluster
         .filter(|_| answer.is_none() && stored == Kind::Pod && live.readiness.stale().is_none())
@@ -58,7 +58,8 @@ pub async fn explain(
         match stored_pod(cluster, key).await {
             Ok(Some(pod)) => {
                 let index = findings.current().await;
-                answer = Some(live.look(|state| index.explain_other(state, &Key::new(key), &pod)));
+                answer =
+                    Some(live.with_state(|state| index.explain_other(state, &Key::new(key), &pod)));
             }
             Ok(None) => {}
             Err(error) => {
@@ -69,7 +70,7 @@ pub async fn explain(
     } else if cluster.is_some() && stored == Kind::Pod {
         absent += ", or it has no volumes";
     }
-    let history = findings.recall(|history, _| history.involving(kind, key, live.now()));
+    let history = findings.with_history(|history, _| history.involving(kind, key, live.now()));
     if answer.is_none() && history.as_ref().is_some_and(|history| !history.cleared.is_empty()) {
         let verdict = if certain { api::Verdict::Gone } else { api::Verdict::CannotTell };
         answer = Some(api::ExplainResponse {
@@ -80,8 +81,9 @@ pub async fn explain(
         });
     }
     let missing = || status::aged(failure(Code::NotFound, reason, absent), &live.readiness);
-    let stale = live.readiness.staleness();
-    Ok(api::ExplainResponse { stale, history, ..answer.ok_or_else(missing)? })
+    let mut answer = api::ExplainResponse { history, ..answer.ok_or_else(missing)? };
+    mark_stale(&mut answer, live.readiness.staleness());
+    Ok(answer)
 }
 
 async fn stored_pod(cluster: &Cluster, key: &str) -> Result<Option<Pod>, ApiError> {
@@ -115,6 +117,7 @@ pub async fn watch(
             r#type: event.kind.into(),
             finding: item.map(|it| it.found.at(now)),
             parent: item.and_then(|it| Some(it.parent.as_ref()?.at(now))),
+            gaps: if item.is_none() { live.gaps().describe() } else { Vec::new() },
             stale,
         }
     }))

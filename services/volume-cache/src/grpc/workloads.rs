@@ -10,7 +10,7 @@ use moorage_runtime::Cluster;
 use moorage_runtime::cluster::ApiError;
 use moorage_runtime::status::{self, ErrorReason, failure, invalid};
 use moorage_volume_cache_core::findings::spelling::kind_named;
-use moorage_volume_cache_core::findings::{Gaps, PodQuery};
+use moorage_volume_cache_core::findings::{Gaps, PodQuery, mark_stale};
 use moorage_volume_cache_core::objects::{Kind, Pod};
 use tonic::{Code, Status};
 
@@ -33,7 +33,7 @@ pub async fn explain(
     // The first answer waits for the workloads to be listed.
     drop(findings.current().await);
     let (is_whole, is_stale) =
-        (live.look(|state| state.has_pods_of(&query)), live.readiness.stale().is_some());
+        (live.with_state(|state| state.has_pods_of(&query)), live.readiness.stale().is_some());
     let cluster = cluster.filter(|_| !is_whole && is_name(namespace));
     let mut unread =
         is_stale.then(|| "the API server is away".to_owned()).filter(|_| cluster.is_some());
@@ -54,7 +54,7 @@ pub async fn explain(
 
     let index = findings.current().await;
     let pods = unread.as_deref().map_or(Ok(&others[..]), Err);
-    let Some(answer) = live.look(|state| index.explain_pods(state, &query, pods)) else {
+    let Some(answer) = live.with_state(|state| index.explain_pods(state, &query, pods)) else {
         let status = match doubt.or(unread) {
             Some(why) => {
                 let message = format!(
@@ -63,16 +63,18 @@ pub async fn explain(
                 failure(Code::FailedPrecondition, ErrorReason::KindNotSeen, message)
             }
             None => {
-                let message =
-                    live.look(|state| absence(state.gaps, subject, namespace, cluster.is_some()));
+                let message = live
+                    .with_state(|state| absence(state.gaps, subject, namespace, cluster.is_some()));
                 failure(Code::NotFound, ErrorReason::PodNotFound, message)
             }
         };
         return Err(status::aged(status, &live.readiness));
     };
     let history =
-        findings.recall(|history, _| history.of_pods(&query, &answer.replicas, live.now()));
-    Ok(ExplainResponse { stale: live.readiness.staleness(), history, ..answer })
+        findings.with_history(|history, _| history.of_pods(&query, &answer.replicas, live.now()));
+    let mut answer = ExplainResponse { history, ..answer };
+    mark_stale(&mut answer, live.readiness.staleness());
+    Ok(answer)
 }
 
 fn check(subject: &Subject) -> Result<(), Status> {

@@ -189,14 +189,17 @@ type Failover struct {
 	// The pods that keep their volumes on the node, as `namespace/name`: they
 	// tolerate the taint for ever, or are static.
 	PodsLeft []string `protobuf:"bytes,9,rep,name=pods_left,json=podsLeft,proto3" json:"pods_left,omitempty"`
-	// The unique names of the volumes that were on the node when it was tainted.
+	// The unique names of the volumes that were on the node when it was tainted,
+	// but for those of `pods_left`.
 	Volumes []string `protobuf:"bytes,10,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// Their claims, as `namespace/name`.
 	Claims []string `protobuf:"bytes,11,rep,name=claims,proto3" json:"claims,omitempty"`
 	// Those of the claims that the other Ready nodes could not take, or had no
-	// room for, when they came off this one.
+	// room for, when they came off this one. Also empty if that is not known: only
+	// `volumes_free` is an all-clear.
 	ClaimsPinned []string `protobuf:"bytes,12,rep,name=claims_pinned,json=claimsPinned,proto3" json:"claims_pinned,omitempty"`
 	// Every volume was seen to be off the node, and able to attach on another.
+	// False if there was none.
 	VolumesFree bool `protobuf:"varint,13,opt,name=volumes_free,json=volumesFree,proto3" json:"volumes_free,omitempty"`
 	// How the machine showed life after the taint without a reboot, if it did.
 	// While the step is HALTED, `volumes` may have two writers.

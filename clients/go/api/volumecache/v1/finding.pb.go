@@ -559,6 +559,7 @@ type Finding struct {
 	// The stage of a volume's life that it is in. Unspecified on a parent.
 	Stage VolumeStage `protobuf:"varint,15,opt,name=stage,proto3,enum=moorage.volumecache.v1.VolumeStage" json:"stage,omitempty"`
 	// How many related objects there are. `related` has at most 200 of them.
+	// For a caller with one namespace's permissions, only those in `related` count.
 	RelatedCount int32 `protobuf:"varint,16,opt,name=related_count,json=relatedCount,proto3" json:"related_count,omitempty"`
 	// Set only on a parent: what its findings come to, in all that the caller may read.
 	Totals *FindingTotals `protobuf:"bytes,17,opt,name=totals,proto3" json:"totals,omitempty"`

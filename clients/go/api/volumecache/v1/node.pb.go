@@ -99,6 +99,8 @@ type Node struct {
 	// It has the out-of-service taint, which says that it is powered off.
 	Fenced bool `protobuf:"varint,8,opt,name=fenced,proto3" json:"fenced,omitempty"`
 	// It was fenced and then showed life, so its volumes may have two writers.
+	// False proves nothing if volume-cache may not read NodeFailures, which the
+	// `gaps` of ListFindings say.
 	Halted        bool `protobuf:"varint,9,opt,name=halted,proto3" json:"halted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

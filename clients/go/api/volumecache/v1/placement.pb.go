@@ -390,7 +390,7 @@ func (ReservationState) EnumDescriptor() ([]byte, []int) {
 type PlanReason int32
 
 const (
-	// It gets one.
+	// No reason is given. That alone does not say that the pod gets a node.
 	PlanReason_PLAN_REASON_UNSPECIFIED PlanReason = 0
 	// No controller would make it again.
 	PlanReason_PLAN_REASON_NO_CONTROLLER PlanReason = 1
@@ -795,7 +795,7 @@ type AssumedNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The Node, of which the name, the labels and the taints count.
 	Node *InlineObject `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// The CSI drivers that it will have, each with its attach limit; 0 for none.
+	// The CSI drivers that it will have, each with its attach limit. 0 means no limit.
 	Drivers       map[string]uint32 `protobuf:"bytes,2,rep,name=drivers,proto3" json:"drivers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -53,15 +53,18 @@ type PlacementServiceClient interface {
 	// that has it on another node is ALREADY_EXISTS, unless that has finished
 	// binding. A pod that does not fit is FAILED_PRECONDITION with the reason
 	// DOES_NOT_FIT, whose metadata has `pod`, `node`, `refusal` (a RefusalReason
-	// without its prefix) and `evictionMayHelp`.
+	// without its prefix), `evictionMayHelp`, and `reserved`: whether all would fit
+	// if nothing were reserved for other pods.
 	Reserve(ctx context.Context, in *ReserveRequest, opts ...grpc.CallOption) (*ReserveResponse, error)
 	// Finds a node for each pod of a gang and reserves them all, or says how many
 	// fit and what is short. Not fitting is no error, and changes nothing.
 	//
 	// Unlike Filter, it also heeds the nodes' state and taints, and the pods'
-	// selectors, anti-affinity and topology spread. A repeat keeps and renews the
-	// gang's reservations, but moves a pod whose node no longer suits it. A pod
-	// that has a node is ALREADY_EXISTS. UNAVAILABLE while the service is stale.
+	// selectors, anti-affinity and topology spread. It does not judge CPU, memory or
+	// required pod affinity, and of the pods that run it sees only those with
+	// volumes. A repeat keeps and renews the gang's reservations, but moves a pod
+	// whose node no longer suits it. A pod that has a node is ALREADY_EXISTS.
+	// UNAVAILABLE while the service is stale.
 	ReserveGang(ctx context.Context, in *ReserveGangRequest, opts ...grpc.CallOption) (*ReserveGangResponse, error)
 	// Says how much of a gang fits, as a dry run of ReserveGang does, and again
 	// whenever that changes. It holds nothing. Wait on this for a gang that did not
@@ -273,15 +276,18 @@ type PlacementServiceServer interface {
 	// that has it on another node is ALREADY_EXISTS, unless that has finished
 	// binding. A pod that does not fit is FAILED_PRECONDITION with the reason
 	// DOES_NOT_FIT, whose metadata has `pod`, `node`, `refusal` (a RefusalReason
-	// without its prefix) and `evictionMayHelp`.
+	// without its prefix), `evictionMayHelp`, and `reserved`: whether all would fit
+	// if nothing were reserved for other pods.
 	Reserve(context.Context, *ReserveRequest) (*ReserveResponse, error)
 	// Finds a node for each pod of a gang and reserves them all, or says how many
 	// fit and what is short. Not fitting is no error, and changes nothing.
 	//
 	// Unlike Filter, it also heeds the nodes' state and taints, and the pods'
-	// selectors, anti-affinity and topology spread. A repeat keeps and renews the
-	// gang's reservations, but moves a pod whose node no longer suits it. A pod
-	// that has a node is ALREADY_EXISTS. UNAVAILABLE while the service is stale.
+	// selectors, anti-affinity and topology spread. It does not judge CPU, memory or
+	// required pod affinity, and of the pods that run it sees only those with
+	// volumes. A repeat keeps and renews the gang's reservations, but moves a pod
+	// whose node no longer suits it. A pod that has a node is ALREADY_EXISTS.
+	// UNAVAILABLE while the service is stale.
 	ReserveGang(context.Context, *ReserveGangRequest) (*ReserveGangResponse, error)
 	// Says how much of a gang fits, as a dry run of ReserveGang does, and again
 	// whenever that changes. It holds nothing. Wait on this for a gang that did not
