@@ -15,7 +15,7 @@ use moorage_proto::volumecache::v1::Disruption;
 use moorage_volume_cache_core::cache::Cache;
 use moorage_volume_cache_core::findings::{ClusterState, Gaps, Releases};
 use moorage_volume_cache_core::objects::Kind;
-use moorage_volume_cache_core::plan::{Excerpt, Listing, Nodes};
+use moorage_volume_cache_core::plan::{Listing, Nodes, PlanInput};
 use serde_json::{Value, json};
 
 const NODES: usize = 5000;
@@ -83,9 +83,9 @@ fn main() -> Outcome {
         cache.settle();
         let state = ClusterState { cache: &cache, gaps, releases, now: Timestamp::UNIX_EPOCH };
         let (nodes, start) = (Nodes::Matching(selector.parse()?, selector), Instant::now());
-        let excerpt = Excerpt::take(state, Disruption::Loss, &nodes)?;
+        let input = PlanInput::take(state, Disruption::Loss, &nodes)?;
         let locked = start.elapsed();
-        let plan = excerpt.plan(Listing { pods: 5000, names: true }, None);
+        let plan = input.plan(Listing { pods: 5000, names: true }, None);
         println!(
             "{selector}, {limit} slots a node: {:.0?}, {locked:.0?} of it locked",
             start.elapsed()

@@ -27,6 +27,9 @@ use super::optional::OptionalKind;
 /// How often deleted PersistentVolumes are forgotten, and unused names freed. Each volume is kept
 /// for at least one period.
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
+/// In a watcher's backlog, a volume counts once more for each so many nodes. It is sent whole, so a
+/// watcher that is far behind on a shared volume is better served by a new snapshot.
+const NODES_PER_CHANGE: usize = 256;
 
 pub struct SharedCache {
     cache: RwLock<Cache>,
@@ -51,7 +54,7 @@ impl SharedCache {
     fn new(part: &Part, cache: Cache, backlog: usize) -> Self {
         Self {
             cache: RwLock::new(cache),
-            volumes: Feed::new(backlog),
+            volumes: Feed::weighing(backlog, |volume| 1 + volume.nodes.len() / NODES_PER_CHANGE),
             nodes: Feed::new(backlog),
             readiness: part.readiness().clone(),
             changed: watch::Sender::new(()),
@@ -85,6 +88,7 @@ impl SharedCache {
             } else {
                 let watch = Watch::new(part, source(cluster, kind));
                 unlisted.insert(kind);
+                part.host().spawn(watch.progress().report_lag(part.readiness()));
                 progress.push((kind, watch.progress()));
                 batches.push(tagged(watch.stream(move |object| kind.decode(object))));
             }
@@ -204,7 +208,7 @@ impl SharedCache {
 
     /// Shows `rule` the cluster as it is now. While the cache is stale, that is when it was last
     /// seen: a step that was under way then has not become overdue by going unseen.
-    pub fn look<T>(&self, rule: impl FnOnce(ClusterState) -> T) -> T {
+    pub fn with_state<T>(&self, rule: impl FnOnce(ClusterState) -> T) -> T {
         let now = self.readiness.stale().map_or_else(|| self.now(), |stale| stale.since);
         rule(ClusterState {
             cache: &self.read(),

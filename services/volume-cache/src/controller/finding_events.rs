@@ -11,7 +11,7 @@ use moorage_runtime::Cluster;
 use moorage_runtime::backoff::Backoff;
 use moorage_runtime::cluster::{ApiError, request};
 use moorage_runtime::events::{Notice, Recorder, Severity};
-use moorage_volume_cache_core::findings::{EventLedger, FindingEvent};
+use moorage_volume_cache_core::findings::{EventDeduplicator, FindingEvent};
 use moorage_volume_cache_core::objects::Kind;
 use tokio::time::sleep;
 
@@ -45,9 +45,9 @@ impl FindingRecorder {
         });
         let (findings, mut stored) = (&self.findings, Some(stored.ok()));
         let mut ledger = loop {
-            let resumed = findings.recall(|history, state| {
+            let resumed = findings.with_history(|history, state| {
                 let stored = stored.take_if(|_| history.is_current())?;
-                Some(EventLedger::resume(stored, history, &state.cache.graph, state.now))
+                Some(EventDeduplicator::resume(stored, history, &state.cache.graph, state.now))
             });
             match resumed.flatten() {
                 Some(ledger) => break ledger,
@@ -56,8 +56,9 @@ impl FindingRecorder {
         };
         let (mut retry, mut failing) = (RETRY, false);
         loop {
-            let due = findings
-                .recall(|history, state| ledger.due(history, state, EVENTS_PER_SECOND as usize));
+            let due = findings.with_history(|history, state| {
+                ledger.due(history, state, EVENTS_PER_SECOND as usize)
+            });
             let due = due.unwrap_or_default();
             if due.is_empty() {
                 sleep(SECOND).await;

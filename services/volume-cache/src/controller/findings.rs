@@ -11,7 +11,7 @@ use moorage_runtime::Part;
 use moorage_runtime::feed::{Feed, Subscription};
 use moorage_volume_cache_core::cache::ALL;
 use moorage_volume_cache_core::findings::{
-    ClusterState, Episode, FindingIndex, Found, History, Series, Transition, Visibility,
+    ClusterState, FindingIndex, Found, History, HistoryRecord, Series, Transition, Visibility,
 };
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -25,6 +25,8 @@ const TICK: Duration = Duration::from_secs(1);
 /// times as long as the round, so a storm takes only a share of a core.
 const PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_WORK: u32 = 3;
+/// Making the series reads every finding, so they are left alone this long for each.
+const SERIES_PAUSE_PER_FINDING: Duration = Duration::from_micros(100);
 
 /// A finding as a watcher gets it.
 pub struct Reported {
@@ -71,13 +73,14 @@ impl Findings {
         part.host().spawn(async move {
             findings.live.readiness.ready().await;
             findings.start().await;
-            let mut changes = findings.live.changes();
+            let (mut changes, mut series_due) = (findings.live.changes(), Instant::now());
             loop {
                 let began = Instant::now();
                 let index = findings.current().await;
-                if findings.series_outdated.swap(false, Ordering::Relaxed) {
+                if began >= series_due && findings.series_outdated.swap(false, Ordering::Relaxed) {
                     let series = Series::of(&index, most_series);
                     *findings.series.lock() = series;
+                    series_due = began + SERIES_PAUSE_PER_FINDING * index.totals("").0 as u32;
                 }
                 drop(index);
                 tokio::time::sleep(PAUSE.max(began.elapsed() * PAUSE_PER_WORK)).await;
@@ -100,8 +103,9 @@ impl Findings {
     }
 
     /// Shows `read` the history, if one is kept. It is as of the last [`Self::current`].
-    pub fn recall<T>(&self, read: impl FnOnce(&History, ClusterState) -> T) -> Option<T> {
-        self.live.look(|state| self.history.lock().as_ref().map(|history| read(history, state)))
+    pub fn with_history<T>(&self, read: impl FnOnce(&History, ClusterState) -> T) -> Option<T> {
+        self.live
+            .with_state(|state| self.history.lock().as_ref().map(|history| read(history, state)))
     }
 
     async fn start(&self) {
@@ -114,20 +118,21 @@ impl Findings {
         self.start().await;
         let (mut index, live) = (self.index.lock().await, &self.live);
         let (stale, mut unseen) = (live.readiness.stale(), live.gaps().kinds.clone());
-        live.look(|state| index.begin(state, live.take_touched()));
-        while live.look(|state| index.step(state)) {
+        live.with_state(|state| index.begin(state, live.take_touched()));
+        while live.with_state(|state| index.step(state)) {
             tokio::task::yield_now().await;
         }
-        let changes = live.look(|state| index.finish(state));
-        self.series_outdated.fetch_or(!changes.is_empty(), Ordering::Relaxed);
+        let changes = live.with_state(|state| index.finish(state));
+        let mut changed = changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
+        self.series_outdated.fetch_or(changed.any(|found| found.is_listed()), Ordering::Relaxed);
 
         unseen.extend(&live.gaps().kinds);
         let stale_since = stale.or_else(|| live.readiness.stale()).map(|stale| stale.since);
         let transitions = self.history.lock().as_mut().map(|history| {
             history.observe(&index, &changes, Visibility { stale_since, unseen }, live.now())
         });
-        for (transition, episode) in transitions.iter().flatten() {
-            log(*transition, episode, live.now());
+        for (transition, record) in transitions.iter().flatten() {
+            log(*transition, record, live.now());
         }
         for change in changes {
             let [old, new] = [change.old, change.new].map(|it| Some(Reported::new(&index, &it?)));
@@ -145,17 +150,16 @@ impl Findings {
     }
 }
 
-fn log(transition: Transition, episode: &Episode, now: Timestamp) {
+fn log(transition: Transition, record: &HistoryRecord, now: Timestamp) {
     let what = match transition {
         Transition::Opened => "opened",
         Transition::AlreadyOpen => "was already open",
         Transition::BecameCritical => "became critical",
         Transition::Cleared => "cleared",
     };
-    let (labels, finding) =
-        (episode.found.labels(), episode.found.at(episode.cleared.unwrap_or(now)));
+    let (labels, finding) = (record.found.labels(), record.found.at(record.cleared.unwrap_or(now)));
     let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
-    let cause = episode.parent.as_ref().map(|parent| parent.labels());
+    let cause = record.parent.as_ref().map(|parent| parent.labels());
     tracing::info!(
         id = labels.id,
         reason = labels.reason,
@@ -171,7 +175,7 @@ fn log(transition: Transition, episode: &Episode, now: Timestamp) {
         cause = cause.as_ref().map(|it| format!("{} {}", it.reason, it.object)),
         ignored = finding.ignored,
         since = time(finding.since.and_then(from_timestamp)),
-        cleared = time(episode.cleared),
+        cleared = time(record.cleared),
         detail = finding.message,
         "finding {what}"
     );

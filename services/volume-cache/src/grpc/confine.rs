@@ -19,7 +19,7 @@ pub async fn reply<T: Confine>(
     };
     let (mut reply, index) = (answer.await?, findings.current().await);
     let (namespace, index) = (&*namespace, Some(&*index));
-    findings.live.look(|state| reply.confine(Confinement { namespace, state, index }));
+    findings.live.with_state(|state| reply.confine(Confinement { namespace, state, index }));
     Ok(Response::from_parts(metadata, reply, Default::default()))
 }
 
@@ -34,7 +34,9 @@ pub async fn replies<T: Confine + Send + 'static>(
     };
     let live = findings.live.clone();
     let confined = answer.await?.map_ok(move |mut reply| {
-        live.look(|state| reply.confine(Confinement { namespace: &namespace, state, index: None }));
+        live.with_state(|state| {
+            reply.confine(Confinement { namespace: &namespace, state, index: None })
+        });
         reply
     });
     Ok(Response::from_parts(metadata, Box::pin(confined), Default::default()))

@@ -29,7 +29,7 @@ pub async fn list(
         return Err(invalid("cleared_within", "is negative"));
     }
     let (namespace, index) = (&*request.namespace, findings.current().await);
-    let mut reply = findings.live.look(|state| ListFindingsResponse {
+    let mut reply = findings.live.with_state(|state| ListFindingsResponse {
         namespace_unseen: !namespace.is_empty()
             && index.totals(namespace).0 == 0
             && !state.cache.graph.has_storage_in(namespace),
@@ -42,7 +42,7 @@ pub async fn list(
     if let Some(within) = within {
         let now = findings.live.now();
         let from = now.checked_sub(within).unwrap_or(Timestamp::MIN);
-        reply.history = findings.recall(|history, _| {
+        reply.history = findings.with_history(|history, _| {
             let selection = history.select(request, from, now);
             let (cleared, _, groups) = fill(&mut reply, &page, &selection, now);
             let cleared_count = selection.count;
@@ -50,7 +50,7 @@ pub async fn list(
         });
         return Ok(reply);
     }
-    findings.live.look(|state| {
+    findings.live.with_state(|state| {
         let selection = index.select(request, state.now);
         let (listed, entries, groups) = fill(&mut reply, &page, &selection, state.now);
         let mut bytes: usize = groups.iter().map(Message::encoded_len).sum();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use moorage_proto::volumecache::v1 as api;
 use moorage_proto::volumecache::v1::plan_service_server::PlanService;
 use moorage_runtime::status::{ErrorReason, aged, failure, invalid};
-use moorage_volume_cache_core::plan::{Excerpt, Listing, Nodes, PlanError};
+use moorage_volume_cache_core::plan::{Listing, Nodes, PlanError, PlanInput};
 use tokio::sync::Semaphore;
 use tonic::{Code, Request, Response, Status};
 
@@ -57,15 +57,16 @@ fn plan(live: &SharedCache, request: &api::PlanRequest) -> Result<api::PlanRespo
         Err(_) => return Err(invalid("limit", "is negative")),
     };
     let stale = live.readiness.staleness();
-    let excerpt = live.look(|state| Excerpt::take(state, disruption, &nodes)).map_err(|error| {
-        let (code, reason) = match error {
-            PlanError::Unseen(_) => (Code::FailedPrecondition, ErrorReason::KindNotSeen),
-            _ => (Code::NotFound, ErrorReason::NodeNotFound),
-        };
-        aged(failure(code, reason, error.to_string()), &live.readiness)
-    })?;
+    let input =
+        live.with_state(|state| PlanInput::take(state, disruption, &nodes)).map_err(|error| {
+            let (code, reason) = match error {
+                PlanError::Unseen(_) => (Code::FailedPrecondition, ErrorReason::KindNotSeen),
+                _ => (Code::NotFound, ErrorReason::NodeNotFound),
+            };
+            aged(failure(code, reason, error.to_string()), &live.readiness)
+        })?;
     let stale = stale.or_else(|| live.readiness.staleness());
-    Ok(excerpt.plan(Listing { pods, names: request.list_names }, stale))
+    Ok(input.plan(Listing { pods, names: request.list_names }, stale))
 }
 
 #[tonic::async_trait]

@@ -99,7 +99,7 @@ impl Snapshot {
 
         let mut done = BTreeSet::new();
         loop {
-            let Some(reads) = snapshot.look(subjects, |it| it.reads(&done)) else {
+            let Some(reads) = snapshot.with_state(subjects, |it| it.reads(&done)) else {
                 return Ok(None);
             };
             if reads.is_empty() {
@@ -120,7 +120,7 @@ impl Snapshot {
             }
         }
         snapshot.read_at = Some(Timestamp::now());
-        Ok(match snapshot.look(subjects, |it| it.remainder()) {
+        Ok(match snapshot.with_state(subjects, |it| it.remainder()) {
             Remainder::Answer => None,
             Remainder::SharedCause if is_small(cluster).await => None,
             _ => Some(snapshot),
@@ -131,7 +131,7 @@ impl Snapshot {
         Ok(objects.iter().try_for_each(|object| self.add(kind, object))?)
     }
 
-    fn look<T>(&mut self, subjects: &[Subject], ask: impl FnOnce(Vicinity) -> T) -> T {
+    fn with_state<T>(&mut self, subjects: &[Subject], ask: impl FnOnce(Vicinity) -> T) -> T {
         self.cache.settle();
         let (gaps, releases) = (self.gaps(), Releases::default());
         let state = ClusterState {

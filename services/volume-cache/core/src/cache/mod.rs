@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use moorage_model::Name;
 
-use crate::graph::{Graph, Touched, Volume};
+use crate::graph::{Graph, Input, Touched, Volume};
 use crate::index::Index;
 pub use crate::links::{ALL, Span};
 use crate::views::affected_by;
@@ -56,10 +56,8 @@ impl Cache {
     pub fn settle(&mut self) -> Changes {
         let first = !self.graph.has_views;
         let mut outdated = self.graph.take_outdated();
-        for driver in &outdated.drivers {
-            outdated.volumes.extend(
-                self.volumes.under(Facet::Driver, driver).map(|volume| volume.name.clone()),
-            );
+        for driver in std::mem::take(&mut outdated.drivers) {
+            self.volumes.under(Facet::Driver, &driver).for_each(|it| outdated.volume(&it.name));
         }
 
         let mut changes =
@@ -71,10 +69,15 @@ impl Cache {
         let mut names = Vec::from_iter(std::mem::take(&mut outdated.volumes));
         names.sort_unstable();
         for name in names {
-            let Some(change) = self.volumes.store(&name, self.graph.volume(&name, &[])) else {
-                continue;
+            let view = match (self.volumes.get(&name), outdated.only_on.get(&name)) {
+                (Some(old), Some(nodes)) => self.graph.revised(old, nodes),
+                _ => self.graph.volume(&name, &[]),
             };
-            outdated.nodes.extend(affected_by(&change).cloned());
+            let Some(change) = self.volumes.store(&name, view) else { continue };
+            outdated.nodes.extend(affected_by(&change).into_iter().cloned());
+            if !first {
+                touch(&mut changes.touched, &name, &change);
+            }
             changes.volumes.push(change);
         }
         for name in &outdated.nodes {
@@ -113,5 +116,17 @@ impl Cache {
     /// What placement looks up.
     pub(crate) fn placement(&self) -> &Index {
         &self.placement
+    }
+}
+
+/// Notes which parts of the view of `volume` have changed.
+fn touch(touched: &mut Touched, volume: &Name, change: &Change<Volume>) {
+    let [old, new] = [&change.old, &change.new].map(Option::as_deref);
+    if !old.zip(new).is_some_and(|(old, new)| old.is_like(new)) {
+        touched.inputs.insert(Input::named(volume));
+    }
+    for difference in Volume::nodes_of(old).differences(Volume::nodes_of(new)) {
+        touched.inputs.extend([Input::named(difference.node), Input::users_of(volume)]);
+        touched.volumes_on_nodes.insert((volume.clone(), difference.node.clone()));
     }
 }

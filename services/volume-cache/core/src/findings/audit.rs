@@ -9,6 +9,7 @@ use super::finding::{Found, id, subject};
 use super::ignore;
 use super::owners::workload_and_owner;
 use super::reader::{ClusterReader, NodeState};
+use super::rules::pinned::Pinned;
 use super::rules::volume_on_node::VolumeOnNode;
 use super::rules::{
     attaching, change, create, declarations, failed_node, health, held_claim, mount, multi_attach,
@@ -16,13 +17,16 @@ use super::rules::{
 };
 use super::state::ClusterState;
 use crate::cache::{ALL, Filter};
-use crate::graph::{AttachState, OnNode, Volume};
-use crate::objects::{Claim, Kind, Phase, Pod, Topic};
+use crate::graph::{AttachState, Marks, OnNode, Volume};
+use crate::objects::{Claim, Kind, PersistentVolume, Phase, Pod, Topic};
 
 /// One thing that is checked by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
+    /// What concerns a volume as a whole.
     Volume(Name),
+    /// A volume, and one of its nodes.
+    VolumeOnNode(Name, Name),
     /// A pod, a claim, a node or a workload.
     Object(Kind, Key),
 }
@@ -35,11 +39,22 @@ impl Target {
             .then_some(Self::Object(kind, key))
     }
 
+    /// The targets that a change of the volume `name` bears on, beside the nodes that it changed.
+    pub fn of_volume(state: ClusterState, name: Name) -> impl Iterator<Item = Self> {
+        let volume = state.cache.volumes().get(&name).filter(|it| troubles_all_nodes(state, it));
+        let nodes = volume.into_iter().flat_map(|it| it.nodes.iter().map(move |on| (it, on)));
+        let on_nodes = nodes.map(|(it, on)| Self::VolumeOnNode(it.name.clone(), on.node.clone()));
+        on_nodes.chain([Self::Volume(name)])
+    }
+
     /// Every target, some of them twice.
     pub fn all(state: ClusterState) -> Vec<Self> {
         let (records, any) = (&state.cache.graph.records, Filter::default());
-        let mut all: Vec<_> =
-            state.cache.volumes().find(&any, ALL).map(|it| Self::Volume(it.name.clone())).collect();
+        let mut all = Vec::new();
+        for Volume { name, nodes, .. } in state.cache.volumes().find(&any, ALL).map(|it| &**it) {
+            all.push(Self::Volume(name.clone()));
+            all.extend(nodes.iter().map(|on| Self::VolumeOnNode(name.clone(), on.node.clone())));
+        }
         let mut add = |kind, keys: &mut dyn Iterator<Item = &Key>| {
             all.extend(keys.filter_map(|key| Self::of(kind, key.clone())));
         };
@@ -68,6 +83,9 @@ impl Target {
             Self::Volume(name) => {
                 state.cache.volumes().get(name).is_none_or(|it| is_sound(state, it))
             }
+            Self::VolumeOnNode(name, node) => state.cache.volumes().get(name).is_none_or(|it| {
+                it.on(node).is_none_or(|on| is_in_use(state, on) && !troubles_all_nodes(state, it))
+            }),
             Self::Object(Kind::Pod, key) => graph.pod(key).is_none_or(|pod| {
                 pod.status.is_none()
                     && (pod.running || pod.finished)
@@ -96,6 +114,12 @@ impl Target {
     pub fn check(&self, cluster: ClusterReader) -> Vec<Found> {
         let (mut found, name) = match self {
             Self::Volume(name) => (cluster.volume(name).map(|it| of_volume(cluster, it)), name),
+            Self::VolumeOnNode(name, node) => {
+                let here = cluster
+                    .volume(name)
+                    .and_then(|it| Some(VolumeOnNode::new(cluster, it, it.on(node)?)));
+                (here.as_ref().map(of_volume_on_node), name)
+            }
             Self::Object(Kind::Pod, key) => {
                 (cluster.pod(key).map(|it| of_pod(cluster, key, it)), key)
             }
@@ -115,51 +139,72 @@ impl Target {
     }
 }
 
+fn is_up(state: ClusterState, on: &OnNode) -> bool {
+    state.cache.graph.node(&on.node).is_some_and(|node| !node.unready)
+}
+
+fn is_in_use(state: ClusterState, on: &OnNode) -> bool {
+    matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded)
+        && on.declared.is_none()
+        && !on.pods.is_empty()
+        && is_up(state, on)
+        && state.cache.graph.csi_node(&on.node).is_none_or(|node| node.storage_health.is_empty())
+}
+
+/// Whether even a node that simply uses `volume` may have a finding: its PersistentVolume is gone,
+/// or another node waits for it and may not share it.
+fn troubles_all_nodes(state: ClusterState, volume: &Volume) -> bool {
+    let is_awaited = volume.nodes.has(Marks::PENDING);
+    let mut records =
+        volume.backings.iter().map(|it| state.cache.graph.persistent_volume(&it.name));
+    is_awaited && volume.backings.is_empty()
+        || records.any(|it| it.is_none_or(|it| is_awaited && it.shape.modes.is_single_node()))
+}
+
 fn is_sound(state: ClusterState, volume: &Volume) -> bool {
     let graph = &state.cache.graph;
-    let in_use = |on: &OnNode| {
-        matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded)
-            && on.declared.is_none()
-            && !on.pods.is_empty()
-            && graph.node(&on.node).is_some_and(|node| !node.unready)
-            && graph.csi_node(&on.node).is_none_or(|node| node.storage_health.is_empty())
-    };
-    let kept = volume.backings.iter().all(|backing| {
-        let idle = volume.nodes.is_empty() && !backing.claims.is_empty();
+    volume.backings.iter().all(|backing| {
         let unneeded = |claim: &Key| graph.pods_naming(claim).all(|(_, pod)| pod.finished);
-        (!idle || backing.local.is_none() && backing.claims.iter().all(|it| unneeded(&it.key)))
-            && graph.persistent_volume(&backing.name).is_some_and(|record| !reclaim::is_due(record))
-    });
-    kept && volume.nodes.iter().all(in_use)
+        let may_be_stranded = |record: &PersistentVolume| match volume.nodes.is_empty() {
+            true => backing.local.is_some() || !backing.claims.iter().all(|it| unneeded(&it.key)),
+            false => {
+                pinned::is_tied(record)
+                    && !volume.nodes.having(Marks::OBSERVED).any(|on| is_up(state, on))
+            }
+        };
+        graph.persistent_volume(&backing.name).is_some_and(|record| {
+            !reclaim::is_due(record) && (backing.claims.is_empty() || !may_be_stranded(record))
+        })
+    })
 }
 
 fn of_volume(cluster: ClusterReader, volume: &Volume) -> Vec<Found> {
-    let (pinned, mut found) = (pinned::check(cluster, volume), Vec::new());
-    for on in &volume.nodes {
-        let here = VolumeOnNode::new(cluster, volume, on);
-        found.extend(declarations::check(&here));
-        if !on.observed {
-            continue;
-        }
-        // Where the data has nowhere to go, that it is held here is beside the point.
-        let held = failed_node::check(&here).filter(|_| pinned.is_none());
-        let mut other = orphans::dangling(&here).or_else(|| attaching::failing(&here));
-        if held.is_none() && other.is_none() && pinned.is_none() {
-            other = multi_attach::check(&here)
-                .or_else(|| attaching::slow(&here))
-                .or_else(|| orphans::unused(&here));
-        }
-        if let Some(other) = other.as_mut().filter(|_| here.node_state != NodeState::Up) {
-            other.cause = pinned
-                .as_ref()
-                .map_or_else(|| Some(cluster.outage(&on.node)), |it| it.cause.clone());
-        }
-        found.extend(held.into_iter().chain(other));
-        // What a node that is down last said is out of date.
-        found.extend((here.node_state == NodeState::Up).then(|| health::on_node(&here)).flatten());
+    let pinned = Pinned::of(cluster, volume, None).map(Pinned::finding);
+    let stuck = volume.backings.iter().filter_map(|backing| reclaim::check(cluster, backing));
+    pinned.into_iter().chain(stuck).collect()
+}
+
+fn of_volume_on_node(here: &VolumeOnNode) -> Vec<Found> {
+    let VolumeOnNode { cluster, volume, on, node_state } = *here;
+    let mut found = Vec::from_iter(declarations::check(here));
+    if !on.observed {
+        return found;
     }
-    found.extend(pinned);
-    found.extend(volume.backings.iter().filter_map(|backing| reclaim::check(cluster, backing)));
+    // Where the data has nowhere to go, that it is held here is beside the point.
+    let pinned = Pinned::of(cluster, volume, Some(&on.node));
+    let held = pinned.is_none().then(|| failed_node::check(here)).flatten();
+    let mut other = orphans::dangling(here).or_else(|| attaching::failing(here));
+    if held.is_none() && other.is_none() && pinned.is_none() {
+        other = multi_attach::check(here)
+            .or_else(|| attaching::slow(here))
+            .or_else(|| orphans::unused(here));
+    }
+    if let Some(other) = other.as_mut().filter(|_| node_state != NodeState::Up) {
+        other.cause = pinned.map_or_else(|| Some(cluster.outage(&on.node)), |it| it.cause());
+    }
+    found.extend(held.into_iter().chain(other));
+    // What a node that is down last said is out of date.
+    found.extend((node_state == NodeState::Up).then(|| health::on_node(here)).flatten());
     found
 }
 
@@ -182,8 +227,11 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
     // A finding about one of its claims says more than one about the pod would.
     let is_explained = || {
         pod.claims().any(|key| {
-            cluster.claim(key).is_some_and(|claim| unusable(cluster, key, claim).is_some())
-                || cluster.volume_of(key).is_some_and(|it| pinned::check(cluster, it).is_some())
+            let is_unusable =
+                |claim| cluster.is_unusable(key, || unusable(cluster, key, claim).is_some());
+            let is_pinned = |volume| Pinned::of(cluster, volume, pod.node.as_ref()).is_some();
+            cluster.claim(key).is_some_and(is_unusable)
+                || cluster.volume_of(key).is_some_and(is_pinned)
         })
     };
     let start = || {

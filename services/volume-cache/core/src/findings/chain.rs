@@ -7,7 +7,7 @@ use moorage_proto::volumecache::v1::SubjectKind;
 
 use super::state::ClusterState;
 use crate::cache::Facet;
-use crate::graph::{AttachState, OnNode, Volume};
+use crate::graph::{AttachState, Marks, OnNode, Volume};
 use crate::objects::{Pod, PodVolume};
 
 /// One way from a pod to a node. Any part of it may be absent.
@@ -30,12 +30,24 @@ pub struct Chain<'a> {
 /// Chains are made as they are read, as a shared volume can have one for every pod of the cluster.
 type Chains<'a> = Box<dyn Iterator<Item = Chain<'a>> + 'a>;
 
+/// One of a pod's volumes.
+#[derive(Clone, Copy)]
+struct Leg<'a> {
+    own: Chain<'a>,
+    /// The volume, if the pod waits for it. Then its other nodes are shown too.
+    awaited: Option<&'a Volume>,
+    /// The pod's node.
+    node: Option<&'a Name>,
+}
+
 impl<'a> ClusterState<'a> {
     /// The chains that run through an object.
     pub fn chains(self, kind: SubjectKind, key: &str) -> Vec<Chain<'a>> {
         let under = |facet| self.cache.volumes().under(facet, key);
         match kind {
-            SubjectKind::Pod => self.through_pod(key),
+            SubjectKind::Pod => {
+                self.legs(key).into_iter().flat_map(|leg| self.along(leg, None)).collect()
+            }
             SubjectKind::Claim => self.through_claim(key).collect(),
             SubjectKind::Node => under(Facet::Node)
                 .flat_map(|volume| self.through_node(volume, volume.on(key)))
@@ -51,6 +63,12 @@ impl<'a> ClusterState<'a> {
         key: &str,
         most: usize,
     ) -> (Vec<Chain<'a>>, usize) {
+        if kind == SubjectKind::Pod {
+            let legs = self.legs(key);
+            let all = |failing| legs.iter().flat_map(move |leg| self.along(*leg, Some(failing)));
+            let count = legs.iter().map(|leg| self.count(*leg)).sum();
+            return (all(true).chain(all(false)).take(most).collect(), count);
+        }
         let pods = self.cache.graph.pods_by_claim.count(key);
         let volume = self.cache.volumes().under(Facet::Claim, key).next();
         let shared = |volume: &&Arc<Volume>| {
@@ -58,7 +76,7 @@ impl<'a> ClusterState<'a> {
         };
         if let Some(volume) = volume.filter(shared) {
             // Each pod has one chain, and so has each node that has the volume and no pod.
-            let idle = volume.nodes.iter().filter(|on| on.pods.is_empty()).count();
+            let idle = volume.nodes.having(Marks::IDLE).count();
             return (self.through_claim(key).take(most).collect(), pods + idle);
         }
         let mut chains = self.chains(kind, key);
@@ -68,11 +86,11 @@ impl<'a> ClusterState<'a> {
         (chains, count)
     }
 
-    fn through_pod(self, key: &str) -> Vec<Chain<'a>> {
+    fn legs(self, key: &str) -> Vec<Leg<'a>> {
         let Some((key, pod)) = self.cache.graph.records.pods.get_key_value(key) else {
             return Vec::new();
         };
-        let mut chains = Vec::new();
+        let mut legs = Vec::new();
         for source in &pod.volumes {
             let volume = match source {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
@@ -85,18 +103,45 @@ impl<'a> ClusterState<'a> {
                 (None, Some(claim)) => self.without_volume(claim, Some((key, pod))),
                 (None, None) => continue,
             };
-            chains.push(own);
             let has_it = own.on.is_some_and(|on| {
                 matches!(on.state, AttachState::Attached | AttachState::NoAttachNeeded)
             });
             // Where else the volume is matters only to a pod that waits for it.
-            if let Some(volume) = volume.filter(|_| !has_it && !pod.finished) {
-                let nodes = volume.nodes.iter().filter(|on| Some(&on.node) != pod.node.as_ref());
-                let elsewhere = nodes.flat_map(|on| self.through_node(volume, Some(on)));
-                chains.extend(elsewhere.filter(|it| own.claim.is_none() || it.claim == own.claim));
-            }
+            let awaited = volume.filter(|_| !has_it && !pod.finished).map(Arc::as_ref);
+            legs.push(Leg { own, awaited, node: pod.node.as_ref() });
         }
-        chains
+        legs
+    }
+
+    /// The chains of `leg`: all of them, or those that do or do not have an error.
+    fn along(self, leg: Leg<'a>, failing: Option<bool>) -> impl Iterator<Item = Chain<'a>> {
+        let Leg { own, awaited, node } = leg;
+        let is_wanted = move |on: Option<&OnNode>| {
+            failing.is_none_or(|it| it == on.is_some_and(|on| on.error.is_some()))
+        };
+        let marks = if failing == Some(true) { Marks::FAILING } else { Marks::all() };
+        let elsewhere = awaited.into_iter().flat_map(move |volume| {
+            let nodes = volume.nodes.having(marks);
+            let nodes = nodes.filter(move |on| Some(&on.node) != node && is_wanted(Some(on)));
+            nodes.flat_map(move |on| self.through_node(volume, Some(on)))
+        });
+        let elsewhere = elsewhere.filter(move |it| own.claim.is_none() || it.claim == own.claim);
+        is_wanted(own.on).then_some(own).into_iter().chain(elsewhere)
+    }
+
+    /// How many chains `leg` has.
+    fn count(self, leg: Leg<'a>) -> usize {
+        let has_one_way = |volume: &&Volume| {
+            volume.claims().count() == 1
+                && !volume.nodes.has(Marks::DECLARED)
+                && self.cache.graph.pods_by_inline_volume.count(&volume.name) == 0
+        };
+        let Some(volume) = leg.awaited.filter(has_one_way) else {
+            return self.along(leg, None).count();
+        };
+        // Each pod has one chain, and so has each node that has the volume and no pod.
+        let here = leg.node.and_then(|node| volume.on(node)).map_or(0, |on| on.pods.len().max(1));
+        1 + volume.nodes.pod_count() + volume.nodes.having(Marks::IDLE).count() - here
     }
 
     fn through_claim(self, key: &str) -> Chains<'a> {
@@ -134,8 +179,8 @@ impl<'a> ClusterState<'a> {
 
     /// Those to nodes with an error come first.
     fn through_volume(self, volume: &'a Volume) -> Chains<'a> {
-        let nodes = |failing| volume.nodes.iter().filter(move |on| on.error.is_some() == failing);
-        let placed = nodes(true).chain(nodes(false));
+        let others = volume.nodes.iter().filter(|on| on.error.is_none());
+        let placed = volume.nodes.having(Marks::FAILING).chain(others);
         let placed = placed.flat_map(move |on| self.through_node(volume, Some(on)));
         // Pods that are not scheduled yet, or have finished, want it on no node.
         let pods = volume.claims().flat_map(move |claim| self.cache.graph.pods_naming(&claim.key));

@@ -26,6 +26,7 @@ use super::reader::{ClusterReader, Reads};
 use super::rules::drivers;
 use super::spelling::kind_of;
 use super::state::ClusterState;
+use super::tally::Tally;
 use super::wording::{kubectl, listed};
 
 const HIDDEN: &str = "(hidden)";
@@ -88,7 +89,7 @@ impl Confine for ListFindingsResponse {
 
 impl Confine for WatchFindingsResponse {
     fn confine(&mut self, to: Confinement) {
-        let Self { finding, parent, r#type: _, stale: _ } = self;
+        let Self { finding, parent, r#type: _, stale: _, gaps: _ } = self;
         finding.iter_mut().for_each(|it| to.finding(it));
         *parent = parent.as_ref().and_then(|it| to.parent(it, finding.as_slice()));
     }
@@ -134,7 +135,7 @@ impl Confinement<'_> {
             let gaps = Gaps { extent, ..self.state.gaps.clone() };
             let reads = Reads::default();
             let cluster = ClusterReader::new(ClusterState { gaps: &gaps, ..self.state }, &reads);
-            parents::build(cluster, own.first()?.cause.clone()?, &Vec::from_iter(&own))
+            parents::build(cluster, own.first()?.cause.clone()?, &Tally::of(&own), own.iter())
         });
         if let Some(recounted) = recounted {
             let mut parent = recounted.at(self.state.now);

@@ -14,7 +14,7 @@ use moorage_proto::volumecache::v1::SubjectKind;
 
 use super::confine::Confinement;
 use super::finding::Found;
-use super::history::{Episode, History};
+use super::history::{History, HistoryRecord};
 use super::labels;
 use super::selection::MOST_UNGROUPED;
 use super::state::ClusterState;
@@ -73,7 +73,7 @@ fn ledger_key(event: &FindingEvent) -> LedgerKey {
 
 /// What has been written, for one term of a leader.
 #[derive(Debug)]
-pub struct EventLedger {
+pub struct EventDeduplicator {
     written: HashMap<LedgerKey, Written>,
     /// When the last write failed. Those go last, so that one namespace holds up no other.
     failed: HashMap<LedgerKey, Timestamp>,
@@ -88,7 +88,7 @@ fn claim_of<'a>(found: &Found, graph: &'a Graph) -> Option<(Key, &'a Claim)> {
         .find_map(|key| Some((key.clone(), graph.claim(&key)?)))
 }
 
-impl EventLedger {
+impl EventDeduplicator {
     /// Takes over from earlier leaders. `stored` are their Events, if those could be listed.
     pub fn resume(
         stored: Option<Vec<FindingEvent>>,
@@ -98,10 +98,10 @@ impl EventLedger {
     ) -> Self {
         let mut ledger =
             Self { written: HashMap::default(), failed: HashMap::default(), began: now };
-        for (id, episode) in history.open() {
-            let Some((key, claim)) = claim_of(&episode.found, graph) else { continue };
-            let since = episode.found.finding.since.and_then(from_timestamp);
-            let earliest = [episode.opened, since, claim.created].into_iter().flatten().max();
+        for (id, record) in history.open() {
+            let Some((key, claim)) = claim_of(&record.found, graph) else { continue };
+            let since = record.found.finding.since.and_then(from_timestamp);
+            let earliest = [record.opened, since, claim.created].into_iter().flatten().max();
             // Its Event may have been written and have expired.
             if stored.is_none() || earliest.is_none_or(|at| now.duration_since(at) > EVENT_TTL) {
                 let written = Written { open: true, time: now };
@@ -144,14 +144,14 @@ impl EventLedger {
             wanted && (graph.claim(key).is_some_and(|claim| claim.uid == *uid) || is_open(id))
         });
 
-        let mut due: Vec<(LedgerKey, &Episode)> = Vec::new();
-        for (id, episode) in history.open() {
-            if episode.cleared.is_none()
-                && !episode.found.finding.ignored
-                && let Some((key, claim)) = claim_of(&episode.found, graph)
+        let mut due: Vec<(LedgerKey, &HistoryRecord)> = Vec::new();
+        for (id, record) in history.open() {
+            if record.cleared.is_none()
+                && !record.found.finding.ignored
+                && let Some((key, claim)) = claim_of(&record.found, graph)
             {
                 let key = (id.clone(), key, claim.uid.clone());
-                due.extend((!self.written.contains_key(&key)).then_some((key, episode)));
+                due.extend((!self.written.contains_key(&key)).then_some((key, record)));
             }
         }
         let ended = |key: &LedgerKey, written: &Written| written.open && !is_open(&key.0);
@@ -161,33 +161,33 @@ impl EventLedger {
             // One that this replica never saw open may yet come back, as its grace starts over.
             self.written.retain(|key, written| match cleared.get(&key.0) {
                 _ if !ended(key, written) => true,
-                Some(episode) => {
-                    due.push((key.clone(), episode));
+                Some(record) => {
+                    due.push((key.clone(), record));
                     true
                 }
                 None => age(written.time) < EVENT_TTL,
             });
         }
-        due.sort_by_cached_key(|(key, episode)| {
-            let grouped = episode.parent.as_ref().is_some_and(|it| it.size() > MOST_UNGROUPED);
-            let severity = episode.found.finding.severity;
-            (self.failed.get(key).copied(), grouped, episode.cleared, -severity, episode.opened)
+        due.sort_by_cached_key(|(key, record)| {
+            let grouped = record.parent.as_ref().is_some_and(|it| it.size() > MOST_UNGROUPED);
+            let severity = record.found.finding.severity;
+            (self.failed.get(key).copied(), grouped, record.cleared, -severity, record.opened)
         });
-        due.into_iter().take(most).map(|(key, episode)| self.event(key, episode, state)).collect()
+        due.into_iter().take(most).map(|(key, record)| self.event(key, record, state)).collect()
     }
 
     fn event(
         &self,
         (id, claim, claim_uid): LedgerKey,
-        episode: &Episode,
+        record: &HistoryRecord,
         state: ClusterState,
     ) -> FindingEvent {
-        let mut finding = episode.found.at(episode.cleared.unwrap_or(state.now));
+        let mut finding = record.found.at(record.cleared.unwrap_or(state.now));
         // Whoever may read this Event may not be allowed to see another namespace.
         Confinement { namespace: split_key(&claim).0, state, index: None }.finding(&mut finding);
         let (reason, severity) = (finding.reason(), labels::severity(finding.severity()));
-        let since = finding.since.and_then(from_timestamp).or(episode.opened);
-        let message = match episode.cleared {
+        let since = finding.since.and_then(from_timestamp).or(record.opened);
+        let message = match record.cleared {
             Some(cleared) => {
                 let length =
                     since.map(|since| format!(", after {}", span(cleared.duration_since(since))));
@@ -202,9 +202,9 @@ impl EventLedger {
         FindingEvent {
             claim,
             claim_uid,
-            reason: episode.cleared.map_or(FINDING_OPENED, |_| FINDING_CLEARED),
+            reason: record.cleared.map_or(FINDING_OPENED, |_| FINDING_CLEARED),
             message: format!("{message}{ID_MARK}{id}"),
-            time: episode.cleared.or(episode.opened).unwrap_or(self.began),
+            time: record.cleared.or(record.opened).unwrap_or(self.began),
         }
     }
 }

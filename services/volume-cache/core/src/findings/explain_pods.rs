@@ -17,7 +17,7 @@ use super::index::FindingIndex;
 use super::owners::workload_and_owner;
 use super::pod_set::{Choice, MissingPod, PodQuery, PodSet};
 use super::reader::{ClusterReader, Reads};
-use super::replica::{gravity, judged, place, replica};
+use super::replica::{judged, place, replica, verdict_rank};
 use super::spelling::names_kind;
 use super::state::ClusterState;
 use super::verdict::{self, Judgement};
@@ -84,7 +84,7 @@ impl FindingIndex {
 
         let count = lines.len() + set.missing_count - set.missing.len();
         let facts = facts(cluster, query, &set, &lines, count);
-        lines.sort_by_cached_key(|it| (Reverse(gravity(it.verdict())), place(it)));
+        lines.sort_by_cached_key(|it| (Reverse(verdict_rank(it.verdict())), place(it)));
         let (judgement, reasons) = judge(cluster, query, &set, &lines);
         let pods = lines.iter().filter(|it| !it.missing).filter_map(|it| it.subject.as_ref());
         let chains: Vec<_> = pods

@@ -37,7 +37,7 @@ const MOST_EXPLAINED: usize = 20;
 
 /// One finding, from when it opened to when it cleared.
 #[derive(Clone, Debug)]
-pub struct Episode {
+pub struct HistoryRecord {
     /// The finding at its worst.
     pub found: Arc<Found>,
     /// The largest parent that it had. As a zone recovers, its findings pass to single nodes.
@@ -52,7 +52,7 @@ pub struct Episode {
     key: String,
 }
 
-impl Episode {
+impl HistoryRecord {
     fn bytes(&self) -> usize {
         self.parent.iter().chain([&self.found]).map(|it| it.finding.encoded_len()).sum()
     }
@@ -94,10 +94,10 @@ pub struct History {
     start: Option<Timestamp>,
     /// The last state of each finding that has changed since the last current view.
     changed: HashMap<String, Option<Arc<Found>>>,
-    open: HashMap<String, Episode>,
+    open: HashMap<String, HistoryRecord>,
     /// Those of `open` that have left the index.
     missing: HashSet<String>,
-    cleared: VecDeque<Episode>,
+    cleared: VecDeque<HistoryRecord>,
     cleared_bytes: usize,
 
     stale: bool,
@@ -116,7 +116,7 @@ impl History {
         changes: &[FindingChange],
         visibility: Visibility,
         now: Timestamp,
-    ) -> Vec<(Transition, Episode)> {
+    ) -> Vec<(Transition, HistoryRecord)> {
         for FindingChange { old, new } in changes {
             if let Some(found) = old.iter().chain(new).find(|found| found.is_listed()) {
                 self.changed
@@ -138,8 +138,8 @@ impl History {
         }
         // Until the last of a cause's findings has opened, the first has seen only a part of it.
         if !transitions.is_empty() {
-            for episode in self.open.values_mut().filter(|it| it.cleared.is_none()) {
-                episode.adopt(index.parent(&episode.found));
+            for record in self.open.values_mut().filter(|it| it.cleared.is_none()) {
+                record.adopt(index.parent(&record.found));
             }
         }
         transitions.extend(self.clear(now));
@@ -176,55 +176,55 @@ impl History {
         index: &FindingIndex,
         found: Arc<Found>,
         opened: Option<Timestamp>,
-    ) -> Option<(Transition, Episode)> {
+    ) -> Option<(Transition, HistoryRecord)> {
         let (id, parent, unseen) = (&found.finding.id, index.parent(&found), self.unseen.clone());
         self.missing.remove(id);
-        let Some(episode) = self.open.get_mut(id) else {
+        let Some(record) = self.open.get_mut(id) else {
             let (id, parent) = (id.clone(), parent.cloned());
-            let episode =
-                Episode { found, parent, opened, cleared: None, unseen, key: String::new() };
-            self.open.insert(id, episode.clone());
-            return Some((opened.map_or(Transition::AlreadyOpen, |_| Transition::Opened), episode));
+            let record =
+                HistoryRecord { found, parent, opened, cleared: None, unseen, key: String::new() };
+            self.open.insert(id, record.clone());
+            return Some((opened.map_or(Transition::AlreadyOpen, |_| Transition::Opened), record));
         };
-        episode.adopt(parent);
+        record.adopt(parent);
         // It may rest on all that was ever in view.
-        if unseen.is_subset(&episode.unseen) {
-            episode.unseen = unseen;
+        if unseen.is_subset(&record.unseen) {
+            record.unseen = unseen;
         }
-        episode.cleared = None;
-        let (old, new) = (&episode.found.finding, &found.finding);
+        record.cleared = None;
+        let (old, new) = (&record.found.finding, &found.finding);
         let worse = new.severity > old.severity;
         if new.severity >= old.severity || new.ignored != old.ignored {
-            episode.found = found;
+            record.found = found;
         }
-        worse.then(|| (Transition::BecameCritical, episode.clone()))
+        worse.then(|| (Transition::BecameCritical, record.clone()))
     }
 
     fn miss(&mut self, id: String, now: Timestamp) {
-        if let Some(episode) = self.open.get_mut(&id).filter(|it| it.cleared.is_none()) {
-            episode.cleared = Some(now);
-            episode.key = format!("{:019} {id}", i64::MAX - now.as_microsecond().max(0));
+        if let Some(record) = self.open.get_mut(&id).filter(|it| it.cleared.is_none()) {
+            record.cleared = Some(now);
+            record.key = format!("{:019} {id}", i64::MAX - now.as_microsecond().max(0));
             self.missing.insert(id);
         }
     }
 
     /// Whether it is missing from a view that would show it.
-    fn is_gone(&self, episode: &Episode) -> bool {
-        !self.stale && episode.cleared.is_some() && self.unseen.is_subset(&episode.unseen)
+    fn is_gone(&self, record: &HistoryRecord) -> bool {
+        !self.stale && record.cleared.is_some() && self.unseen.is_subset(&record.unseen)
     }
 
-    fn clear(&mut self, now: Timestamp) -> Vec<(Transition, Episode)> {
+    fn clear(&mut self, now: Timestamp) -> Vec<(Transition, HistoryRecord)> {
         let resumed = self.interruptions.back().and_then(|(_, end)| *end);
-        let settled = |episode: &Episode| {
-            self.is_gone(episode)
-                && !episode.cleared.iter().chain(&resumed).any(|at| is_recent(*at, now))
+        let settled = |record: &HistoryRecord| {
+            self.is_gone(record)
+                && !record.cleared.iter().chain(&resumed).any(|at| is_recent(*at, now))
         };
         let ids: Vec<_> =
             self.missing.iter().filter(|id| settled(&self.open[*id])).cloned().collect();
         let mut cleared: Vec<_> =
             ids.iter().filter_map(|id| self.open.remove(&self.missing.take(id)?)).collect();
-        cleared.sort_by_key(|episode| episode.cleared);
-        self.cleared_bytes += cleared.iter().map(Episode::bytes).sum::<usize>();
+        cleared.sort_by_key(|record| record.cleared);
+        self.cleared_bytes += cleared.iter().map(HistoryRecord::bytes).sum::<usize>();
         self.cleared.extend(cleared.iter().cloned());
         while (self.cleared.len() > MOST_CLEARED || self.cleared_bytes > MOST_CLEARED_BYTES)
             && let Some(forgotten) = self.cleared.pop_front()
@@ -232,7 +232,7 @@ impl History {
             self.cleared_bytes -= forgotten.bytes();
             self.start = self.start.max(forgotten.cleared);
         }
-        cleared.into_iter().map(|episode| (Transition::Cleared, episode)).collect()
+        cleared.into_iter().map(|record| (Transition::Cleared, record)).collect()
     }
 
     /// Whether the last round saw the cluster as it is.
@@ -241,20 +241,20 @@ impl History {
     }
 
     /// By id, with those that have left the index and are not yet known to have cleared.
-    pub(super) fn open(&self) -> &HashMap<String, Episode> {
+    pub(super) fn open(&self) -> &HashMap<String, HistoryRecord> {
         &self.open
     }
 
     /// The first to clear comes first.
-    pub(super) fn cleared(&self) -> impl Iterator<Item = &Episode> {
+    pub(super) fn cleared(&self) -> impl Iterator<Item = &HistoryRecord> {
         self.cleared.iter()
     }
 
     /// A finding that has just gone is shown at once: no answer has it neither open nor cleared.
-    fn entries(&self, wanted: impl Fn(&Episode) -> bool) -> Vec<Entry<'_>> {
+    fn entries(&self, wanted: impl Fn(&HistoryRecord) -> bool) -> Vec<Entry<'_>> {
         let gone = self.missing.iter().map(|id| &self.open[id]).filter(|it| self.is_gone(it));
         let mut entries: Vec<_> =
-            self.cleared().chain(gone).filter(|it| wanted(it)).map(Episode::entry).collect();
+            self.cleared().chain(gone).filter(|it| wanted(it)).map(HistoryRecord::entry).collect();
         entries.sort_unstable_by_key(|entry| entry.key);
         entries
     }
@@ -306,7 +306,7 @@ impl History {
     }
 
     fn last(&self, wanted: impl Fn(&Found) -> bool, now: Timestamp) -> FindingHistory {
-        let entries = self.entries(|episode| wanted(&episode.found));
+        let entries = self.entries(|record| wanted(&record.found));
         FindingHistory {
             cleared: entries.iter().take(MOST_EXPLAINED).map(|entry| entry.at(now)).collect(),
             cleared_count: entries.len() as i32,

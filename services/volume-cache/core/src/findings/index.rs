@@ -5,7 +5,7 @@
 //! out. It goes in steps, so that the cache can change in between; such changes wait for the next
 //! round. After a round on a cache that stood still, the index equals a fresh one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -15,13 +15,16 @@ use moorage_model::name::split_key;
 use moorage_proto::volumecache::v1::{Severity, SubjectKind};
 
 use super::audit::Target;
+use super::checks::{Checked, Checks};
 use super::finding::{Cause, Found, rank};
 use super::gaps::Gaps;
 use super::parents;
+use super::queries::QueryCache;
 use super::reader::{ClusterReader, Reads};
 use super::state::ClusterState;
+use super::tally::Tally;
 use crate::cache::{Facet, Span};
-use crate::graph::Touched;
+use crate::graph::{Input, Touched};
 use crate::links::{Edit, Links};
 use crate::objects::Kind;
 
@@ -41,23 +44,14 @@ pub struct FindingChange {
     pub new: Option<Arc<Found>>,
 }
 
-/// The last check of a target that is not plainly sound.
-#[derive(Debug, Default)]
-struct Checked {
-    found: Vec<Arc<Found>>,
-    read: Box<[Name]>,
-    deadline: Option<Timestamp>,
-}
-
 /// Every finding of one cluster.
 #[derive(Debug, Default)]
 pub struct FindingIndex {
     /// The gaps and the time of the last round.
     last: Option<(Gaps, Timestamp)>,
     to_check: Vec<Target>,
-    checked: HashMap<Target, Checked>,
-    readers: HashMap<Name, HashSet<Target>>,
-    deadlines: BTreeMap<Timestamp, HashSet<Target>>,
+    checks: Checks,
+    queries: QueryCache,
 
     by_rank: HashMap<Name, Arc<Found>>,
     /// To ranks. The others have only the findings that an audit lists.
@@ -67,6 +61,7 @@ pub struct FindingIndex {
     by_parent: Links,
     critical_by_namespace: Links,
     parents: HashMap<String, Arc<Found>>,
+    tallies: HashMap<Cause, Tally>,
     outdated_parents: HashSet<Cause>,
     changes: Vec<FindingChange>,
 }
@@ -92,34 +87,49 @@ impl FindingIndex {
 
     /// Begins a round. One that was given up is carried on with it.
     pub fn begin(&mut self, state: ClusterState, touched: Touched) {
-        let Touched { objects, volumes, nodes, names } = touched;
-        let mut due: HashSet<_> = self.to_check.drain(..).collect();
+        let Touched { objects, volumes, volumes_on_nodes, nodes, mut inputs } = touched;
         let last = self.last.take();
         let same_gaps = last.as_ref().is_some_and(|(gaps, _)| gaps == state.gaps);
-        if !same_gaps {
-            due.extend(Target::all(state));
-        }
-        if !same_gaps || last.as_ref().is_some_and(|(_, then)| state.now < *then) {
-            due.extend(self.checked.keys().cloned());
-        }
+        let went_back = last.as_ref().is_some_and(|(_, then)| state.now < *then);
         let gaps = last.filter(|_| same_gaps).map_or_else(|| state.gaps.clone(), |(gaps, _)| gaps);
         self.last = Some((gaps, state.now));
 
-        let slots = (!nodes.is_empty()).then_some(Touched::SLOTS);
-        let read = names.iter().chain(&volumes).chain(&nodes).map(Name::as_str).chain(slots);
-        due.extend(read.filter_map(|name| self.readers.get(name)).flatten().cloned());
-        due.extend(self.deadlines.range(..=state.now).flat_map(|(_, due)| due).cloned());
-        if names.contains(Touched::LAYOUT) || names.contains(Touched::DRIVER_PODS) {
-            self.outdated_parents.extend(self.parents.values().filter_map(|it| it.cause.clone()));
+        self.queries.end_round();
+        let [layout, driver_pods] =
+            [Touched::LAYOUT, Touched::DRIVER_PODS].map(|it| inputs.contains(&Input::named(it)));
+        if layout {
+            let is_read = |input| self.checks.readers_of(input).next().is_some();
+            inputs.extend(self.queries.refresh(state.cache, is_read));
         }
+        if layout || driver_pods {
+            self.outdated_parents.extend(self.tallies.keys().cloned());
+        }
+        if !same_gaps {
+            // Whatever is not among all targets has only its old findings to lose.
+            self.to_check = Target::all(state);
+            self.to_check.retain(|target| !self.checks.has(target));
+            return self.to_check.extend(self.checks.targets().cloned());
+        }
+
+        let mut due: HashSet<_> = std::mem::take(&mut self.to_check).into_iter().collect();
+        if went_back {
+            due.extend(self.checks.targets().cloned());
+        }
+        let slots = (!nodes.is_empty()).then_some(Touched::SLOTS);
+        inputs.extend(nodes.iter().map(Name::as_str).chain(slots).map(Input::named));
+        due.extend(inputs.into_iter().flat_map(|input| self.checks.readers_of(input)).cloned());
+        due.extend(self.checks.overdue(state.now).cloned());
         for (kind, key) in objects {
             if matches!(kind, Kind::Node | Kind::CsiNode) {
-                let volumes = state.cache.volumes().under(Facet::Node, &key);
-                due.extend(volumes.map(|volume| Target::Volume(volume.name.clone())));
+                for volume in state.cache.volumes().under(Facet::Node, &key) {
+                    due.insert(Target::Volume(volume.name.clone()));
+                    due.insert(Target::VolumeOnNode(volume.name.clone(), key.clone()));
+                }
             }
             due.extend(Target::of(kind, key));
         }
-        due.extend(volumes.into_iter().map(Target::Volume));
+        due.extend(volumes.into_iter().flat_map(|name| Target::of_volume(state, name)));
+        due.extend(volumes_on_nodes.into_iter().map(|(it, node)| Target::VolumeOnNode(it, node)));
         due.extend(nodes.into_iter().map(|name| Target::Object(Kind::Node, name)));
         self.to_check.extend(due);
     }
@@ -127,6 +137,7 @@ impl FindingIndex {
     /// Takes a step of the round, and says whether another is left.
     pub fn step(&mut self, state: ClusterState) -> bool {
         let (reads, mut work) = (Reads::default(), 0);
+        reads.queries.replace(std::mem::take(&mut self.queries));
         while work < STEP
             && let Some(target) = self.to_check.pop()
         {
@@ -137,12 +148,17 @@ impl FindingIndex {
             }
             work += if matches!(target, Target::Object(Kind::Pod, _)) { POD_CHECK } else { CHECK };
             let found = target.check(ClusterReader::new(state, &reads));
-            let (read, deadline) = reads.take();
+            let (inputs, deadline) = reads.take();
             self.store(
                 target,
-                Some(Checked { found: found.into_iter().map(Arc::new).collect(), read, deadline }),
+                Some(Checked {
+                    found: found.into_iter().map(Arc::new).collect(),
+                    inputs,
+                    deadline,
+                }),
             );
         }
+        self.queries = reads.queries.take();
         !self.to_check.is_empty()
     }
 
@@ -151,29 +167,21 @@ impl FindingIndex {
         let reads = Reads::default();
         for cause in std::mem::take(&mut self.outdated_parents) {
             let id = cause.id();
-            let children: Vec<_> = self.children(&id).collect();
-            match parents::build(ClusterReader::new(state, &reads), cause, &children) {
+            let (cluster, tally) = (ClusterReader::new(state, &reads), self.tallies.get(&cause));
+            match tally.and_then(|it| parents::build(cluster, cause, it, self.children(&id))) {
                 Some(parent) => self.parents.insert(id, Arc::new(parent)),
                 None => self.parents.remove(&id),
             };
         }
+        self.queries.end_round();
+        // A whole audit's list is large, and rare.
+        self.to_check.shrink_to(STEP);
         std::mem::take(&mut self.changes)
     }
 
     fn store(&mut self, target: Target, mut new: Option<Checked>) {
-        let old = self.checked.remove(&target).unwrap_or_default();
-        for name in &old.read {
-            if self.readers.get_mut(name).is_some_and(|it| it.remove(&target) && it.is_empty()) {
-                self.readers.remove(name);
-            }
-        }
-        if let Some(at) = old.deadline
-            && self.deadlines.get_mut(&at).is_some_and(|it| it.remove(&target) && it.is_empty())
-        {
-            self.deadlines.remove(&at);
-        }
-
-        let mut gone: HashMap<_, _> = old.found.iter().map(|it| (&it.finding.id, it)).collect();
+        let old = self.checks.take_found(&target);
+        let mut gone: HashMap<_, _> = old.iter().map(|it| (&it.finding.id, it)).collect();
         for found in new.iter_mut().flat_map(|new| &mut new.found) {
             match gone.remove(&found.finding.id) {
                 Some(old) if old == found => *found = old.clone(),
@@ -181,16 +189,7 @@ impl FindingIndex {
             }
         }
         gone.into_values().for_each(|old| self.change(Some(old.clone()), None));
-
-        if let Some(new) = new {
-            for name in &new.read {
-                self.readers.entry(name.clone()).or_default().insert(target.clone());
-            }
-            if let Some(at) = new.deadline {
-                self.deadlines.entry(at).or_default().insert(target.clone());
-            }
-            self.checked.insert(target, new);
-        }
+        self.checks.put(target, new);
     }
 
     fn change(&mut self, old: Option<Arc<Found>>, new: Option<Arc<Found>>) {
@@ -223,6 +222,11 @@ impl FindingIndex {
         if let Some(cause) = &found.cause {
             self.by_parent.edit(edit, &Name::new(&finding.parent_id), &rank);
             self.outdated_parents.insert(cause.clone());
+            let tally = self.tallies.entry(cause.clone()).or_default();
+            tally.edit(edit, found);
+            if tally.findings == 0 {
+                self.tallies.remove(cause);
+            }
         }
     }
 
@@ -263,7 +267,7 @@ impl FindingIndex {
 
     /// When a grace period next runs out.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.deadlines.keys().next().copied()
+        self.checks.next_deadline()
     }
 
     /// Every finding and then every parent, in no order.
@@ -276,9 +280,8 @@ impl FindingIndex {
     pub fn is_empty(&self) -> bool {
         let links =
             [&self.by_object, &self.by_namespace, &self.by_parent, &self.critical_by_namespace];
-        self.checked.is_empty()
-            && self.readers.is_empty()
-            && self.deadlines.is_empty()
+        self.checks.is_empty()
+            && self.tallies.is_empty()
             && self.everything().next().is_none()
             && links.iter().all(|links| links.is_empty())
     }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! ClusterState ─► ClusterReader ─► rules ─► Found ─► FindingIndex ─► lists, explain, Series
-//!                                                          └─► History ─► EventLedger
+//!                                                          └─► History ─► EventDeduplicator
 //! ```
 //!
 //! Rules look at the cache at one instant and return findings. Work that Kubernetes is in the
@@ -12,12 +12,14 @@
 
 mod audit;
 mod chain;
+mod checks;
 mod confine;
 mod events;
 mod explain;
 mod explain_pods;
 mod facts;
 mod finding;
+mod fit_outline;
 mod gaps;
 mod history;
 mod ignore;
@@ -26,6 +28,7 @@ mod labels;
 mod owners;
 mod parents;
 mod pod_set;
+mod queries;
 mod reader;
 mod reason;
 mod released;
@@ -36,7 +39,9 @@ mod selection;
 mod series;
 #[doc(hidden)]
 pub mod spelling;
+mod stale;
 mod state;
+mod tally;
 mod verdict;
 mod vicinity;
 pub(crate) mod wording;
@@ -50,7 +55,7 @@ pub use self::chain::Chain;
 #[doc(hidden)]
 pub use self::confine::{Confine, Confinement};
 #[doc(hidden)]
-pub use self::events::{EventLedger, FindingEvent};
+pub use self::events::{EventDeduplicator, FindingEvent};
 #[doc(hidden)]
 pub use self::finding::Found;
 pub use self::finding::{involves, rank, subject};
@@ -58,7 +63,7 @@ pub use self::finding::{involves, rank, subject};
 pub use self::gaps::Extent;
 pub use self::gaps::Gaps;
 #[doc(hidden)]
-pub use self::history::{Episode, History, Transition, Visibility};
+pub use self::history::{History, HistoryRecord, Transition, Visibility};
 #[doc(hidden)]
 pub use self::index::{FindingChange, FindingIndex};
 #[doc(hidden)]
@@ -66,11 +71,13 @@ pub use self::pod_set::PodQuery;
 pub use self::released::Survey;
 pub use self::releases::Releases;
 #[doc(hidden)]
-pub use self::replica::gravity;
+pub use self::replica::verdict_rank;
 #[doc(hidden)]
 pub use self::selection::{Entry, Selection};
 #[doc(hidden)]
 pub use self::series::Series;
+#[doc(hidden)]
+pub use self::stale::mark_stale;
 pub use self::state::ClusterState;
 #[doc(hidden)]
 pub use self::vicinity::{Read, Remainder, Vicinity};

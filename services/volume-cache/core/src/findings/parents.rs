@@ -1,40 +1,25 @@
 //! The parent that stands for the findings of one cause, with their totals and one piece of advice.
 
-use foldhash::HashSet;
-use moorage_proto::time::from_timestamp;
-use moorage_proto::volumecache::v1::{
-    FindingReason, FindingTotals, Severity, SubjectKind, VolumeStage,
-};
+use moorage_proto::volumecache::v1::{FindingReason, SubjectKind, VolumeStage};
 
 use super::finding::{Cause, FindingBuilder, Found, subject};
 use super::gaps::Extent;
 use super::reader::{ClusterReader, NodeState};
 use super::rules::{drivers, failed_node, pinned};
+use super::tally::Tally;
 use super::wording::{counted, kubectl, lasting, shell_word};
 use crate::objects::selector::ZONE;
 
-fn totals(children: &[&Found]) -> FindingTotals {
-    let objects: HashSet<_> = children.iter().flat_map(|child| child.objects()).collect();
-    let count = |kind| objects.iter().filter(|object| object.kind() == kind).count() as i32;
-    let namespaces: HashSet<_> =
-        objects.iter().map(|it| &it.namespace).filter(|it| !it.is_empty()).collect();
-    let critical = children.iter().filter(|child| child.finding.severity() == Severity::Critical);
-    FindingTotals {
-        findings: children.len() as i32,
-        critical: critical.count() as i32,
-        claims: count(SubjectKind::Claim),
-        pods: count(SubjectKind::Pod),
-        nodes: count(SubjectKind::Node),
-        namespaces: namespaces.len() as i32,
-        ignored: children.iter().filter(|child| child.finding.ignored).count() as i32,
-    }
-}
-
-/// `children` are in order of rank.
-pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Option<Found> {
-    let worst = &children.iter().min_by_key(|child| child.finding.ignored)?.finding;
-    let totals = totals(children);
-    let since = children.iter().filter_map(|child| from_timestamp(child.finding.since?)).min();
+/// `children` are in order of rank, and `tally` is theirs.
+pub fn build<'a>(
+    cluster: ClusterReader,
+    cause: Cause,
+    tally: &Tally,
+    mut children: impl Iterator<Item = &'a Found>,
+) -> Option<Found> {
+    let all_ignored = tally.ignored == tally.findings;
+    let worst = &children.find(|child| all_ignored || !child.finding.ignored)?.finding;
+    let (totals, since) = (tally.totals(), tally.since());
     let [claims, pods, namespaces] =
         [(totals.claims, "claim"), (totals.pods, "pod"), (totals.namespaces, "namespace")]
             .map(|(count, noun)| counted(count as usize, noun));
@@ -53,11 +38,7 @@ pub fn build(cluster: ClusterReader, cause: Cause, children: &[&Found]) -> Optio
             .waiting_may_help("the cause passes")
             .next(&format!("Start with the oldest. {}", worst.next_step), worst.command.clone())
     };
-    let having = |reason| children.iter().filter(|child| child.finding.reason() == reason).count();
-    let (pinned, movable) = (
-        having(FindingReason::PinnedToLostNodes),
-        children.iter().filter(|it| !it.finding.kubectl_command.is_empty()).count(),
-    );
+    let (pinned, movable) = (tally.pinned as usize, tally.movable as usize);
     let stuck = match pinned {
         0 => String::new(),
         _ => format!(

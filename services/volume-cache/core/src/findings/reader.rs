@@ -2,31 +2,37 @@
 //!
 //! It notes each name that a rule reads, and the first instant at which the passing of time could
 //! change the rule's answer. The index checks a subject again exactly when one of those is touched.
+//!
+//! A volume's view has all of its nodes, but reading the view does not note them. A rule takes the
+//! entry of a node that it has read, or asks for [`ClusterReader::nodes_of`].
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use moorage_model::{Key, Name};
 
 use super::finding::Cause;
+use super::fit_outline::FitOutline;
 use super::gaps::Gaps;
+use super::queries::{Answer, QueryCache, Reach, outage_input};
 use super::state::ClusterState;
 use crate::cache::{Cache, Facet, NodeView};
-use crate::graph::{Graph, Touched, Volume, records};
+use crate::graph::{Graph, Input, Marks, NodeList, Touched, Volume, records};
 use crate::index::Place;
 use crate::objects::{
     Claim, Class, CsiDriver, CsiNode, Event, Kind, Node, PersistentVolume, Pod, Quota,
     SnapshotContent, Topic, VolumeSnapshot,
 };
+use crate::placement::{Candidate, Cause as Refused, Likeness};
 
 /// How long an attach, a mount, a move or a binding may take before it is worth a look.
 pub const GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(2);
 /// How long objects that are made together may be seen one without the other, and how long an
 /// error may be a first try's.
 pub const SHORT_GRACE_PERIOD: SignedDuration = SignedDuration::from_secs(30);
+/// How many nodes of a volume are noted one by one.
+const FEW_NODES: usize = 8;
 
 /// Whether a node can run pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,34 +44,29 @@ pub enum NodeState {
     Gone,
 }
 
-/// The nodes that can reach a volume.
-#[derive(Debug, Default)]
-pub struct Reach {
-    /// In order of name.
-    pub nodes: Vec<Name>,
-    pub any_up: bool,
-    /// When the last of them that is not Ready became so.
-    pub down_since: Option<Timestamp>,
-    /// When the newest of them joined.
-    pub newest: Option<Timestamp>,
-}
-
-/// What has been read. It lasts no longer than the cache is held still.
+/// What has been read.
 #[derive(Default)]
 pub struct Reads {
-    names: RefCell<Vec<Name>>,
+    inputs: RefCell<Vec<Input>>,
     deadline: Cell<Option<Timestamp>>,
-    /// A zone's thousands of volumes have one answer.
-    reaches: RefCell<HashMap<Place, Rc<Reach>>>,
+    pub queries: RefCell<QueryCache>,
 }
 
 impl Reads {
-    /// The names and the deadline since the last call.
-    pub fn take(&self) -> (Box<[Name]>, Option<Timestamp>) {
-        let mut names = self.names.take();
-        names.sort_unstable();
-        names.dedup();
-        (names.into(), self.deadline.take())
+    /// The inputs, in order, and the deadline since the last call.
+    pub fn take(&self) -> (Box<[Input]>, Option<Timestamp>) {
+        let mut inputs = self.inputs.borrow_mut();
+        inputs.sort_unstable();
+        inputs.dedup();
+        (inputs.drain(..).collect(), self.deadline.take())
+    }
+
+    fn note(&self, input: Input) {
+        self.inputs.borrow_mut().push(input);
+    }
+
+    fn note_deadline(&self, deadline: Option<Timestamp>) {
+        self.deadline.set(self.deadline.get().into_iter().chain(deadline).min());
     }
 }
 
@@ -91,7 +92,7 @@ impl<'a> ClusterReader<'a> {
 
     /// The cache, to read what changes only when `name` is touched.
     pub fn cache(self, name: &str) -> &'a Cache {
-        self.reads.names.borrow_mut().push(Name::new(name));
+        self.reads.note(Input::named(name));
         self.state.cache
     }
 
@@ -114,7 +115,33 @@ impl<'a> ClusterReader<'a> {
 
     /// The pods that name `claim`, in any state.
     pub fn pods_naming(self, claim: &str) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
-        self.graph(claim).pods_naming(claim)
+        self.reads.note(Input::users_of(claim));
+        self.state.cache.graph.pods_naming(claim)
+    }
+
+    /// All the nodes of `volume`.
+    pub fn nodes_of(self, volume: &Volume) -> &NodeList {
+        self.reads.note(Input::users_of(&volume.name));
+        &volume.nodes
+    }
+
+    /// Whether `volume` has any of `marks` on a node that is up. `near` is tried first. A yes rests
+    /// on one node alone, whatever happens on the others.
+    pub fn is_on_live_node(self, volume: &Volume, marks: Marks, near: Option<&Name>) -> bool {
+        let near =
+            near.and_then(|node| volume.on(node)).filter(|on| Marks::of(on).intersects(marks));
+        let mut nodes = near.into_iter().chain(volume.nodes.having(marks)).map(|on| &on.node);
+        if let Some(node) =
+            nodes.find(|node| self.state_of(self.state.cache.graph.node(node)) == NodeState::Up)
+        {
+            self.node(node);
+            return true;
+        }
+        match self.nodes_of(volume) {
+            nodes if nodes.len() > FEW_NODES => _ = self.cache(Touched::LAYOUT),
+            nodes => nodes.iter().for_each(|on| _ = self.node(&on.node)),
+        }
+        false
     }
 
     pub fn quotas(self, namespace: &str) -> impl Iterator<Item = (&'a Key, &'a Quota)> + use<'a> {
@@ -171,7 +198,11 @@ impl<'a> ClusterReader<'a> {
     }
 
     pub fn node_state(self, node: &str) -> NodeState {
-        match self.node(node) {
+        self.state_of(self.node(node))
+    }
+
+    fn state_of(self, node: Option<&Node>) -> NodeState {
+        match node {
             Some(node) if node.unready => NodeState::Down(node.ready_changed),
             None if self.gaps.covers(&[Kind::Node]) => NodeState::Gone,
             _ => NodeState::Up,
@@ -187,38 +218,65 @@ impl<'a> ClusterReader<'a> {
     /// What to put trouble on a lost node down to: its zone, if most of that is down too.
     pub fn outage(self, node: &Name) -> Cause {
         let zone = self.node(node).map(|node| &node.zone).filter(|zone| {
-            let (down, all) = self.zone(zone);
-            !zone.is_empty() && down > 1 && down * 2 > all
+            self.reads.note(outage_input(zone));
+            self.reads.queries.borrow_mut().is_down(self.state.cache, zone)
         });
         zone.map_or_else(|| Cause::Node(node.clone()), |zone| Cause::Zone(zone.clone()))
     }
 
-    pub fn reach(self, volume: &PersistentVolume) -> Rc<Reach> {
-        let cache = self.cache(Touched::LAYOUT);
-        let find = |place: &Place| {
-            let (topology, mut reach) = (&cache.placement().topology, Reach::default());
-            for name in place.nodes(topology).ones().map(|id| topology.name(id)) {
-                let Some(node) = cache.graph.node(name) else { continue };
-                reach.nodes.push(name.clone());
-                reach.any_up |= !node.unready;
-                reach.down_since =
-                    reach.down_since.max(node.ready_changed.filter(|_| node.unready));
-                reach.newest = reach.newest.max(node.created);
-            }
-            reach.nodes.sort_unstable();
-            Rc::new(reach)
-        };
-        self.reads
-            .reaches
-            .borrow_mut()
-            .entry(Place::of_bound(volume))
-            .or_insert_with_key(find)
-            .clone()
+    pub fn reach(self, volume: &PersistentVolume) -> Arc<Reach> {
+        let place = Place::of_bound(volume);
+        self.reads.note(Reach::input(&place));
+        self.reads.queries.borrow_mut().reach(self.state.cache, &place)
     }
 
-    /// When the last pod on `node` let `volume` go, if that was seen.
+    /// The same, if none of those nodes is up.
+    pub fn lost_reach(self, volume: &PersistentVolume) -> Option<Arc<Reach>> {
+        let place = Place::of_bound(volume);
+        let reach = self.reads.queries.borrow_mut().reach(self.state.cache, &place);
+        self.reads.note(if reach.any_up {
+            Reach::any_up_input(&place)
+        } else {
+            Reach::input(&place)
+        });
+        (!reach.any_up).then_some(reach)
+    }
+
+    /// Where `pod` fits, and why each group of nodes refuses it. The caller notes what that rests on.
+    pub fn fit(self, pod: &Candidate) -> Option<(Arc<FitOutline>, Vec<Refused>)> {
+        let (cache, fits) = (self.state.cache, &mut self.reads.queries.borrow_mut().fits);
+        let with_causes =
+            |outline: &Arc<FitOutline>| Some((outline.clone(), outline.causes(cache, pod)?));
+        let likeness = Likeness::of(cache, pod);
+        likeness.as_ref().and_then(|it| with_causes(fits.get(it)?)).or_else(|| {
+            let outline = Arc::new(FitOutline::of(cache, pod));
+            fits.extend(likeness.map(|it| (it, outline.clone())));
+            with_causes(&outline)
+        })
+    }
+
+    /// Whether `claim` is unusable, which `rule` is asked once for all the pods that share it.
+    pub fn is_unusable(self, claim: &Key, rule: impl FnOnce() -> bool) -> bool {
+        let Reads { inputs, deadline, queries } = self.reads;
+        if let Some(known) = queries.borrow().unusable_claims.get(claim) {
+            inputs.borrow_mut().extend(&known.inputs);
+            self.reads.note_deadline(known.deadline);
+            return known.holds;
+        }
+        let (start, earlier) = (inputs.borrow().len(), deadline.take());
+        let holds = rule();
+        if self.state.cache.graph.pods_by_claim.count(claim) > 1 {
+            let answer =
+                Answer { holds, inputs: inputs.borrow()[start..].into(), deadline: deadline.get() };
+            queries.borrow_mut().unusable_claims.insert(claim.clone(), answer);
+        }
+        self.reads.note_deadline(earlier);
+        holds
+    }
+
+    /// When the last pod on `node`, or on any node, let `volume` go, if that was seen.
     pub fn released(self, volume: &str, node: Option<&str>) -> Option<Timestamp> {
-        self.cache(volume);
+        self.reads.note(node.map_or_else(|| Input::users_of(volume), Input::named));
         let releases = self.state.releases;
         node.map_or_else(|| releases.last(volume), |node| releases.at(volume, node))
     }
@@ -233,7 +291,7 @@ impl<'a> ClusterReader<'a> {
     pub fn within(self, since: Option<Timestamp>, span: SignedDuration) -> bool {
         let end = since.map(|since| since.saturating_add(span).unwrap_or(since));
         let end = end.filter(|end| self.state.now < *end);
-        self.reads.deadline.set(self.reads.deadline.get().into_iter().chain(end).min());
+        self.reads.note_deadline(end);
         end.is_some()
     }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use moorage_model::Name;
 
 use crate::cache::{Change, Changes};
-use crate::graph::{AttachState, Graph, OnNode, Volume};
+use crate::graph::{Difference, Graph, Marks, OnNode, Volume};
 use crate::objects::Kind;
 
 /// What a running cache has seen happen.
@@ -20,21 +20,24 @@ pub struct Releases {
     changes: HashMap<Name, Timestamp>,
 }
 
-fn is_wanted(on: &OnNode) -> bool {
-    on.pods.iter().any(|user| user.uid.is_some())
-}
-
 impl Releases {
     /// Takes note of a change that was seen at `now`.
     pub fn note(&mut self, change: &Change<Volume>, now: Timestamp) {
         let Some(old) = &change.old else { return };
         let mut times = self.volumes.remove(&old.name).unwrap_or_default();
         let Some(new) = &change.new else { return };
-        let wanted = |node: &Name| new.on(node).is_some_and(is_wanted);
-        times.extend(old.nodes.iter().filter(|on| is_wanted(on)).map(|on| (on.node.clone(), now)));
         // A node that has let go is remembered for as long as another waits to take over.
-        let awaited = new.nodes.iter().any(|on| on.state == AttachState::Pending);
-        times.retain(|node, _| !wanted(node) && (awaited || new.on(node).is_some()));
+        let awaited = new.nodes.has(Marks::PENDING);
+        for Difference { node, old, new } in old.nodes.differences(&new.nodes) {
+            if new.map_or(!awaited, OnNode::is_wanted) {
+                times.remove(node);
+            } else if old.is_some_and(OnNode::is_wanted) {
+                times.insert(node.clone(), now);
+            }
+        }
+        if !awaited && old.nodes.has(Marks::PENDING) {
+            times.retain(|node, _| new.on(node).is_some());
+        }
         if !times.is_empty() {
             self.volumes.insert(new.name.clone(), times);
         }

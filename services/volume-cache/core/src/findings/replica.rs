@@ -55,7 +55,7 @@ pub fn judged(
 }
 
 /// Orders verdicts from the best to the worst.
-pub fn gravity(verdict: Verdict) -> u8 {
+pub fn verdict_rank(verdict: Verdict) -> u8 {
     match verdict {
         Verdict::Clear => 0,
         Verdict::OtherCause => 1,

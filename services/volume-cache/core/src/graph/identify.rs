@@ -15,22 +15,22 @@ use crate::objects::{Attachment, Node, Subject, source};
 impl Graph {
     pub(super) fn identify_attachments(&mut self) {
         for name in std::mem::take(&mut self.identities.to_review) {
-            let new =
-                self.records.attachments.get(&name).map(|record| self.identify(&name, record));
+            let record = self.records.attachments.get(&name);
+            let (new, node) = record.map(|it| (self.identify(&name, it), it.node.clone())).unzip();
             let identities = &mut self.identities;
-            if let Some(old) = identities.volume_of.remove(&name) {
-                identities.attachments_by_volume.edit(Edit::Unlink, &old, &name);
+            let old = identities.volume_of.remove(&name);
+            if let Some(old) = &old {
+                identities.attachments_by_volume.edit(Edit::Unlink, old, &name);
                 identities.unidentified.remove(&name);
-                self.outdated.volumes.insert(old);
             }
-            if let Some(new) = new {
-                identities.attachments_by_volume.edit(Edit::Link, &new, &name);
-                if source::is_stand_in(&new) {
+            if let Some(new) = &new {
+                identities.attachments_by_volume.edit(Edit::Link, new, &name);
+                if source::is_stand_in(new) {
                     identities.unidentified.insert(name.clone());
                 }
                 make_room(&mut identities.volume_of).insert(name, new.clone());
-                self.outdated.volumes.insert(new);
             }
+            old.iter().chain(&new).for_each(|volume| self.outdate_on(volume, node.as_ref()));
         }
     }
 

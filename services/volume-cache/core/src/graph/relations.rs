@@ -4,7 +4,8 @@ use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 
 use super::relate::Relate;
-use super::store::{Graph, Touched};
+use super::store::Graph;
+use super::touched::Touched;
 use crate::links::Edit;
 use crate::objects::declaration::Declaration;
 use crate::objects::{
@@ -23,17 +24,17 @@ impl Graph {
         }
     }
 
-    /// Outdates what a claim that names `persistent_volume` leads to.
-    fn outdate_behind(&mut self, persistent_volume: &Name) {
+    /// The volume that a claim which names `persistent_volume` leads to. Where only attachments
+    /// lead on from there, it has them reviewed instead.
+    fn behind(&mut self, persistent_volume: &Name) -> Option<Name> {
         if !self.has_views {
-            return;
+            return None;
         }
-        match self.records.persistent_volumes.get(persistent_volume) {
-            Some(record) => drop(self.outdated.volumes.insert(record.source.volume.clone())),
-            None => {
-                self.identities.review(self.attachments_by_persistent_volume.of(persistent_volume))
-            }
+        let record = self.records.persistent_volumes.get(persistent_volume);
+        if record.is_none() {
+            self.identities.review(self.attachments_by_persistent_volume.of(persistent_volume));
         }
+        Some(record?.source.volume.clone())
     }
 
     /// Outdates the nodes where `claim` can take a slot, which it does even without a volume.
@@ -65,6 +66,11 @@ impl Relate for Pod {
                 graph.outdated.nodes.insert(node.clone());
             }
         }
+        if let Some(node) = self.node.as_ref().filter(|_| self.finished && self.deletion.is_some())
+        {
+            graph.leaving_pods_by_node.edit(edit, node, key);
+            graph.touch(node);
+        }
         for volume in &self.volumes {
             match volume {
                 PodVolume::Claim(claim) | PodVolume::Ephemeral(claim) => {
@@ -72,17 +78,20 @@ impl Relate for Pod {
                     if self.status.is_some() {
                         graph.unsettled_pods_by_claim.edit(edit, claim, key);
                     }
-                    graph.touch(claim);
+                    if self.node.is_none() && !self.finished {
+                        graph.unscheduled_pods_by_claim.edit(edit, claim, key);
+                    }
+                    graph.touch_users(claim);
                     let record = graph.has_views.then(|| graph.records.claims.get(claim)).flatten();
                     graph.outdated.nodes.extend(record.and_then(Claim::provisioning_for).cloned());
                     let named = record.and_then(|claim| claim.persistent_volume.clone());
-                    if let Some(persistent_volume) = named {
-                        graph.outdate_behind(&persistent_volume);
+                    if let Some(volume) = named.and_then(|it| graph.behind(&it)) {
+                        graph.outdate_on(&volume, self.active_on());
                     }
                 }
                 PodVolume::Inline(source) => {
                     graph.pods_by_inline_volume.edit(edit, &source.volume, key);
-                    graph.outdated.volumes.insert(source.volume.clone());
+                    graph.outdated.volume(&source.volume);
                 }
             }
         }
@@ -93,7 +102,9 @@ impl Relate for Claim {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         if let Some(persistent_volume) = &self.persistent_volume {
             graph.claims_by_persistent_volume.edit(edit, persistent_volume, key);
-            graph.outdate_behind(persistent_volume);
+            if let Some(volume) = graph.behind(persistent_volume) {
+                graph.outdated.volume(&volume);
+            }
         }
         if let Some(node) = self.provisioning_for() {
             graph.claims_by_selected_node.edit(edit, node, key);
@@ -115,7 +126,7 @@ impl Relate for PersistentVolume {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         let volume = &self.source.volume;
         graph.persistent_volumes_by_volume.edit(edit, volume, key);
-        graph.outdated.volumes.insert(volume.clone());
+        graph.outdated.volume(volume);
         graph.identities.note_persistent_volume(edit, key, volume);
         if let Some(claim) = &self.claim {
             graph.persistent_volumes_by_claim.edit(edit, &claim.key, key);
@@ -148,6 +159,10 @@ impl Relate for Attachment {
         }
         graph.attachments_by_node.edit(edit, &self.node, key);
         graph.identities.review([key]);
+        // By the time of the review, nothing says which node the old record named.
+        if let Some(volume) = graph.identities.volume_of.get(key).cloned() {
+            graph.outdate_on(&volume, Some(&self.node));
+        }
         graph.outdated.nodes.insert(self.node.clone());
     }
 }
@@ -156,7 +171,7 @@ impl Relate for Node {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         for volume in self.listed_volumes() {
             graph.nodes_by_listed_volume.edit(edit, volume, key);
-            graph.outdated.volumes.insert(volume.clone());
+            graph.outdate_on(volume, Some(key));
         }
         graph.identities.review(graph.attachments_by_node.of(key));
         graph.outdated.nodes.insert(key.clone());
@@ -236,7 +251,7 @@ impl Relate for Capacity {
 impl Relate for Declaration {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         graph.declarations_by_volume.edit(edit, &self.volume, key);
-        graph.outdated.volumes.insert(self.volume.clone());
+        graph.outdated.volume(&self.volume);
     }
 }
 

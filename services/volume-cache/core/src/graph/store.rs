@@ -1,9 +1,12 @@
 //! The records, their links, and the views that changes to them have outdated.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 use moorage_model::{Key, Name};
 
 use super::identity::Identities;
+use super::touched::{Input, Touched};
 use crate::links::Links;
 use crate::objects::declaration::Declaration;
 use crate::objects::{Kind, Records};
@@ -21,37 +24,17 @@ pub struct Outdated {
     pub free_volumes: HashSet<Name>,
     /// These CSIStorageCapacities.
     pub capacities: HashSet<Key>,
+    /// Those of `volumes` that are outdated only on some nodes, or in whether they are used.
+    #[doc(hidden)]
+    pub only_on: HashMap<Name, BTreeSet<Name>>,
 }
 
-/// What has changed, for the findings to be checked again.
-#[derive(Debug, Default)]
-pub struct Touched {
-    /// The objects that changed, or whose Events did.
-    pub(crate) objects: HashSet<(Kind, Key)>,
-    /// The volumes whose records changed.
-    pub(crate) volumes: HashSet<Name>,
-    /// The nodes whose volumes or slots changed.
-    pub(crate) nodes: HashSet<Name>,
-    /// The keys of changed records, the names that they link to, and any of [`Touched::LAYOUT`]
-    /// and the like.
-    pub(crate) names: HashSet<Name>,
-}
-
-impl Touched {
-    /// Adds what a later change touched.
-    pub fn merge(&mut self, later: Self) {
-        self.objects.extend(later.objects);
-        self.volumes.extend(later.volumes);
-        self.nodes.extend(later.nodes);
-        self.names.extend(later.names);
+impl Outdated {
+    /// Outdates all of a volume.
+    pub(crate) fn volume(&mut self, volume: &Name) {
+        self.volumes.insert(volume.clone());
+        self.only_on.remove(volume);
     }
-
-    /// Which nodes there are, their labels, states and drivers, and the storage classes.
-    pub(crate) const LAYOUT: &str = "*layout";
-    /// The slots of any node.
-    pub(crate) const SLOTS: &str = "*slots";
-    /// The pods of drivers.
-    pub(crate) const DRIVER_PODS: &str = "*driver pods";
 }
 
 /// Everything that the watches have shown.
@@ -63,12 +46,16 @@ pub struct Graph {
     pub(crate) pods_by_claim: Links,
     /// Only pods that are neither simply running nor done.
     pub(crate) unsettled_pods_by_claim: Links,
-    pub(super) pods_by_inline_volume: Links,
+    /// Only pods that have no node, and have not finished.
+    pub(super) unscheduled_pods_by_claim: Links,
+    /// Only pods that have finished, and are being deleted.
+    pub(crate) leaving_pods_by_node: Links,
+    pub(crate) pods_by_inline_volume: Links,
     /// Only pods that are active on a node.
     pub(super) pods_by_node: Links,
     /// Only pods that are active on a node.
     pub(super) pods_by_disk: Links,
-    pub(super) claims_by_persistent_volume: Links,
+    pub(crate) claims_by_persistent_volume: Links,
     /// Only claims that have no volume yet.
     pub(super) claims_by_selected_node: Links,
     pub(super) persistent_volumes_by_claim: Links,
@@ -111,10 +98,27 @@ impl Graph {
         std::mem::take(&mut self.outdated)
     }
 
+    /// Outdates whether a volume is used, and what it has on `node`.
+    pub(super) fn outdate_on(&mut self, volume: &Name, node: Option<&Name>) {
+        if self.outdated.volumes.insert(volume.clone()) && self.has_views {
+            self.outdated.only_on.insert(volume.clone(), BTreeSet::new());
+        }
+        if let Some(nodes) = self.outdated.only_on.get_mut(volume) {
+            nodes.extend(node.cloned());
+        }
+    }
+
     /// Notes that what is known under `name` has changed.
     pub(super) fn touch(&mut self, name: &str) {
-        if self.has_views && !self.touched.names.contains(name) {
-            self.touched.names.insert(Name::new(name));
+        if self.has_views {
+            self.touched.inputs.insert(Input::named(name));
+        }
+    }
+
+    /// Notes that the pods which name `claim` have changed.
+    pub(super) fn touch_users(&mut self, claim: &str) {
+        if self.has_views {
+            self.touched.inputs.insert(Input::users_of(claim));
         }
     }
 
@@ -122,7 +126,7 @@ impl Graph {
     pub(super) fn touch_object(&mut self, kind: Kind, key: &Key) {
         if self.has_views {
             self.touched.objects.insert((kind, key.clone()));
-            self.touched.names.insert(key.clone());
+            self.touch(key);
         }
     }
 
@@ -143,6 +147,8 @@ impl Graph {
             &self.pods_by_uid,
             &self.pods_by_claim,
             &self.unsettled_pods_by_claim,
+            &self.unscheduled_pods_by_claim,
+            &self.leaving_pods_by_node,
             &self.pods_by_inline_volume,
             &self.pods_by_node,
             &self.pods_by_disk,

@@ -1,16 +1,20 @@
 //! The view of one volume: every record that mentions it, joined, in both layers.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use moorage_model::selector::{Labels, Selector};
 use moorage_model::{Key, Name};
 
+use super::lookup::records;
+use super::node_list::{Marks, NodeList};
+use super::on_node::{Evidence, OnNode};
 use super::store::Graph;
+use crate::links::Links;
 use crate::objects::declaration::{Declaration, Stamp};
 use crate::objects::source::{self, Attacher};
-use crate::objects::{AttachError, Attachment, ClaimRef, Local, Phase, Pod, PodVolume};
+use crate::objects::{Attachment, ClaimRef, Local, Node, Phase, Pod, PodVolume};
 
 /// A piece of storage, with the nodes that have it or want it.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +30,7 @@ pub struct Volume {
     /// The PersistentVolumes that stand for it, in order of name.
     pub backings: Box<[Backing]>,
     /// Its nodes, in order of name.
-    pub nodes: Box<[OnNode]>,
+    pub nodes: NodeList,
     /// No pod or client is known to use it or to wait for it.
     #[doc(hidden)]
     pub unused: bool,
@@ -65,70 +69,15 @@ pub struct BackingDetails {
     pub claim_ref: Option<Box<ClaimRef>>,
 }
 
-/// What is so of a volume on a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AttachState {
-    /// Wanted, and no attach has begun.
-    Pending,
-    /// An attach is under way.
-    Attaching,
-    /// Attached.
-    Attached,
-    /// A detach is under way.
-    Detaching,
-    /// The attach or detach last ended in an error.
-    Failing,
-    /// Mounted without an attach.
-    NoAttachNeeded,
-    /// Kubernetes does not say, or contradicts itself.
-    Unknown,
-}
-
-/// A volume on one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OnNode {
-    /// The node's name.
-    pub node: Name,
-    /// What is so.
-    pub state: AttachState,
-    /// When the attach, the detach or the wait began.
-    pub since: Option<Timestamp>,
-    /// The kubelet lists the volume as in use.
-    pub in_use: bool,
-    /// The VolumeAttachment's name.
-    pub attachment: Option<Name>,
-    /// Why it is failing.
-    pub error: Option<Arc<AttachError>>,
-    /// The pods that want it here, in order of name.
-    pub pods: Box<[User]>,
-    /// Kubernetes shows it here, or wanted here.
-    pub observed: bool,
-    /// Who declared it here.
-    pub declared: Option<Arc<Stamp>>,
-}
-
-/// A pod that wants a volume on a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct User {
-    /// The pod's key, or the name that was declared.
-    pub pod: Key,
-    /// The pod's UID, exactly if it is observed.
-    pub uid: Option<Name>,
-    /// It is being deleted.
-    pub terminating: bool,
-    /// Who declared it.
-    pub declared: Option<Arc<Stamp>>,
-}
-
 impl Volume {
     /// Kubernetes shows it.
     pub fn is_observed(&self) -> bool {
-        !self.backings.is_empty() || self.nodes.iter().any(|on| on.observed)
+        !self.backings.is_empty() || self.nodes.has(Marks::OBSERVED)
     }
 
     /// Its entry for `node`.
     pub fn on(&self, node: &str) -> Option<&OnNode> {
-        Some(&self.nodes[self.nodes.binary_search_by(|on| on.node.as_str().cmp(node)).ok()?])
+        self.nodes.on(node)
     }
 
     /// The claims that have it.
@@ -138,7 +87,29 @@ impl Volume {
 
     /// An attach or detach is failing on some node.
     pub fn is_failing(&self) -> bool {
-        self.nodes.iter().any(|on| on.error.is_some())
+        self.nodes.has(Marks::FAILING)
+    }
+
+    /// The nodes of a volume that may not exist.
+    pub(crate) fn nodes_of(volume: Option<&Self>) -> &NodeList {
+        static NONE: LazyLock<NodeList> = LazyLock::new(NodeList::default);
+        volume.map_or(&NONE, |volume| &volume.nodes)
+    }
+
+    /// Whether the two are the same but for their nodes, and for whether they are used.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let Self {
+            name,
+            driver,
+            takes_slot,
+            declared,
+            backings,
+            nodes: _,
+            unused: _,
+            idle_since: _,
+        } = self;
+        (name, driver, takes_slot, declared, backings)
+            == (&other.name, &other.driver, &other.takes_slot, &other.declared, &other.backings)
     }
 }
 
@@ -149,77 +120,100 @@ impl Backing {
     }
 }
 
-impl OnNode {
-    /// Its entry for `pod`.
-    pub fn user(&self, pod: &str) -> Option<&User> {
-        Some(&self.pods[self.pods.binary_search_by(|user| user.pod.as_str().cmp(pod)).ok()?])
-    }
-}
-
-/// What the records say of a volume on one node, before it is weighed.
-#[derive(Default)]
-struct Evidence<'a> {
-    attachment: Option<(&'a Name, &'a Attachment)>,
-    listed_attached: bool,
-    in_use: bool,
-    declared: Option<&'a Arc<Stamp>>,
-    pods: BTreeMap<&'a Key, Want<'a>>,
-}
-
-#[derive(Default)]
-struct Want<'a> {
-    observed: Option<&'a Pod>,
-    declared: Option<&'a Arc<Stamp>>,
-}
-
 type Nodes<'a> = BTreeMap<&'a Name, Evidence<'a>>;
+
+/// The records that may put a volume on some nodes.
+struct Mentions<'a> {
+    attachments: Vec<(&'a Name, &'a Attachment)>,
+    pods: Vec<(&'a Key, &'a Pod)>,
+    nodes: Vec<(&'a Name, &'a Node)>,
+}
 
 impl Graph {
     /// The view of the volume `name`, if anything mentions it. `also` are further attachments that
     /// are known to hold it.
     pub fn volume(&self, name: &Name, also: &[&Name]) -> Option<Volume> {
         let held = self.identities.attachments_of(name).chain(also.iter().copied());
-        let attachments: Vec<_> =
-            held.filter_map(|held| self.records.attachments.get_key_value(held)).collect();
+        let attachments: Vec<_> = records(&self.records.attachments, held).collect();
         let backings = self.backings(name, &attachments);
-        let declaration = self.declaration(name);
+        let mentions = Mentions {
+            attachments,
+            pods: self.candidates(name, &backings, &self.pods_by_claim).collect(),
+            nodes: records(&self.records.nodes, self.nodes_by_listed_volume.of(name)).collect(),
+        };
+        self.view(name, backings, mentions, |weighed| weighed.collect())
+    }
 
-        let mut nodes = Nodes::new();
-        for &(held, attachment) in &attachments {
+    /// The view that follows `old`, when only what it has on `nodes` is outdated. For a shared
+    /// volume, this reads just the records of those nodes.
+    pub(crate) fn revised(&self, old: &Volume, nodes: &BTreeSet<Name>) -> Option<Volume> {
+        let name = &old.name;
+        let holds = |held: &&Name| self.identities.volume_of.get(*held) == Some(name);
+        let is_shared = old.nodes.len() > 1
+            || old.claims().any(|claim| self.pods_by_claim.count(&claim.key) > 1);
+        // Only the attachments of all nodes show which PersistentVolumes are missing.
+        if !is_shared || old.backings.iter().any(|backing| backing.missing) {
+            return self.volume(name, &[]);
+        }
+        let held = nodes.iter().flat_map(|node| self.attachments_by_node.of(node));
+        let attachments: Vec<_> = records(&self.records.attachments, held.filter(holds)).collect();
+        let backings = self.backings(name, &attachments);
+        if backings != old.backings {
+            return self.volume(name, &[]);
+        }
+        let mentions = Mentions {
+            attachments,
+            pods: nodes.iter().flat_map(|node| self.pods_on(node)).collect(),
+            nodes: records(&self.records.nodes, nodes.iter()).collect(),
+        };
+        self.view(name, backings, mentions, |weighed| {
+            old.nodes.with(nodes, weighed.filter(|on| nodes.contains(&on.node)))
+        })
+    }
+
+    /// `list` makes the volume's nodes of those that `mentions` and its declaration show.
+    fn view(
+        &self,
+        name: &Name,
+        backings: Box<[Backing]>,
+        mentions: Mentions,
+        list: impl FnOnce(&mut dyn Iterator<Item = OnNode>) -> NodeList,
+    ) -> Option<Volume> {
+        let (mut nodes, declaration) = (Nodes::new(), self.declaration(name));
+        for (held, attachment) in mentions.attachments {
             nodes.entry(&attachment.node).or_default().attachment.get_or_insert((held, attachment));
         }
-        let users = self.users(name, &backings);
-        let wanted = users.iter().any(|(_, pod)| !pod.finished);
-        for (key, pod) in users {
-            if let Some(node) = pod.active_on() {
+        for (key, pod) in mentions.pods {
+            if let Some(node) = pod.active_on().filter(|_| self.uses(pod, name, &backings)) {
                 nodes.entry(node).or_default().pods.entry(key).or_default().observed = Some(pod);
             }
         }
-        self.add_listings(name, &mut nodes);
+        add_listings(name, mentions.nodes, &mut nodes);
         add_declared(declaration, &mut nodes);
-        if nodes.is_empty() && backings.is_empty() && declaration.is_none() {
-            return None;
-        }
 
         let driver = source::driver(name).map(Name::new).unwrap_or_default();
         let attacher = self.attacher(name);
         let skips_attach =
             self.records.csi_drivers.get(&driver).is_some_and(|driver| !driver.attach_required);
         let effective = if skips_attach { Attacher::Nobody } else { attacher };
-        let unused = !wanted
-            && nodes.values().all(|on| on.declared.is_none() && !on.in_use)
-            && !backings.iter().any(Backing::has_unseen_claim);
+        let nodes = list(&mut nodes.into_iter().map(|(node, it)| it.weigh(node, effective)));
+        if nodes.is_empty() && backings.is_empty() && declaration.is_none() {
+            return None;
+        }
+
+        let unused = !nodes.has(Marks::WANTED | Marks::DECLARED | Marks::IN_USE)
+            && !backings.iter().any(Backing::has_unseen_claim)
+            && !self
+                .candidates(name, &backings, &self.unscheduled_pods_by_claim)
+                .any(|(_, pod)| !pod.finished && self.uses(pod, name, &backings));
         Some(Volume {
             name: name.clone(),
             unused,
-            idle_since: self.idle_since(&backings).filter(|_| unused),
+            idle_since: unused.then(|| self.idle_since(&backings)).flatten(),
             driver,
             takes_slot: attacher == Attacher::Csi,
             declared: declaration.map(|declaration| declaration.stamp.clone()),
-            nodes: nodes
-                .into_iter()
-                .map(|(node, evidence)| evidence.weigh(node, effective))
-                .collect(),
+            nodes,
             backings,
         })
     }
@@ -268,34 +262,30 @@ impl Graph {
         backings.iter().map(since).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
-    /// The pods that have the volume inline or through a claim, scheduled or not.
-    fn users<'a>(&'a self, volume: &Name, backings: &[Backing]) -> Vec<(&'a Key, &'a Pod)> {
-        let record = |key: &Key| self.records.pods.get_key_value(key);
-        let mut users: Vec<_> = self.pods_by_inline_volume.of(volume).filter_map(record).collect();
-        for ClaimRef { key: claim, .. } in backings.iter().flat_map(|backing| &backing.claims) {
-            let owner = self.records.claims.get(claim).and_then(|claim| claim.owner.as_ref());
-            users.extend(self.pods_by_claim.of(claim).filter_map(record).filter(|(_, pod)| {
-                owner == Some(&pod.uid) || pod.volumes.contains(&PodVolume::Claim(claim.clone()))
-            }));
-        }
-        users
+    /// The pods that have the volume inline, and those that `by_claim` has for its claims.
+    fn candidates<'a>(
+        &'a self,
+        volume: &Name,
+        backings: &[Backing],
+        by_claim: &'a Links,
+    ) -> impl Iterator<Item = (&'a Key, &'a Pod)> {
+        let claims = backings.iter().flat_map(|backing| &backing.claims);
+        let named = claims.flat_map(|claim| by_claim.of(&claim.key));
+        records(&self.records.pods, self.pods_by_inline_volume.of(volume).chain(named))
     }
 
-    fn add_listings<'a>(&'a self, volume: &Name, nodes: &mut Nodes<'a>) {
-        for (name, node) in self
-            .nodes_by_listed_volume
-            .of(volume)
-            .filter_map(|name| self.records.nodes.get_key_value(name))
-        {
-            let listed_attached = node.attached.contains(volume);
-            // A dead kubelet goes on listing a volume as in use after it is detached.
-            if node.unready && !listed_attached && !nodes.contains_key(name) {
-                continue;
+    /// Whether `pod` has the volume inline or through a claim.
+    fn uses(&self, pod: &Pod, volume: &Name, backings: &[Backing]) -> bool {
+        let has_it =
+            |claim: &Key| backings.iter().flat_map(|it| &it.claims).any(|it| it.key == *claim);
+        pod.volumes.iter().any(|entry| match entry {
+            PodVolume::Inline(source) => source.volume == *volume,
+            PodVolume::Claim(claim) => has_it(claim),
+            PodVolume::Ephemeral(claim) => {
+                has_it(claim)
+                    && self.claim(claim).is_some_and(|it| it.owner.as_ref() == Some(&pod.uid))
             }
-            let evidence = nodes.entry(name).or_default();
-            evidence.listed_attached = listed_attached;
-            evidence.in_use = node.in_use.contains(volume);
-        }
+        })
     }
 
     fn attacher(&self, volume: &Name) -> Attacher {
@@ -316,60 +306,23 @@ impl Graph {
     }
 }
 
+fn add_listings<'a>(volume: &Name, listers: Vec<(&'a Name, &Node)>, nodes: &mut Nodes<'a>) {
+    for (name, node) in listers {
+        let (attached, in_use) = (node.attached.contains(volume), node.in_use.contains(volume));
+        // A dead kubelet goes on listing a volume as in use after it is detached.
+        if attached || in_use && (!node.unready || nodes.contains_key(name)) {
+            let evidence = nodes.entry(name).or_default();
+            (evidence.listed_attached, evidence.in_use) = (attached, in_use);
+        }
+    }
+}
+
 fn add_declared<'a>(declaration: Option<&'a Declaration>, nodes: &mut Nodes<'a>) {
     for (node, declared) in declaration.iter().flat_map(|declaration| &declaration.nodes) {
         let evidence = nodes.entry(node).or_default();
         evidence.declared = Some(&declared.stamp);
         for (pod, stamp) in &declared.pods {
             evidence.pods.entry(pod).or_default().declared = Some(stamp);
-        }
-    }
-}
-
-impl Evidence<'_> {
-    fn weigh(self, node: &Name, attacher: Attacher) -> OnNode {
-        let attachment = self.attachment.map(|(_, attachment)| attachment);
-        let pods = || self.pods.values().filter_map(|want| want.observed);
-        let wanted = pods().next().is_some();
-        let observed = attachment.is_some() || wanted || self.listed_attached || self.in_use;
-        let state = match (attachment, attacher) {
-            (Some(Attachment { error: Some(_), .. }), _) => AttachState::Failing,
-            (Some(Attachment { detaching: true, .. }), _) => AttachState::Detaching,
-            (Some(Attachment { attached: true, .. }), _) => AttachState::Attached,
-            (Some(_), _) => AttachState::Attaching,
-            (None, _) if !observed => AttachState::Unknown,
-            (None, Attacher::Csi) if self.listed_attached => AttachState::Unknown,
-            (None, _) if self.listed_attached => AttachState::Attached,
-            (None, Attacher::Nobody) => AttachState::NoAttachNeeded,
-            (None, _) if wanted => AttachState::Pending,
-            (None, _) => AttachState::Unknown,
-        };
-        let since = match (attachment, state) {
-            (Some(attachment), _) => attachment.since,
-            (None, AttachState::Unknown) => None,
-            (None, _) => pods().filter_map(|pod| pod.since).min(),
-        };
-        OnNode {
-            node: node.clone(),
-            state,
-            since,
-            in_use: self.in_use,
-            attachment: self.attachment.map(|(name, _)| name.clone()),
-            error: attachment.and_then(|attachment| attachment.error.clone()),
-            pods: self.pods.iter().map(|(pod, want)| want.user(pod)).collect(),
-            observed,
-            declared: self.declared.cloned(),
-        }
-    }
-}
-
-impl Want<'_> {
-    fn user(&self, pod: &Key) -> User {
-        User {
-            pod: pod.clone(),
-            uid: self.observed.map(|pod| pod.uid.clone()),
-            terminating: self.observed.is_some_and(|pod| pod.deletion.is_some()),
-            declared: self.declared.cloned(),
         }
     }
 }

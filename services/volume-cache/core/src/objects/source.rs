@@ -13,7 +13,7 @@ const CSI_PREFIX: &str = "kubernetes.io/csi/";
 const STAND_IN_PREFIX: &str = "moorage.io/unidentified/";
 
 /// Who attaches a volume.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Attacher {
     /// A CSI driver, unless its CSIDriver says otherwise. The volume takes one of its slots.
     Csi,

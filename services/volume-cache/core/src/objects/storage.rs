@@ -24,7 +24,7 @@ const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 bitflags::bitflags! {
     /// The ways in which a volume may be mounted.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct AccessModes: u8 {
         /// By the pods of one node.
         const READ_WRITE_ONCE = 1;
@@ -86,7 +86,7 @@ impl Phase {
 }
 
 /// What a claim asks for, or a PersistentVolume offers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     /// The size.
     pub bytes: i64,

@@ -18,6 +18,7 @@ mod cause;
 mod claims;
 mod filter;
 mod fit;
+mod likeness;
 mod reservation;
 mod score;
 mod state;
@@ -33,6 +34,7 @@ pub use self::cause::Cause;
 pub use self::claims::{ClaimState, PodClaim};
 pub(crate) use self::filter::is_single_node;
 pub use self::fit::{Fit, Refusal};
+pub(crate) use self::likeness::Likeness;
 #[doc(hidden)]
 pub use self::reservation::gang::{Gang, Shortage};
 #[doc(hidden)]

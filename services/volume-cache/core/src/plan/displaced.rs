@@ -12,7 +12,7 @@ use crate::placement::is_single_node;
 
 /// What follows a pod's eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum AfterEviction {
     /// Its controller makes another like it.
     Replaced,
     /// Nothing controls it.
@@ -41,7 +41,7 @@ fn is_replaced_at_once(pod: &Pod) -> bool {
     pod.workload.as_ref().is_some_and(|owner| kinds.contains(&&*owner.kind))
 }
 
-impl Sequel {
+impl AfterEviction {
     /// `pending` are the workloads that have a pod without a node.
     pub fn of(key: &Key, pod: &Pod, pending: &HashSet<Workload<'_>>) -> Self {
         let awaited = workload(key, pod).is_some_and(|it| pending.contains(&it));
@@ -64,7 +64,7 @@ pub struct Displaced {
     pub key: Key,
     pub pod: Pod,
     pub node: Name,
-    pub sequel: Sequel,
+    pub after_eviction: AfterEviction,
     /// Its node's kubelet is away, so nobody will say that it has stopped.
     pub unconfirmed: bool,
     /// Its claims that end with it, and that its replacement gets anew.
@@ -111,7 +111,7 @@ impl Displaced {
             }),
         };
         self.unconfirmed
-            && self.sequel == Sequel::Replaced
+            && self.after_eviction == AfterEviction::Replaced
             && (!is_replaced_at_once(&self.pod) || self.pod.volumes.iter().any(held))
     }
 

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
-use super::displaced::{Displaced, Sequel, ordinal};
-use super::excerpt::Facts;
+use super::displaced::{AfterEviction, Displaced, ordinal};
+use super::input::Facts;
 use crate::graph::Graph;
 use crate::objects::{Kind, Pod};
 use crate::placement::Candidate;
@@ -72,8 +72,11 @@ pub fn replacements(facts: &Facts, graph: &Graph) -> (Vec<usize>, Vec<Candidate>
             pod.volumes.into_iter().filter(|it| !it.claim().is_some_and(unknown)).collect();
         Candidate { key: displaced.key.clone(), pod }
     };
-    let replaced =
-        facts.displaced.iter().enumerate().filter(|(_, it)| it.sequel == Sequel::Replaced);
+    let replaced = facts
+        .displaced
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.after_eviction == AfterEviction::Replaced);
     replaced.map(|(index, displaced)| (index, replacement(displaced))).unzip()
 }
 
@@ -86,8 +89,11 @@ pub fn judge<'a>(
     assignment: &'a Assignment<'_>,
 ) -> Vec<Judged<'a>> {
     let unmoved = |displaced: &'a Displaced| {
-        let fate =
-            if displaced.sequel == Sequel::Gone { Fate::NoController } else { Fate::NotMoved };
+        let fate = if displaced.after_eviction == AfterEviction::Gone {
+            Fate::NoController
+        } else {
+            Fate::NotMoved
+        };
         Judged { displaced, fate, node: None, unseen: Vec::new() }
     };
     let mut all: Vec<_> = facts.displaced.iter().map(unmoved).collect();

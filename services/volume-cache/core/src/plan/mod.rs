@@ -1,7 +1,7 @@
 //! What would become of pods with volumes if nodes were drained or lost.
 //!
 //! ```text
-//! Cache ─► Excerpt ─► the cluster without the nodes ─► placement::assignment ─► a fate each ─► report
+//! Cache ─► PlanInput ─► the cluster without the nodes ─► placement::assignment ─► a fate each ─► report
 //!  (locked)   (from here on, no lock is held)
 //! ```
 //!
@@ -9,8 +9,8 @@
 //! which that cannot be shown is uncertain, and a view that may hide a pod or a limit is a doubt.
 
 mod displaced;
-mod excerpt;
 mod fate;
+mod input;
 mod report;
 mod selection;
 mod wording;
@@ -18,6 +18,6 @@ mod wording;
 #[cfg(test)]
 mod tests;
 
-pub use self::excerpt::Excerpt;
+pub use self::input::PlanInput;
 pub use self::report::Listing;
 pub use self::selection::{Nodes, PlanError};

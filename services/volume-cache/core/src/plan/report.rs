@@ -7,9 +7,9 @@ use moorage_proto::time::timestamp;
 use moorage_proto::volumecache::v1::{self as api, Disruption, PlanVerdict, PodOutcome};
 use prost::Message;
 
-use super::displaced::Sequel;
-use super::excerpt::{Excerpt, Facts};
+use super::displaced::AfterEviction;
 use super::fate::{self, Fate, Judged};
+use super::input::{Facts, PlanInput};
 use super::wording::Writer;
 use crate::findings::wording::{counted, listed};
 use crate::graph::Graph;
@@ -17,7 +17,7 @@ use crate::objects::Kind;
 use crate::placement::assignment::{Problem, Refusals};
 use crate::placement::{Rules, SchedulingState};
 
-const EFFORT: usize = 10_000_000;
+const MAX_SEARCH_STEPS: usize = 10_000_000;
 const MOST_NODES: usize = 500;
 /// With the nodes' names and the sentences, these keep a reply under gRPC's 4 MiB.
 const MOST_NAME_BYTES: usize = 2 << 20;
@@ -35,8 +35,8 @@ pub struct Listing {
     pub names: bool,
 }
 
-impl Excerpt {
-    /// Makes the plan. `stale` is how the cache stood when the excerpt was taken.
+impl PlanInput {
+    /// Makes the plan. `stale` is how the cache stood when the input was taken.
     pub fn plan(self, listing: Listing, stale: Option<Staleness>) -> api::PlanResponse {
         let (cache, mut facts) = self.into_cache();
         facts.displaced.sort_unstable_by(|one, other| one.key.cmp(&other.key));
@@ -48,7 +48,7 @@ impl Excerpt {
         let state = SchedulingState::new(&cache, Rules::Strict);
         let (replaced, pods) = fate::replacements(&facts, graph);
         let problem = Problem::new(state, &pods, remaining.clone(), &facts.residents);
-        let assignment = problem.assign(EFFORT);
+        let assignment = problem.assign(MAX_SEARCH_STEPS);
         let mut judged = fate::judge(&facts, graph, &replaced, &problem, &assignment);
 
         let refusals = Refusals::new(&assignment);
@@ -86,7 +86,7 @@ impl Excerpt {
             moving_count: with(PodOutcome::Moves).count() as i32,
             stranded_pods,
             uncertain_pods,
-            may_strand_fewer: !assignment.is_best,
+            search_cut_short: !assignment.is_best,
             notes: notes(&facts, &judged, assignment.is_best),
             not_judged: NOT_JUDGED.into(),
             doubts: doubts(&facts, &judged, stale.is_some()),
@@ -158,7 +158,7 @@ fn notes(facts: &Facts, judged: &[Judged<'_>], is_best: bool) -> Vec<String> {
     let count = |test: fn(&Judged<'_>) -> bool| judged.iter().filter(|it| test(it)).count();
     let contested = count(|it| matches!(it.fate, Fate::LeftOut { contested: true, .. }));
     let scratch = count(|it| {
-        it.displaced.sequel == Sequel::Replaced
+        it.displaced.after_eviction == AfterEviction::Replaced
             && (it.displaced.pod.scheduling.has_empty_dir || !it.displaced.renewed.is_empty())
     });
     let notes = [

@@ -4,7 +4,7 @@ use moorage_model::Key;
 use moorage_proto::meta::v1::ObjectReference;
 use moorage_proto::volumecache::v1::{self as api, Disruption, PlanReason, PodOutcome};
 
-use super::displaced::{Displaced, Sequel};
+use super::displaced::{AfterEviction, Displaced};
 use super::fate::{Doubt, Fate, Judged};
 use crate::cache::Cache;
 use crate::findings::wording::listed;
@@ -121,8 +121,10 @@ impl<'a> Writer<'a> {
     }
 
     fn unmoved(&self, pod: &Displaced) -> &'static str {
-        match (pod.sequel, self.disruption) {
-            (Sequel::Ending, _) => "It is being deleted, and no pod waits to take its place.",
+        match (pod.after_eviction, self.disruption) {
+            (AfterEviction::Ending, _) => {
+                "It is being deleted, and no pod waits to take its place."
+            }
             (_, Disruption::Drain) => "It belongs to its node, and a drain leaves it there.",
             _ => "It belongs to its node, and ends with it.",
         }
@@ -130,7 +132,7 @@ impl<'a> Writer<'a> {
 
     pub fn notes(&self, displaced: &Displaced, fate: &Fate) -> Vec<String> {
         let (pod, mut notes) = (&displaced.pod, Vec::new());
-        if displaced.sequel != Sequel::Replaced {
+        if displaced.after_eviction != AfterEviction::Replaced {
             return notes;
         }
         if self.disruption == Disruption::Drain

@@ -126,15 +126,15 @@ impl NodeView {
 
 /// The nodes whose views a change to a volume can alter. A share that is on every node does not
 /// have them all rebuilt when it comes to one more.
-pub(crate) fn affected_by(change: &Change<Volume>) -> impl Iterator<Item = &Name> {
-    let bearing = |volume: &Option<Arc<Volume>>, node: &str| {
-        let volume = volume.as_ref()?;
-        Some((volume.takes_slot, volume.on(node)?.observed))
-    };
-    let entries = change.old.iter().chain(&change.new).flat_map(|volume| &volume.nodes);
-    entries
-        .map(|on| &on.node)
-        .filter(move |node| bearing(&change.old, node) != bearing(&change.new, node))
+pub(crate) fn affected_by(change: &Change<Volume>) -> Vec<&Name> {
+    let [old, new] = [&change.old, &change.new].map(Option::as_deref);
+    if old.map(|it| it.takes_slot) != new.map(|it| it.takes_slot) {
+        return old.into_iter().chain(new).flat_map(|it| &it.nodes).map(|on| &on.node).collect();
+    }
+    let differences = Volume::nodes_of(old).differences(Volume::nodes_of(new)).into_iter();
+    let altered =
+        differences.filter(|it| it.old.map(|on| on.observed) != it.new.map(|on| on.observed));
+    altered.map(|it| it.node).collect()
 }
 
 impl View for NodeView {

@@ -17,6 +17,21 @@ pub trait View: PartialEq {
 
     /// The terms that find it.
     fn terms(&self) -> impl Iterator<Item = (Facet, &Name)>;
+
+    /// Whether this term is among them.
+    #[doc(hidden)]
+    fn has(&self, facet: Facet, name: &Name) -> bool {
+        self.terms().any(|term| term == (facet, name))
+    }
+
+    /// Its terms, perhaps without some that `other` has too. The two leave out the same ones.
+    #[doc(hidden)]
+    fn terms_beside<'a>(
+        &'a self,
+        _other: Option<&'a Self>,
+    ) -> impl Iterator<Item = (Facet, &'a Name)> {
+        self.terms()
+    }
 }
 
 /// Which index a [`Term`] is in.
@@ -55,10 +70,7 @@ impl Filter {
     /// Whether a view meets the conditions.
     pub fn accepts(&self, view: &impl View) -> bool {
         self.name.as_ref().is_none_or(|name| name == view.name())
-            && self
-                .terms
-                .iter()
-                .all(|(facet, name)| view.terms().any(|term| term == (*facet, name)))
+            && self.terms.iter().all(|(facet, name)| view.has(*facet, name))
     }
 }
 
@@ -103,8 +115,8 @@ impl<V: View> Table<V> {
                 self.views.remove(name)
             }
         };
-        for (edit, view) in [(Edit::Unlink, &old), (Edit::Link, &new)] {
-            for (facet, term) in view.iter().flat_map(|view| view.terms()) {
+        for (edit, view, other) in [(Edit::Unlink, &old, &new), (Edit::Link, &new, &old)] {
+            for (facet, term) in view.iter().flat_map(|it| it.terms_beside(other.as_deref())) {
                 self.indexes[facet as usize].edit(edit, term, name);
             }
         }

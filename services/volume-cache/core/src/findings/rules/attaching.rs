@@ -7,7 +7,7 @@ use super::volume_on_node::{VolumeOnNode, called};
 use crate::findings::finding::{Found, info_while};
 use crate::findings::reader::GRACE_PERIOD;
 use crate::findings::wording::{kubectl, lasting, quote, says, shell_word};
-use crate::graph::AttachState;
+use crate::graph::{AttachState, Marks};
 use crate::objects::{Kind, Topic, source};
 
 const RESOURCE_EXHAUSTED: i32 = 8;
@@ -56,8 +56,8 @@ pub fn slow(here: &VolumeOnNode) -> Option<Found> {
         _ => return None,
     };
     // The wait for another node to let go is not this attach's.
-    let freed =
-        cluster.released(&here.volume.name, None).filter(|_| on.state == AttachState::Pending);
+    let is_pending = on.state == AttachState::Pending;
+    let freed = is_pending.then(|| cluster.released(&here.volume.name, None)).flatten();
     let ordinary = cluster.within(on.since.max(freed), GRACE_PERIOD);
     let mut message =
         format!("{} has been {what} node {}{}.", called(here.volume), on.node, lasting(on.since));
@@ -97,5 +97,5 @@ pub fn slow(here: &VolumeOnNode) -> Option<Found> {
 pub fn is_next_to_attach(here: &VolumeOnNode) -> bool {
     here.cluster.gaps.covers(&[Kind::Attachment, Kind::CsiDriver, Kind::Node])
         && here.pods().iter().all(|(_, pod)| !pod.running && pod.deletion.is_none())
-        && !(here.is_exclusive() && here.others().any(|other| other.holds()))
+        && !(here.is_exclusive() && here.others(Marks::HOLDS).next().is_some())
 }

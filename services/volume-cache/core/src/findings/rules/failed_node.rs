@@ -9,7 +9,7 @@ use super::volume_on_node::{VolumeOnNode, called, claimants};
 use crate::findings::finding::{FindingBuilder, Found, info_while};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
 use crate::findings::wording::{kubectl, lasting, listed, shell_word};
-use crate::graph::AttachState;
+use crate::graph::{AttachState, Marks};
 use crate::objects::{AccessModes, Claim, OUT_OF_SERVICE};
 
 /// How long the attach/detach controller waits for an unhealthy node to unmount.
@@ -43,9 +43,7 @@ pub fn check(here: &VolumeOnNode) -> Option<Found> {
     let blocks = pods.iter().any(|(_, pod)| pod.is_stateful()) || claims().any(is_single_pod);
     let unattached = here.on.state == AttachState::NoAttachNeeded;
     if unattached && !blocks {
-        let in_use = here
-            .others()
-            .any(|other| other.node_state == NodeState::Up && !other.pods().is_empty());
+        let in_use = cluster.is_on_live_node(here.volume, Marks::WANTED, None);
         let message = format!(
             "{volume} is shared with {holder} on node {node}, which {state}. Nothing is attached, so pods on other nodes can use it."
         );
@@ -78,8 +76,8 @@ pub fn check(here: &VolumeOnNode) -> Option<Found> {
             format!("{volume} is shared with {holder} on node {node}, which {state}."),
         ),
     };
-    let unscheduled = claimants(cluster, here.volume)
-        .filter(|(_, pod)| pod.node.is_none() && here.is_exclusive());
+    let others = here.is_exclusive().then(|| claimants(cluster, here.volume));
+    let unscheduled = others.into_iter().flatten().filter(|(_, pod)| pod.node.is_none());
     let draft = here
         .draft(FindingReason::HeldOnFailedNode, severity, message)
         .involving(SubjectKind::Pod, unscheduled.map(|(key, _)| key.as_str()))

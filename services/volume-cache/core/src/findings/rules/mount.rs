@@ -12,7 +12,7 @@ use super::{attaching, drivers};
 use crate::findings::finding::{FindingBuilder, Found, info_while};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD, NodeState, SHORT_GRACE_PERIOD};
 use crate::findings::wording::{kubectl, lasting, listed, says, shell_word};
-use crate::graph::AttachState;
+use crate::graph::{AttachState, Marks};
 use crate::objects::{Event, Fault, Kind, Named, Pod, PodStatus, PodVolume, Topic, source};
 
 /// The kubelet repeats an Event at least this often while its cause lasts.
@@ -131,7 +131,8 @@ fn has_attach_finding(here: &VolumeOnNode) -> bool {
     match here.on.state {
         AttachState::Attaching | AttachState::Detaching | AttachState::Failing => true,
         AttachState::Pending => {
-            attaching::is_next_to_attach(here) || here.others().any(|it| !it.waiters().is_empty())
+            attaching::is_next_to_attach(here)
+                || here.is_single_node() && here.others(Marks::HOLDS).any(|it| it.is_awaited())
         }
         _ => false,
     }

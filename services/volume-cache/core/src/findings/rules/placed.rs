@@ -90,7 +90,7 @@ fn obstacle(cluster: ClusterReader, key: &Key, node: &Name) -> Option<Obstacle> 
         });
     }
     let single = claim.shape.modes.contains(AccessModes::READ_WRITE_ONCE_POD);
-    if let Some((holder, _)) = cluster.pods_naming(key).find(|(_, other)| single && other.running) {
+    if single && let Some((holder, _)) = cluster.pods_naming(key).find(|(_, other)| other.running) {
         return Some(Obstacle {
             cause: format!("claim {key} is ReadWriteOncePod, and pod {holder} has it."),
             hope: Some("that pod ends"),

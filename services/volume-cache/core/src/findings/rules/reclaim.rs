@@ -107,7 +107,7 @@ pub fn check(cluster: ClusterReader, backing: &Backing) -> Option<Found> {
     }
     let attached = cluster
         .volume(&record.source.volume)
-        .and_then(|it| it.nodes.iter().find(|on| on.attachment.is_some()));
+        .and_then(|it| cluster.nodes_of(it).iter().find(|on| on.attachment.is_some()));
     what += &attached
         .map(|on| format!(" It is still attached to node {}.", on.node))
         .unwrap_or_default();

@@ -2,18 +2,19 @@
 
 use std::cmp::Reverse;
 
-use moorage_model::Key;
 use moorage_model::name::split_key;
+use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind, VolumeStage};
 
 use super::subjects::{about_pod, storage_of};
 use super::{pinned, spare_volumes};
 use crate::findings::finding::{FindingBuilder, Found, info_while};
+use crate::findings::fit_outline::{FitOutline, SomeNodes};
 use crate::findings::reader::{ClusterReader, GRACE_PERIOD, SHORT_GRACE_PERIOD};
 use crate::findings::wording::{kubectl, listed, says, shell_word};
 use crate::graph::Touched;
-use crate::objects::{Kind, Pod, Topic};
-use crate::placement::{Candidate, Cause as Refused, Refusal, Rules, SchedulingState, Victims};
+use crate::objects::{AccessModes, Kind, Pod, Topic};
+use crate::placement::{Candidate, Cause as Refused};
 
 /// What kube-scheduler's volume plugins say of a node that they refuse.
 const VOLUME_WORDS: [&str; 9] = [
@@ -69,36 +70,42 @@ pub fn check(cluster: ClusterReader, key: &Key, pod: &Pod) -> Option<Found> {
         return None;
     }
     // The filter reads the cache itself, so what it rests on is noted here.
-    let cache = cluster.cache(Touched::LAYOUT);
-    for key in pod.claims() {
-        cluster.volume_of(key);
-        cluster
-            .claim(key)
-            .filter(|it| it.bound_to().is_none())
-            .map(|claim| cluster.class(&claim.class));
-    }
+    cluster.cache(Touched::LAYOUT);
+    pod.claims().for_each(|claim| note_claim(cluster, claim));
     pod.disks.iter().for_each(|disk| _ = cluster.cache(&disk.name));
-    let candidate = Candidate { key: key.clone(), pod: pod.clone() };
-    let mut fit =
-        SchedulingState::new(cache, Rules::Strict).filter(&candidate, None, &Victims::default());
-    let is_up = |node: &&str| cache.graph.node(node).is_some_and(|node| !node.unready);
-    fit.feasible.retain(is_up);
+    let (fit, causes) = cluster.fit(&Candidate { key: key.clone(), pod: pod.clone() })?;
     // While one node has a slot, it does not matter which others have.
-    cluster.cache(fit.feasible.first().copied().unwrap_or(Touched::SLOTS));
-    fit.refusals.iter_mut().for_each(|refusal| refusal.nodes.retain(is_up));
-    fit.refusals.retain(|refusal| !refusal.nodes.is_empty());
+    if let Some(node) = &fit.example {
+        cluster.cache(node);
+    } else if fit.allowed.count > 0 {
+        cluster.cache(Touched::SLOTS);
+    }
 
     let case = Unscheduled { cluster, key, pod, words: scheduler_words(cluster, key, pod) };
-    if !fit.refusals.iter().all(|refusal| can_trust(cluster, &refusal.cause, case.words)) {
-        return case.by_scheduler();
+    let found = if !causes.iter().all(|cause| can_trust(cluster, cause, case.words)) {
+        None
+    } else if fit.example.is_none() {
+        case.fits_nowhere(causes.iter().zip(fit.refused()).collect())
+    } else {
+        case.confined(&fit, &causes)
+    };
+    found.or_else(|| case.by_scheduler())
+}
+
+/// Notes what the filter reads for a claim. Its other pods matter only if they can be in the way.
+fn note_claim(cluster: ClusterReader, key: &Key) {
+    let Some(claim) = cluster.claim(key) else { return };
+    if claim.bound_to().is_none() {
+        cluster.class(&claim.class);
     }
-    if fit.feasible.is_empty() {
-        return case.fits_nowhere(fit.refusals).or_else(|| case.by_scheduler());
+    let record = claim.persistent_volume.as_ref().and_then(|it| cluster.persistent_volume(it));
+    let volume = record.and_then(|it| cluster.volume(&it.source.volume));
+    if claim.shape.modes.contains(AccessModes::READ_WRITE_ONCE_POD) {
+        _ = cluster.pods_naming(key);
     }
-    let (full, others): (Vec<_>, Vec<_>) =
-        fit.refusals.into_iter().partition(|it| matches!(it.cause, Refused::AttachLimit { .. }));
-    fit.feasible.extend(full.into_iter().flat_map(|refusal| refusal.nodes));
-    case.confined(fit.feasible, &others).or_else(|| case.by_scheduler())
+    if record.is_some_and(|it| it.shape.modes.is_single_node()) {
+        volume.map(|it| cluster.nodes_of(it));
+    }
 }
 
 /// Whether `cause` would stand if the kinds that were not looked at had been. The scheduler sees
@@ -138,16 +145,15 @@ impl Unscheduled<'_> {
         self.cluster.within(event.and_then(|it| it.first), pinned::SCALE_UP)
     }
 
-    fn fits_nowhere(&self, mut refusals: Vec<Refusal>) -> Option<Found> {
+    fn fits_nowhere(&self, mut refusals: Vec<(&Refused, &SomeNodes)>) -> Option<Found> {
         let Self { cluster, key, pod, .. } = *self;
-        refusals.iter_mut().for_each(|refusal| refusal.nodes.sort_unstable());
-        refusals.sort_by_key(|it| {
-            (!it.cause.eviction_may_help(), Reverse(it.nodes.len()), it.nodes[0])
+        refusals.sort_by_key(|(cause, nodes)| {
+            (!cause.eviction_may_help(), Reverse(nodes.count), nodes.first.first())
         });
         // If nothing is refused, the pod waits for a node, but not because of its volumes.
-        let nearest = &refusals.first()?.cause;
+        let (nearest, _) = *refusals.first()?;
         let causes =
-            refusals.iter().take(3).map(|it| format!("on {}, {}", listed(&it.nodes), it.cause));
+            refusals.iter().take(3).map(|(cause, nodes)| format!("on {}, {cause}", nodes.listed()));
         let mut what = format!(
             "The volumes of pod {key} fit on no Ready node: {}.",
             causes.collect::<Vec<_>>().join("; ")
@@ -217,41 +223,34 @@ impl Unscheduled<'_> {
         Some(self.draft(reason, ordinary, what).waiting_may_help(hope).next(step, self.fit()))
     }
 
-    /// The volumes allow only `nodes`, and the pod has not been put on one of them.
-    fn confined(&self, mut nodes: Vec<&str>, refusals: &[Refusal]) -> Option<Found> {
+    /// The volumes allow only some nodes, and the pod has not been put on one of them.
+    fn confined(&self, fit: &FitOutline, causes: &[Refused]) -> Option<Found> {
         let Self { cluster, key, pod, words } = *self;
+        let FitOutline { allowed: ref nodes, cordoned, ref taint, .. } = *fit;
         let blamed = words.is_some_and(blames_volumes);
-        let ties = refusals.iter().filter(|it| {
+        let ties = causes.iter().filter(|cause| {
             blamed
                 || matches!(
-                    it.cause,
+                    cause,
                     Refused::NodeAffinity { .. }
                         | Refused::Zone { .. }
                         | Refused::ReadWriteOnce { .. }
                 )
         });
-        let claim = ties.filter_map(|refusal| refusal.cause.claim()).min()?;
-        nodes.sort_unstable();
-        let graph = cluster.graph(Touched::LAYOUT);
-        let records = || nodes.iter().filter_map(|node| graph.node(node));
-        let cordoned = records().all(|node| node.cordoned);
+        let claim = ties.filter_map(Refused::claim).min()?;
         if words.is_none() && !cordoned {
             return None;
         }
 
         let volume = cluster.claim(claim).and_then(|it| cluster.persistent_volume(it.bound_to()?));
         let zones = volume.map(|it| it.location().zones()).filter(|zones| !zones.is_empty());
-        let zonal = zones.is_some() || nodes.len() > 1;
+        let zonal = zones.is_some() || nodes.count > 1;
         let place = format!(
             "node {}{}",
-            listed(&nodes),
+            nodes.listed(),
             zones.map(|it| format!(", in zone {}", listed(it))).unwrap_or_default()
         );
-        let mut taints =
-            records().next().into_iter().flat_map(|node| &node.taints).map(|it| &it.key);
-        let state = match taints
-            .find(|key| records().all(|node| node.taints.iter().any(|it| it.key == **key)))
-        {
+        let state = match taint {
             _ if cordoned => "Every such node is cordoned.".into(),
             Some(taint) => {
                 format!("Something else keeps it off; every such node has the taint {taint}.")
@@ -273,7 +272,7 @@ impl Unscheduled<'_> {
                 ordinary,
                 format!("Claim {claim} confines pod {key} to {place}. {state}{also}"),
             )
-            .involving(SubjectKind::Node, nodes.iter().take(10));
+            .involving(SubjectKind::Node, nodes.first.iter().map(Name::as_str));
         let (hope, step) = match cordoned {
             true if zonal => (
                 "one of them is uncordoned, or a node is added there",
@@ -289,7 +288,11 @@ impl Unscheduled<'_> {
                 "Make room there, or let the pod run there. No other node has the volume.",
             ),
         };
-        Some(draft.waiting_may_help(hope).next(step, kubectl("describe", "node", nodes.first()?)))
+        Some(
+            draft
+                .waiting_may_help(hope)
+                .next(step, kubectl("describe", "node", nodes.first.first()?)),
+        )
     }
 
     /// The scheduler blames a volume for what the objects that were seen do not show.

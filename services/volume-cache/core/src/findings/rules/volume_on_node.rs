@@ -9,7 +9,7 @@ use crate::findings::finding::{FindingBuilder, critical_if, subject};
 use crate::findings::gaps::Extent;
 use crate::findings::reader::{ClusterReader, NodeState};
 use crate::findings::wording::{kubectl, listed, shell_word};
-use crate::graph::{AttachState, OnNode, Volume};
+use crate::graph::{AttachState, Marks, OnNode, Volume, records};
 use crate::objects::{Kind, Phase, Pod};
 
 pub struct VolumeOnNode<'a> {
@@ -63,10 +63,11 @@ impl<'a> VolumeOnNode<'a> {
         Self { cluster, volume, on, node_state: cluster.node_state(&on.node) }
     }
 
-    /// The volume on its other nodes.
-    pub fn others(&self) -> impl Iterator<Item = VolumeOnNode<'a>> {
-        let others = self.volume.nodes.iter().filter(|other| other.node != self.on.node);
-        others.map(|other| Self::new(self.cluster, self.volume, other))
+    /// The volume on those of its other nodes that have any of `marks`.
+    pub fn others(&self, marks: Marks) -> impl Iterator<Item = VolumeOnNode<'a>> + use<'a> {
+        let Self { cluster, volume, on, .. } = *self;
+        let others = cluster.nodes_of(volume).having(marks).filter(|other| other.node != on.node);
+        others.map(move |other| Self::new(cluster, volume, other))
     }
 
     /// The observed pods that want the volume here.
@@ -77,15 +78,16 @@ impl<'a> VolumeOnNode<'a> {
 
     /// A pod that has ended here, and that the kubelet has not finished removing.
     pub fn unmounting_pod(&self) -> Option<(&'a Key, &'a Pod)> {
-        claimants(self.cluster, self.volume).find(|(_, pod)| {
-            pod.finished && pod.node.as_ref() == Some(&self.on.node) && awaits_kubelet(pod)
+        let (graph, node) = (self.cluster.graph(&self.on.node), &self.on.node);
+        self.volume.claims().find_map(|claim| {
+            records(&graph.records.pods, graph.leaving_pods_by_node.of(node))
+                .find(|(_, pod)| awaits_kubelet(pod) && pod.claims().any(|it| *it == claim.key))
         })
     }
 
     /// The volume is attached here, or may be.
     pub fn holds(&self) -> bool {
-        self.on.observed
-            && !matches!(self.on.state, AttachState::Pending | AttachState::NoAttachNeeded)
+        self.on.holds()
     }
 
     /// Whether a pod that used the volume would be known. A PersistentVolume that is bound to a claim
@@ -106,9 +108,11 @@ impl<'a> VolumeOnNode<'a> {
 
     /// While one node has the volume, no other can.
     pub fn is_exclusive(&self) -> bool {
-        if self.on.state == AttachState::NoAttachNeeded {
-            return false;
-        }
+        self.on.state != AttachState::NoAttachNeeded && self.is_single_node()
+    }
+
+    /// The volume can be attached to one node only.
+    pub fn is_single_node(&self) -> bool {
         let cluster = self.cluster;
         let mut known = self
             .volume
@@ -130,11 +134,18 @@ impl<'a> VolumeOnNode<'a> {
 
     /// The pods on other nodes that cannot start until the volume leaves this one.
     pub fn waiters(&self) -> Vec<(&'a Key, &'a Pod)> {
-        if self.volume.nodes.len() == 1 || !self.holds() || !self.is_exclusive() {
-            return Vec::new();
-        }
-        let waiting = self.others().filter(|other| other.on.state == AttachState::Pending);
-        waiting.flat_map(|other| other.pods()).filter(|(_, pod)| pod.deletion.is_none()).collect()
+        self.waiting().collect()
+    }
+
+    /// Whether there is such a pod.
+    pub fn is_awaited(&self) -> bool {
+        self.waiting().next().is_some()
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
+        let waiting = (self.holds() && self.is_exclusive()).then(|| self.others(Marks::PENDING));
+        let pods = waiting.into_iter().flatten().flat_map(|other| other.pods());
+        pods.filter(|(_, pod)| pod.deletion.is_none())
     }
 
     /// ` Pod P on node N waits for it.`, or nothing.
@@ -153,7 +164,7 @@ impl<'a> VolumeOnNode<'a> {
 
     /// Critical if a pod is held up, here or elsewhere.
     pub fn severity(&self) -> Severity {
-        let held_up = self.pods().iter().any(|(_, pod)| !pod.running) || !self.waiters().is_empty();
+        let held_up = self.pods().iter().any(|(_, pod)| !pod.running) || self.is_awaited();
         critical_if(held_up)
     }
 

@@ -45,16 +45,16 @@ impl Replica {
         self.history.involving(SubjectKind::Pod, "ns/db", self.now).cleared
     }
 
-    fn lead(&self, stored: Option<Vec<FindingEvent>>) -> EventLedger {
-        EventLedger::resume(stored, &self.history, &self.cache.graph, self.now)
+    fn lead(&self, stored: Option<Vec<FindingEvent>>) -> EventDeduplicator {
+        EventDeduplicator::resume(stored, &self.history, &self.cache.graph, self.now)
     }
 
-    fn due(&self, ledger: &mut EventLedger, most: usize) -> Vec<FindingEvent> {
+    fn due(&self, ledger: &mut EventDeduplicator, most: usize) -> Vec<FindingEvent> {
         let (cache, gaps, releases) = (&self.cache, &self.gaps, &Releases::default());
         ledger.due(&self.history, ClusterState { cache, gaps, releases, now: self.now }, most)
     }
 
-    fn write(&self, ledger: &mut EventLedger, most: usize) -> Vec<FindingEvent> {
+    fn write(&self, ledger: &mut EventDeduplicator, most: usize) -> Vec<FindingEvent> {
         let due = self.due(ledger, most);
         due.iter().for_each(|event| ledger.wrote(event, self.now));
         due

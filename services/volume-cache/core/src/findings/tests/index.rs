@@ -36,6 +36,7 @@ pub fn objects() -> Vec<Value> {
         class(DRIVER, "WaitForFirstConsumer"),
         class("kubernetes.io/no-provisioner", "WaitForFirstConsumer"),
         pv(),
+        with(pv(), json!({"spec": {"accessModes": ["ReadWriteMany"]}})),
         pinned_to(zone, "east"),
         with(pinned_to("kubernetes.io/hostname", "a"), json!({"spec": {"csi": null, "local": {}}})),
         with(pv(), deleting),

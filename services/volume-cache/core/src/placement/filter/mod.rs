@@ -3,6 +3,8 @@
 //! Whatever depends only on a node's labels is a [`Gate`]: a set of nodes, worked out up front. The
 //! rest is judged node by node from counts and short lists. Causes that no eviction can remove come
 //! first, so that a refusal's "eviction may help" holds for the node as a whole.
+//!
+//! A rule that reads more of a pod or a claim must add that to `Likeness` too.
 
 mod capacity;
 mod conflicts;

@@ -36,7 +36,11 @@ impl PartialEq for Offer<'_> {
 struct Shelf<'a> {
     regions: &'a Regions<PersistentVolume>,
     found: Vec<Offer<'a>>,
-    found_by_region: Vec<Option<Range<usize>>>,
+    /// The parts of `found`, one for each region that has been searched.
+    parts: Vec<Range<usize>>,
+    /// For each region, its place among `parts` from 1, or 0. Zeroes cost next to nothing to make,
+    /// which matters to a caller that judges one node of thousands.
+    part_by_region: Vec<u32>,
     /// How many suitable volumes each region has, of those that have been counted.
     counts: HashMap<usize, usize>,
 }
@@ -194,9 +198,8 @@ impl<'a> Supply<'a> {
                 continue;
             };
             let has_offer = |region: &&usize| {
-                shelf.found_by_region[**region]
-                    .clone()
-                    .is_some_and(|it| shelf.found[it].contains(offer))
+                let part = (shelf.part_by_region[**region] as usize).checked_sub(1);
+                part.is_some_and(|it| shelf.found[shelf.parts[it].clone()].contains(offer))
             };
             let Some(&region) = shelf.regions.around(node).iter().find(has_offer) else { continue };
             let items = shelf.regions.items(region);
@@ -271,8 +274,9 @@ impl<'a> Want<'a> {
 
         let chooses = selected.is_none() && (kept.is_none() || repeated);
         let shelf = index.free(&claim.class, state.rules).filter(|_| chooses).map(|regions| {
-            let found_by_region = vec![None; regions.id_limit()];
-            Shelf { regions, found: Vec::new(), found_by_region, counts: HashMap::default() }
+            let (found, parts, part_by_region) =
+                (Vec::new(), Vec::new(), vec![0; regions.id_limit()]);
+            Shelf { regions, found, parts, part_by_region, counts: HashMap::default() }
         });
         let reports = graph.csi_driver(&class.provisioner).is_some_and(|it| it.reports_capacity);
         let provisioner = class.provisions().then(|| Provisioner {
@@ -308,10 +312,12 @@ impl<'a> Want<'a> {
             return;
         }
         options.extend(self.kept);
-        let Some(Shelf { regions, found, found_by_region, .. }) = &mut self.shelf else { return };
+        let Some(Shelf { regions, found, parts, part_by_region, .. }) = &mut self.shelf else {
+            return;
+        };
         let around = regions.around(node);
         for &region in around {
-            let best = found_by_region[region].get_or_insert_with(|| {
+            if part_by_region[region] == 0 {
                 let items = regions.items(region);
                 let large =
                     &items[items.partition_point(|item| item.bytes < self.claim.shape.bytes)..];
@@ -324,9 +330,10 @@ impl<'a> Want<'a> {
                         .take(claims)
                         .map(|item| Offer { name: &item.name, volume: &item.record }),
                 );
-                start..found.len()
-            });
-            options.extend_from_slice(&found[best.clone()]);
+                parts.push(start..found.len());
+                part_by_region[region] = parts.len() as u32;
+            }
+            options.extend_from_slice(&found[parts[part_by_region[region] as usize - 1].clone()]);
         }
         if around.len() > 1 {
             options.sort_by_key(|offer| (offer.volume.shape.bytes, offer.name));

@@ -154,7 +154,7 @@ fn no_run_of_a_scheduler_contradicts_a_plan() {
             || format!("seed {seed}: {model:?}\nends: {ends:?}\n{}", model.world().fates());
         let fewest = ends.iter().map(Vec::len).min().unwrap() as i32;
         assert!(
-            plan.stranded_count == fewest || plan.may_strand_fewer && plan.stranded_count > fewest,
+            plan.stranded_count == fewest || plan.search_cut_short && plan.stranded_count > fewest,
             "{}",
             context()
         );

@@ -112,17 +112,17 @@ impl World {
         self.spec(pod, json!({"topologySpreadConstraints": [with(constraint, more)]}))
     }
 
-    fn excerpt(&self, disruption: Disruption, nodes: &Nodes<'_>) -> Result<Excerpt, PlanError> {
+    fn input(&self, disruption: Disruption, nodes: &Nodes<'_>) -> Result<PlanInput, PlanError> {
         let (cache, releases) = (&Cache::of(self.objects.clone()), &Releases::default());
         let state = ClusterState { cache, gaps: &self.gaps, releases, now: Timestamp::UNIX_EPOCH };
-        Excerpt::take(state, disruption, nodes)
+        PlanInput::take(state, disruption, nodes)
     }
 
     fn plan(&self, disruption: Disruption) -> PlanResponse {
         let nodes = self.objects.iter().filter(|it| it["kind"] == "Node");
         let names = nodes.filter_map(|it| it["metadata"]["name"].as_str());
         let old: Vec<_> = names.filter(|it| it.starts_with("old")).map(String::from).collect();
-        self.excerpt(disruption, &Nodes::Named(&old)).unwrap().plan(EVERYTHING, None)
+        self.input(disruption, &Nodes::Named(&old)).unwrap().plan(EVERYTHING, None)
     }
 
     fn drain(&self) -> PlanResponse {

@@ -31,7 +31,7 @@ fn twenty_pods_do_not_each_fit_the_same_five_slots() {
         world.pod(&format!("db-{index}"), "old", "east", 1);
     }
     let plan = world.drain();
-    assert_eq!((counts(&plan), plan.may_strand_fewer), ([15, 5, 0], false));
+    assert_eq!((counts(&plan), plan.search_cut_short), ([15, 5, 0], false));
     assert!(plan.pods[..15].iter().all(|pod| pod.contested && pod.refusals[0].node_count == 2));
     assert!(plan.pods[0].message.contains("On a and b, the node has too few free attach slots"));
     assert!(plan.notes[0].contains("order"), "{:?}", plan.notes);
@@ -85,7 +85,7 @@ fn a_search_that_is_cut_short_says_so() {
         world.pod(&format!("db-{index}"), "old", "", 1 + index % 2);
     }
     let plan = world.drain();
-    assert!(plan.may_strand_fewer && plan.notes.iter().any(|it| it.contains("strands fewer")));
+    assert!(plan.search_cut_short && plan.notes.iter().any(|it| it.contains("strands fewer")));
     assert_eq!(plan.stranded_count, 57, "all 105 small pods fit, and 48 large ones");
 }
 

@@ -13,7 +13,7 @@ fn old() -> [String; 1] {
 #[test]
 fn a_misspelt_node_and_a_selector_that_matches_nothing_are_errors() {
     let error = |world: &World, nodes| {
-        world.excerpt(Disruption::Drain, &nodes).err().map(|it| it.to_string())
+        world.input(Disruption::Drain, &nodes).err().map(|it| it.to_string())
     };
     let matching = |text: &'static str| Nodes::Matching(text.parse().unwrap(), text);
     let (mut world, names) = (two_nodes(), ["old".into(), "odl".into()]);
@@ -32,8 +32,8 @@ fn a_misspelt_node_and_a_selector_that_matches_nothing_are_errors() {
 
 #[test]
 fn a_stale_view_cannot_tell() {
-    let excerpt = two_nodes().excerpt(Disruption::Drain, &Nodes::Named(&old())).unwrap();
-    let plan = excerpt.plan(EVERYTHING, Some(Staleness::default()));
+    let input = two_nodes().input(Disruption::Drain, &Nodes::Named(&old())).unwrap();
+    let plan = input.plan(EVERYTHING, Some(Staleness::default()));
     assert_eq!(plan.summary, "Cannot tell whether draining node old would strand pods.");
     assert_eq!(two_nodes().drain().summary, "Draining node old would move no pod with volumes.");
 }

@@ -11,11 +11,11 @@ use moorage_model::name::split_key;
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::Disruption;
 
-use super::displaced::{Displaced, Sequel, ordinal, workload};
+use super::displaced::{AfterEviction, Displaced, ordinal, workload};
 use super::selection::{Nodes, PlanError};
 use crate::cache::{ALL, Cache, Facet, Filter};
 use crate::findings::{ClusterState, Gaps};
-use crate::graph::{Graph, OnNode, Volume};
+use crate::graph::{Graph, NodeList, OnNode, Volume};
 use crate::index::{Index, NodeSet, Place};
 use crate::objects::{AccessModes, Class, Kind, Node, Object, Pod, PodVolume, Taint};
 use crate::placement::Rules;
@@ -25,7 +25,7 @@ use crate::placement::assignment::Neighbour;
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 /// All that a plan is made from.
-pub struct Excerpt {
+pub struct PlanInput {
     pub(super) facts: Facts,
     records: Records,
 }
@@ -57,7 +57,7 @@ struct Records {
     classes: HashSet<Name>,
 }
 
-impl Excerpt {
+impl PlanInput {
     /// Copies what is needed to suppose that `disruption` befalls `nodes`.
     pub fn take(
         state: ClusterState<'_>,
@@ -80,12 +80,12 @@ impl Excerpt {
         let index = state.cache.placement().clone();
         let records =
             Records { index, objects: Vec::new(), views: Vec::new(), classes: HashSet::default() };
-        let mut excerpt = Self { facts, records };
-        excerpt.copy_pods(state.cache);
-        excerpt.copy_volumes(state.cache);
-        excerpt.copy_nodes(state.cache);
-        excerpt.copy_classes(&state.cache.graph);
-        Ok(excerpt)
+        let mut input = Self { facts, records };
+        input.copy_pods(state.cache);
+        input.copy_volumes(state.cache);
+        input.copy_nodes(state.cache);
+        input.copy_classes(&state.cache.graph);
+        Ok(input)
     }
 
     fn is_leaving(&self, node: &str) -> bool {
@@ -119,7 +119,7 @@ impl Excerpt {
                 key: key.clone(),
                 pod: pod.clone(),
                 node: node.clone(),
-                sequel: Sequel::of(key, pod, &pending),
+                after_eviction: AfterEviction::of(key, pod, &pending),
                 unconfirmed: graph
                     .node(node)
                     .is_some_and(|it| (lost || it.unready) && it.out_of_service.is_none()),
@@ -131,7 +131,7 @@ impl Excerpt {
     fn copy_volumes(&mut self, cache: &Cache) {
         let (graph, mut displaced) = (&cache.graph, std::mem::take(&mut self.facts.displaced));
         let drained = self.facts.disruption == Disruption::Drain;
-        let stays = |it: &&Displaced| drained && it.sequel == Sequel::OfNode;
+        let stays = |it: &&Displaced| drained && it.after_eviction == AfterEviction::OfNode;
         let staying: HashSet<_> = displaced.iter().filter(stays).map(|it| it.key.clone()).collect();
         let (mut volumes, mut rivals) = (HashSet::default(), Vec::<(&Key, &Pod)>::new());
         for Displaced { key: pod_key, pod, renewed, .. } in &mut displaced {
@@ -192,7 +192,7 @@ impl Excerpt {
                 on.pods.iter().filter(|it| staying.contains(&it.pod)).cloned().collect();
             (!pods.is_empty()).then(|| OnNode { pods, ..on.clone() })
         });
-        let nodes: Box<[_]> = nodes.collect();
+        let nodes: NodeList = nodes.collect();
         (!nodes.is_empty()).then(|| Volume {
             name: view.name.clone(),
             driver: view.driver.clone(),
