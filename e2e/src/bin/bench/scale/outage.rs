@@ -18,8 +18,6 @@ use crate::gauges::{cpu, cpu_per_minute};
 
 const QUESTIONS: usize = 2_000;
 const POLL_PERIOD: Duration = Duration::from_millis(100);
-/// `HeldOnFailedNode` and `PinnedToLostNodes`.
-const FINDINGS_PER_VOLUME: usize = 2;
 
 pub async fn run(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     let moorage = launch::whole(fleet, &[]).await?.service;
@@ -29,11 +27,11 @@ pub async fn run(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     figures.set(Figure::CalmIdleCpu, cpu_per_minute(&moorage).await?);
 
     let measured = fleet.with_zone_down(async |began| {
-        findings(&moorage, hit.len() * FINDINGS_PER_VOLUME).await?;
+        findings(&moorage, hit.len()).await?;
         figures.set(Figure::OutageFindingsTime, began.elapsed().as_secs_f64());
         figures.set(Figure::OutageWhyCpu, why(&moorage, &hit, Verdict::Findings).await?);
         figures.set(Figure::OutageIdleCpu, cpu_per_minute(&moorage).await?);
-        findings(&moorage, hit.len() * FINDINGS_PER_VOLUME).await
+        findings(&moorage, hit.len()).await
     });
     measured.await?;
     findings(&moorage, 0).await
