@@ -61,12 +61,12 @@ impl Candidates {
             };
             failed.0.push((refusal.message, refusal.nodes));
         }
-        let feasible: HashSet<String> = fit.feasible_nodes.into_iter().collect();
-        let names = self.names.into_iter();
+        let feasible: HashSet<&str> = fit.feasible_nodes.iter().map(String::as_str).collect();
+        let (names, fits) = (self.names.into_iter(), |name: &String| feasible.contains(&**name));
         match self.whole {
-            None => result.node_names = Some(names.filter(|n| feasible.contains(n)).collect()),
+            None => result.node_names = Some(names.filter(fits).collect()),
             Some(nodes) => {
-                let passed = names.zip(nodes).filter(|(name, _)| feasible.contains(name));
+                let passed = names.zip(nodes).filter(|(name, _)| fits(name));
                 let items = Some(passed.map(|(_, node)| node).collect());
                 result.nodes = Some(NodeList { items });
             }

@@ -41,7 +41,8 @@ pub struct Node {
     /// Two overlap during a rollout. The last is used and the others stand by, so none is sent
     /// away only to call again.
     pub agents: Vec<Agent>,
-    pub limits: BTreeMap<Name, Limit>,
+    /// Boxed, as the map has room for eleven and most nodes have one.
+    pub limits: BTreeMap<Name, Box<Limit>>,
     writer: WriteState,
     backoff: Backoff,
 }
@@ -226,7 +227,7 @@ impl Node {
     /// Drops what an earlier term knew: another leader may have acted since.
     pub fn begin_term(&mut self) {
         self.writer = WriteState::Free;
-        self.limits.values_mut().for_each(|limit| *limit = Limit::default());
+        self.limits.values_mut().for_each(|limit| **limit = Limit::default());
     }
 }
 

@@ -123,15 +123,16 @@ impl AccessControl {
     pub(crate) async fn handshake(
         &self,
         socket: TcpStream,
-    ) -> io::Result<(Either<TcpStream, TlsStream<TcpStream>>, Remote)> {
+    ) -> io::Result<(Either<TcpStream, Box<TlsStream<TcpStream>>>, Remote)> {
         let address = socket.peer_addr()?;
         let Policy::Secured { tls, .. } = &self.policy else {
             return Ok((Either::Left(socket), Remote { address, chain: None }));
         };
-        let handshake = TlsAcceptor::from(tls.current()).accept(socket);
+        // Both are large, and a connection's task keeps room for every copy as long as it lasts.
+        let handshake = Box::pin(TlsAcceptor::from(tls.current()).accept(socket));
         let stream = tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await??;
         let chain = stream.get_ref().1.peer_certificates().map(Arc::from);
-        Ok((Either::Right(stream), Remote { address, chain }))
+        Ok((Either::Right(Box::new(stream)), Remote { address, chain }))
     }
 
     /// Whose share of the limits `request` counts against: that of its token, if that is known to

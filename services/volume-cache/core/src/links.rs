@@ -1,6 +1,7 @@
 //! An index from a name to a sorted set of names.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::ops::{Bound, RangeBounds};
 
 use foldhash::HashMap;
@@ -20,39 +21,33 @@ pub enum Edit {
     Unlink,
 }
 
-/// Nearly every set has one member, which then needs no allocation.
-#[derive(Clone, Debug)]
-enum Members {
-    One(Name),
-    #[expect(clippy::box_collection, reason = "keeps the common case at two words")]
-    Many(Box<BTreeSet<Name>>),
-}
-
+/// Nearly every set has one member, which then needs no allocation. A name is in one of the two.
 #[derive(Clone, Debug, Default)]
-pub struct Links(HashMap<Name, Members>);
+pub struct Links {
+    one: HashMap<Name, Name>,
+    many: HashMap<Name, BTreeSet<Name>>,
+}
 
 impl Links {
     pub fn edit(&mut self, edit: Edit, from: &Name, to: &Name) {
-        match (edit, self.0.get_mut(from)) {
-            (Edit::Link, None) => {
-                make_room(&mut self.0).insert(from.clone(), Members::One(to.clone()));
-            }
-            (Edit::Link, Some(Members::Many(set))) => drop(set.insert(to.clone())),
-            (Edit::Link, Some(members)) => {
-                if let Members::One(only) = members
-                    && only != to
-                {
-                    *members = Members::Many(BTreeSet::from([only.clone(), to.clone()]).into());
+        match (edit, self.many.get_mut(from)) {
+            (Edit::Link, Some(set)) => drop(set.insert(to.clone())),
+            (Edit::Link, None) => match make_room(&mut self.one).entry(from.clone()) {
+                Entry::Vacant(none) => drop(none.insert(to.clone())),
+                Entry::Occupied(only) if only.get() == to => {}
+                Entry::Occupied(only) => {
+                    let (from, first) = only.remove_entry();
+                    make_room(&mut self.many).insert(from, BTreeSet::from([first, to.clone()]));
                 }
-            }
-            (Edit::Unlink, Some(Members::One(only))) if only == to => drop(self.0.remove(from)),
-            (Edit::Unlink, Some(Members::Many(set))) => {
+            },
+            (Edit::Unlink, Some(set)) => {
                 set.remove(to);
                 if set.is_empty() {
-                    self.0.remove(from);
+                    self.many.remove(from);
                 }
             }
-            _ => {}
+            (Edit::Unlink, None) if self.one.get(from) == Some(to) => drop(self.one.remove(from)),
+            (Edit::Unlink, None) => {}
         }
     }
 
@@ -67,30 +62,22 @@ impl Links {
         from: &str,
         span: Span,
     ) -> impl Iterator<Item = &'a Name> + use<'a> {
-        let (one, many) = match self.0.get(from) {
-            Some(Members::One(only)) if RangeBounds::<str>::contains(&span, only.as_str()) => {
-                (Some(only), None)
-            }
-            Some(Members::Many(set)) => (None, Some(set.range::<str, _>(span))),
-            _ => (None, None),
-        };
-        one.into_iter().chain(many.into_iter().flatten())
+        let one = self.one.get(from);
+        let many = one.is_none().then(|| self.many.get(from)).flatten();
+        let one = one.filter(|only| RangeBounds::<str>::contains(&span, only.as_str()));
+        one.into_iter().chain(many.map(|set| set.range::<str, _>(span)).into_iter().flatten())
     }
 
     /// Every name that links to something, in no particular order.
     pub fn sources(&self) -> impl Iterator<Item = &Name> {
-        self.0.keys()
+        self.one.keys().chain(self.many.keys())
     }
 
     pub fn count(&self, from: &str) -> usize {
-        match self.0.get(from) {
-            None => 0,
-            Some(Members::One(_)) => 1,
-            Some(Members::Many(set)) => set.len(),
-        }
+        self.many.get(from).map_or_else(|| self.one.contains_key(from).into(), BTreeSet::len)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.one.is_empty() && self.many.is_empty()
     }
 }

@@ -1,17 +1,16 @@
 //! Reading the records, by name and along the links.
 
-use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
 use super::store::Graph;
 use crate::objects::source::{self, Attacher, Source};
 use crate::objects::{
     Attachment, Capacity, Claim, Class, CsiDriver, CsiNode, Kind, Node, PersistentVolume, Pod,
-    Workload,
+    RecordTable, Workload,
 };
 
 pub(crate) fn records<'a, R>(
-    table: &'a HashMap<Key, R>,
+    table: &'a RecordTable<R>,
     keys: impl Iterator<Item = &'a Key>,
 ) -> impl Iterator<Item = (&'a Key, &'a R)> {
     keys.filter_map(|key| table.get_key_value(key))

@@ -1,12 +1,10 @@
 //! Puts records into the graph, and takes them out.
 
-use foldhash::HashMap;
 use moorage_model::Key;
-use moorage_model::hash_table::make_room;
 
 use super::store::Graph;
 use crate::links::Edit;
-use crate::objects::{Kind, Object, Records, each_kind};
+use crate::objects::{Kind, Object, RecordTable, Records, each_kind};
 
 /// How a record hangs together with the others.
 pub(super) trait Relate: PartialEq {
@@ -49,7 +47,7 @@ impl Graph {
     fn replace<R: Relate>(
         &mut self,
         kind: Kind,
-        table: fn(&mut Records) -> &mut HashMap<Key, R>,
+        table: fn(&mut Records) -> &mut RecordTable<R>,
         key: Key,
         new: Option<R>,
     ) {
@@ -61,14 +59,14 @@ impl Graph {
         if kind != Kind::Event {
             self.touch_object(kind, &key);
         }
-        let old = table(&mut self.records).remove(&key);
+        let old = table(&mut self.records).swap_remove(&key);
         R::compare(old.as_ref(), new.as_ref(), self);
         if let Some(old) = old {
             old.relate(Edit::Unlink, &key, self);
         }
         if let Some(new) = new {
             new.relate(Edit::Link, &key, self);
-            make_room(table(&mut self.records)).insert(key, new);
+            table(&mut self.records).insert(key, new);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A new kind is one row of [`each_kind`], and its record: a struct that implements `Record` here
 //! and `Relate` in the graph.
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 use moorage_model::Key;
 use moorage_model::object::{DecodeError, Encoded};
 
@@ -70,6 +70,9 @@ macro_rules! each_kind {
 }
 pub(crate) use each_kind;
 
+/// The records of one kind. They are large, so they lie side by side and not in a table's buckets.
+pub(crate) type RecordTable<R> = IndexMap<Key, R, foldhash::fast::RandomState>;
+
 #[derive(PartialEq)]
 enum Scope {
     Cluster,
@@ -103,7 +106,7 @@ macro_rules! define {
 
         /// The records of every kind, by key.
         #[derive(Debug, Default)]
-        pub(crate) struct Records { $(pub $field: HashMap<Key, $record>,)* }
+        pub(crate) struct Records { $(pub $field: RecordTable<$record>,)* }
 
         impl Records {
             /// A copy of each record of a required kind.

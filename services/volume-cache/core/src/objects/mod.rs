@@ -42,7 +42,7 @@ pub(crate) use self::false_proof::FalseProof;
 pub(crate) use self::health::Health;
 pub(crate) use self::ignore::{IGNORE, Ignore};
 pub use self::kind::{Kind, Object};
-pub(crate) use self::kind::{Records, each_kind};
+pub(crate) use self::kind::{RecordTable, Records, each_kind};
 pub(crate) use self::location::Location;
 pub(crate) use self::node::OUT_OF_SERVICE;
 pub use self::node::{CsiDriver, CsiNode, Node};
