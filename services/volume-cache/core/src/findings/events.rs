@@ -4,6 +4,8 @@
 //! the history. So there is no queue to overflow, and a finding that clears before its turn costs
 //! nothing. A new leader fills its ledger from the Events that the cluster still has.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use moorage_model::name::{key, split_key};
@@ -25,6 +27,9 @@ use crate::objects::{Claim, FINDING_CLEARED, FINDING_OPENED};
 const EVENT_TTL: SignedDuration = SignedDuration::from_hours(1);
 /// The least time from the Event that a finding cleared to one that it opened again.
 const REOPEN_DELAY: SignedDuration = SignedDuration::from_mins(5);
+/// Working out what is due reads every finding. While none changes, the result holds this long for
+/// each.
+const REUSE_PER_FINDING: SignedDuration = SignedDuration::from_millis(3);
 /// With the rest of the message, this stays under an Event's 1,024 bytes.
 const MOST_WORD_BYTES: usize = 800;
 /// Ends each message, before the finding's id.
@@ -78,6 +83,16 @@ pub struct EventDeduplicator {
     /// When the last write failed. Those go last, so that one namespace holds up no other.
     failed: HashMap<LedgerKey, Timestamp>,
     began: Timestamp,
+    due: Option<Due>,
+}
+
+/// The Events that were due at one time, in order.
+#[derive(Debug)]
+struct Due {
+    events: VecDeque<(LedgerKey, HistoryRecord)>,
+    /// That of the history.
+    revision: u64,
+    time: Timestamp,
 }
 
 /// The first of a finding's claims that exists.
@@ -97,7 +112,7 @@ impl EventDeduplicator {
         now: Timestamp,
     ) -> Self {
         let mut ledger =
-            Self { written: HashMap::default(), failed: HashMap::default(), began: now };
+            Self { written: HashMap::default(), failed: HashMap::default(), began: now, due: None };
         for (id, record) in history.open() {
             let Some((key, claim)) = claim_of(&record.found, graph) else { continue };
             let since = record.found.finding.since.and_then(from_timestamp);
@@ -116,13 +131,16 @@ impl EventDeduplicator {
 
     /// Notes that `event` is stored.
     pub fn wrote(&mut self, event: &FindingEvent, time: Timestamp) {
-        self.failed.remove(&ledger_key(event));
-        self.written.insert(ledger_key(event), Written { open: event.opens(), time });
+        let key = ledger_key(event);
+        self.due.take_if(|due| due.events.pop_front().is_none_or(|(first, _)| first != key));
+        self.failed.remove(&key);
+        self.written.insert(key, Written { open: event.opens(), time });
     }
 
     /// Notes that `event` could not be stored. It stays due.
     pub fn failed(&mut self, event: &FindingEvent, time: Timestamp) {
         self.failed.insert(ledger_key(event), time);
+        self.due = None;
     }
 
     /// The first `most` of the Events that are due. Those of an outage wait for all others.
@@ -132,10 +150,27 @@ impl EventDeduplicator {
         state: ClusterState,
         most: usize,
     ) -> Vec<FindingEvent> {
-        let (graph, now) = (&state.cache.graph, state.now);
         if !history.is_current() {
             return Vec::new();
         }
+        let (revision, time) = (history.revision(), state.now);
+        let reuse = REUSE_PER_FINDING.mul_f64(history.open().len() as f64);
+        let holds =
+            |due: &Due| due.revision == revision && time.duration_since(due.time).abs() < reuse;
+        let due = self.due.take().filter(holds);
+        let due = due.unwrap_or_else(|| Due { events: self.owed(history, state), revision, time });
+        let first = due.events.iter().take(most);
+        let events = first.map(|(key, record)| self.event(key.clone(), record, state)).collect();
+        self.due = Some(due);
+        events
+    }
+
+    fn owed(
+        &mut self,
+        history: &History,
+        state: ClusterState,
+    ) -> VecDeque<(LedgerKey, HistoryRecord)> {
+        let (graph, now) = (&state.cache.graph, state.now);
         let age = |time: Timestamp| now.duration_since(time).abs();
         let is_open = |id: &String| history.open().contains_key(id);
         self.failed.retain(|_, time| age(*time) < EVENT_TTL);
@@ -173,7 +208,7 @@ impl EventDeduplicator {
             let severity = record.found.finding.severity;
             (self.failed.get(key).copied(), grouped, record.cleared, -severity, record.opened)
         });
-        due.into_iter().take(most).map(|(key, record)| self.event(key, record, state)).collect()
+        due.into_iter().map(|(key, record)| (key, record.clone())).collect()
     }
 
     fn event(

@@ -9,7 +9,7 @@
 //! the view is stale, and a finding clears only once it has stayed away with as much in view as
 //! when it was last seen.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -22,12 +22,17 @@ use prost::Message;
 
 use super::finding::{Found, subject};
 use super::index::{FindingChange, FindingIndex};
-use super::pod_set::PodQuery;
+use super::pod_set::{Choice, PodQuery};
 use super::selection::{Entry, Selection};
+use crate::graph::Input;
+use crate::links::Edit;
 use crate::objects::Kind;
 
 /// A finding that is back within this time never cleared.
 const SETTLE: SignedDuration = SignedDuration::from_secs(5);
+/// Every question makes a round, and thousands of findings may be missing. So they are looked at
+/// only this often.
+const CLEAR_PERIOD: SignedDuration = SignedDuration::from_millis(200);
 const MOST_CLEARED: usize = 10_000;
 /// As encoded, with their parents. One finding can name thousands of pods.
 const MOST_CLEARED_BYTES: usize = 32 << 20;
@@ -69,6 +74,35 @@ impl HistoryRecord {
     }
 }
 
+/// The records that have left the index, by the names of their objects and workloads.
+#[derive(Debug, Default)]
+struct RecordsByName(BTreeMap<(Input, usize), Arc<HistoryRecord>>);
+
+impl RecordsByName {
+    fn edit(&mut self, edit: Edit, record: &Arc<HistoryRecord>) {
+        let finding = &record.found.finding;
+        let objects = record.found.objects().map(|it| (&*it.namespace, &*it.name));
+        let workloads = finding.workload.iter().chain(&finding.owner);
+        for name in objects.chain(workloads.map(|it| (&*it.namespace, &*it.name))) {
+            let link = (Input::of("name", name), Arc::as_ptr(record).addr());
+            match edit {
+                Edit::Link => self.0.insert(link, record.clone()),
+                Edit::Unlink => self.0.remove(&link),
+            };
+        }
+    }
+
+    /// Each record that has one of `names`, with their namespaces, and perhaps others.
+    fn having<'a>(
+        &self,
+        names: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> impl Iterator<Item = &Arc<HistoryRecord>> {
+        let names = names.into_iter().map(|name| Input::of("name", name));
+        let links = names.flat_map(|name| self.0.range((name, 0)..=(name, usize::MAX)));
+        links.map(|((_, id), record)| (id, record)).collect::<HashMap<_, _>>().into_values()
+    }
+}
+
 /// What has happened to a finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transition {
@@ -96,9 +130,13 @@ pub struct History {
     changed: HashMap<String, Option<Arc<Found>>>,
     open: HashMap<String, HistoryRecord>,
     /// Those of `open` that have left the index.
-    missing: HashSet<String>,
-    cleared: VecDeque<HistoryRecord>,
+    missing: HashMap<String, Arc<HistoryRecord>>,
+    cleared: VecDeque<Arc<HistoryRecord>>,
     cleared_bytes: usize,
+    by_name: RecordsByName,
+    /// When `missing` was last looked at.
+    last_clear: Option<Timestamp>,
+    revision: u64,
 
     stale: bool,
     unseen: Arc<BTreeSet<Kind>>,
@@ -130,6 +168,7 @@ impl History {
         }
         let late = was_blind || self.widened.is_some_and(|at| is_recent(at, now));
         let mut transitions = Vec::new();
+        self.revision += self.changed.len() as u64;
         for (id, found) in std::mem::take(&mut self.changed) {
             match found {
                 Some(found) => transitions.extend(self.see(index, found, (!late).then_some(now))),
@@ -178,7 +217,9 @@ impl History {
         opened: Option<Timestamp>,
     ) -> Option<(Transition, HistoryRecord)> {
         let (id, parent, unseen) = (&found.finding.id, index.parent(&found), self.unseen.clone());
-        self.missing.remove(id);
+        if let Some(back) = self.missing.remove(id) {
+            self.by_name.edit(Edit::Unlink, &back);
+        }
         let Some(record) = self.open.get_mut(id) else {
             let (id, parent) = (id.clone(), parent.cloned());
             let record =
@@ -204,7 +245,9 @@ impl History {
         if let Some(record) = self.open.get_mut(&id).filter(|it| it.cleared.is_none()) {
             record.cleared = Some(now);
             record.key = format!("{:019} {id}", i64::MAX - now.as_microsecond().max(0));
-            self.missing.insert(id);
+            let record = Arc::new(record.clone());
+            self.by_name.edit(Edit::Link, &record);
+            self.missing.insert(id, record);
         }
     }
 
@@ -214,25 +257,37 @@ impl History {
     }
 
     fn clear(&mut self, now: Timestamp) -> Vec<(Transition, HistoryRecord)> {
+        if self.last_clear.is_some_and(|at| now.duration_since(at).abs() < CLEAR_PERIOD) {
+            return Vec::new();
+        }
+        self.last_clear = Some(now);
         let resumed = self.interruptions.back().and_then(|(_, end)| *end);
-        let settled = |record: &HistoryRecord| {
+        let settled = |record: &&Arc<HistoryRecord>| {
             self.is_gone(record)
                 && !record.cleared.iter().chain(&resumed).any(|at| is_recent(*at, now))
         };
-        let ids: Vec<_> =
-            self.missing.iter().filter(|id| settled(&self.open[*id])).cloned().collect();
-        let mut cleared: Vec<_> =
-            ids.iter().filter_map(|id| self.open.remove(&self.missing.take(id)?)).collect();
+        let mut cleared: Vec<_> = self.missing.values().filter(settled).cloned().collect();
         cleared.sort_by_key(|record| record.cleared);
-        self.cleared_bytes += cleared.iter().map(HistoryRecord::bytes).sum::<usize>();
-        self.cleared.extend(cleared.iter().cloned());
+        for record in &cleared {
+            self.open.remove(&record.found.finding.id);
+            self.missing.remove(&record.found.finding.id);
+            self.cleared_bytes += record.bytes();
+            self.cleared.push_back(record.clone());
+            self.revision += 1;
+        }
         while (self.cleared.len() > MOST_CLEARED || self.cleared_bytes > MOST_CLEARED_BYTES)
             && let Some(forgotten) = self.cleared.pop_front()
         {
             self.cleared_bytes -= forgotten.bytes();
+            self.by_name.edit(Edit::Unlink, &forgotten);
             self.start = self.start.max(forgotten.cleared);
         }
-        cleared.into_iter().map(|record| (Transition::Cleared, record)).collect()
+        cleared.into_iter().map(|it| (Transition::Cleared, Arc::unwrap_or_clone(it))).collect()
+    }
+
+    /// Rises whenever a record changes.
+    pub(super) fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// Whether the last round saw the cluster as it is.
@@ -247,14 +302,22 @@ impl History {
 
     /// The first to clear comes first.
     pub(super) fn cleared(&self) -> impl Iterator<Item = &HistoryRecord> {
-        self.cleared.iter()
+        self.cleared.iter().map(Arc::as_ref)
     }
 
-    /// A finding that has just gone is shown at once: no answer has it neither open nor cleared.
-    fn entries(&self, wanted: impl Fn(&HistoryRecord) -> bool) -> Vec<Entry<'_>> {
-        let gone = self.missing.iter().map(|id| &self.open[id]).filter(|it| self.is_gone(it));
-        let mut entries: Vec<_> =
-            self.cleared().chain(gone).filter(|it| wanted(it)).map(HistoryRecord::entry).collect();
+    /// Every record that has left the index.
+    fn left(&self) -> impl Iterator<Item = &Arc<HistoryRecord>> {
+        self.cleared.iter().chain(self.missing.values())
+    }
+
+    /// Those of `records` that count as cleared, the last first. A finding that has just gone is
+    /// shown at once: no answer has it neither open nor cleared.
+    fn entries<'a>(&self, records: impl Iterator<Item = &'a Arc<HistoryRecord>>) -> Vec<Entry<'a>> {
+        let is_missing = |record: &Arc<HistoryRecord>| {
+            self.missing.get(&record.found.finding.id).is_some_and(|it| Arc::ptr_eq(it, record))
+        };
+        let shown = records.filter(|record| self.is_gone(record) || !is_missing(record));
+        let mut entries: Vec<_> = shown.map(|record| record.entry()).collect();
         entries.sort_unstable_by_key(|entry| entry.key);
         entries
     }
@@ -283,15 +346,16 @@ impl History {
         from: Timestamp,
         now: Timestamp,
     ) -> Selection<'_> {
-        let entries =
-            self.entries(|it| it.cleared >= Some(from) && it.found.is_in(&request.namespace));
-        Selection::new(entries.into_iter(), request, now)
+        let records =
+            self.left().filter(|it| it.cleared >= Some(from) && it.found.is_in(&request.namespace));
+        Selection::new(self.entries(records).into_iter(), request, now)
     }
 
     /// The last cleared findings that involved an object.
     pub fn involving(&self, kind: SubjectKind, key: &str, now: Timestamp) -> FindingHistory {
         let object: Subject = subject(kind, key);
-        self.last(|found| found.objects().any(|it| *it == object), now)
+        let records = self.by_name.having([(&*object.namespace, &*object.name)]);
+        self.last(records.filter(|it| it.found.objects().any(|it| *it == object)), now)
     }
 
     /// The same for the pods that `query` stands for, of which `replicas` are the present ones.
@@ -302,11 +366,24 @@ impl History {
         now: Timestamp,
     ) -> FindingHistory {
         let pods: HashSet<_> = replicas.iter().filter_map(|it| it.subject.as_ref()).collect();
-        self.last(|found| query.owns(found) || found.objects().any(|it| pods.contains(it)), now)
+        let wanted = |record: &&Arc<HistoryRecord>| {
+            query.owns(&record.found) || record.found.objects().any(|it| pods.contains(it))
+        };
+        let workload = match query.choice {
+            Choice::All => return self.last(self.left().filter(wanted), now),
+            Choice::Workload { name, .. } => Some((query.namespace, name)),
+            Choice::Labels(_) => None,
+        };
+        let names = pods.iter().map(|it| (&*it.namespace, &*it.name)).chain(workload);
+        self.last(self.by_name.having(names).filter(wanted), now)
     }
 
-    fn last(&self, wanted: impl Fn(&Found) -> bool, now: Timestamp) -> FindingHistory {
-        let entries = self.entries(|record| wanted(&record.found));
+    fn last<'a>(
+        &self,
+        records: impl Iterator<Item = &'a Arc<HistoryRecord>>,
+        now: Timestamp,
+    ) -> FindingHistory {
+        let entries = self.entries(records);
         FindingHistory {
             cleared: entries.iter().take(MOST_EXPLAINED).map(|entry| entry.at(now)).collect(),
             cleared_count: entries.len() as i32,

@@ -131,6 +131,8 @@ fn the_memory_is_bounded_and_says_how_far_back_it_goes() {
     }
     let (history, now) = (&replica.history, replica.now);
     assert_eq!(history.select(&Default::default(), Timestamp::MIN, now).count, 10_000);
+    let of_pod = |n| history.involving(SubjectKind::Pod, &format!("ns/p{n}"), now).cleared_count;
+    assert_eq!((0..101).map(of_pod).sum::<i32>(), 10_000);
     let start = history.extent(Timestamp::MIN, now).start_time;
     assert_eq!(start, Some(timestamp(NOW + SignedDuration::from_secs(20))));
 }
@@ -163,6 +165,21 @@ fn a_zone_that_recovers_is_remembered_as_one_cause_and_its_events_wait_for_other
     let parent = group.parent.as_ref().unwrap();
     assert_eq!((parent.reason(), group.finding_count), (FindingReason::ZoneDown, 100));
     assert!(list.entries.is_empty() && parent.clear_time.is_some());
+}
+
+#[test]
+fn the_events_of_an_outage_are_each_written_once_and_a_new_finding_goes_first() {
+    let mut replica = Replica::new(lost_zone(2, 50));
+    replica.after(0, &[]);
+    let (mut ledger, mut claims) = (replica.lead(Some(Vec::new())), Vec::new());
+    let lost = json!({"metadata": {"name": "lost"}, "spec": {"volumeName": "none"}, "status": {"phase": "Lost"}});
+    for round in 0..25 {
+        let changed = Vec::from_iter((round == 3).then(|| with(data(), lost.clone())));
+        replica.after(0, &changed);
+        claims.extend(replica.write(&mut ledger, 5).into_iter().map(|event| event.claim));
+    }
+    assert_eq!((claims.len(), &*claims[15]), (101, "ns/lost"));
+    assert_eq!(std::collections::BTreeSet::from_iter(claims).len(), 101);
 }
 
 #[test]
