@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 /// The unit of the times in `/proc`, which is the same on every architecture in use.
 const TICKS_PER_SECOND: f64 = 100.0;
-/// Two of volume-cache's audits.
+/// Every watch is renewed within it.
 const IDLE_WINDOW: Duration = Duration::from_secs(30);
 
 fn proc_file(process: &Process, file: &str) -> Result<String> {

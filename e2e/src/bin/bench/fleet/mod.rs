@@ -13,10 +13,10 @@ use std::convert::Infallible;
 use std::ops::{Deref, Range};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::RangedI64ValueParser;
 use jiff::Timestamp;
-use moorage_e2e::{Builder, Sandbox, With, objects};
+use moorage_e2e::{Builder, Sandbox, With, eventually_within, objects};
 use rustix::process::{Pid, setpriority_process};
 use serde_json::{Value, json};
 
@@ -24,6 +24,7 @@ use self::etcd::Etcd;
 pub use self::names::{DRIVER, VolumeOnNode, ZONES, node_number};
 pub use self::template::FLEET_TIMEOUT;
 use self::template::{Manifest, Template};
+use crate::gauges::cpu;
 
 pub const VOLUMES_PER_NODE: u32 = 10;
 /// The attach limit in `csi-node.yaml`.
@@ -42,6 +43,9 @@ const PROGRESS: &str = "--experimental-watch-progress-notify-interval=250ms";
 const RECENT_PODS_PER_NODE: u32 = 4;
 /// The niceness of a control plane that gives way.
 const LOW_PRIORITY: i32 = 10;
+/// A control plane is idle that uses less than so many cores for so long.
+const CALM_CORES: f64 = 0.2;
+const CALM: Duration = Duration::from_secs(2);
 const FIRST_PLAIN_POD: u32 = 8_000_000;
 /// Replacing a volume is nine changes, so this makes 200 a second.
 const CHURN_PERIOD: Duration = Duration::from_millis(45);
@@ -198,6 +202,24 @@ impl Fleet {
         template.store_copies(self, &self.etcd, &numbered).await
     }
 
+    /// The seconds of CPU that etcd and the API server have used.
+    pub fn cpu(&self) -> Result<f64> {
+        Ok(cpu(self.etcd())? + cpu(self.api_server())?)
+    }
+
+    /// Waits until etcd and the API server have finished with what came before, so that a start is
+    /// not timed against that.
+    pub async fn calm(&self) -> Result<()> {
+        eventually_within(FLEET_TIMEOUT, "the control plane is idle", || async {
+            let before = self.cpu()?;
+            tokio::time::sleep(CALM).await;
+            let cores = (self.cpu()? - before) / CALM.as_secs_f64();
+            ensure!(cores < CALM_CORES, "it uses {cores:.1} cores");
+            Ok(())
+        })
+        .await
+    }
+
     /// Lets every other process have the cores before etcd and the API server. It cannot be undone.
     pub fn lower_priority(&self) -> Result<()> {
         for process in [self.etcd(), self.api_server()] {
@@ -221,9 +243,9 @@ impl Fleet {
         let failed = self.patch_status("Node", &zone[0].node(), silent).await?;
         let failed = Template::of(&self.etcd, NODE, zone[0], &failed).await?;
         let began = Instant::now();
-        failed.store_copies(self, &self.etcd, &zone).await?;
+        failed.store_watched_copies(&self.etcd, &zone).await?;
         let outcome = work(began).await;
-        self.node.store_copies(self, &self.etcd, &zone).await?;
+        self.node.store_watched_copies(&self.etcd, &zone).await?;
         outcome
     }
 
@@ -249,11 +271,11 @@ impl Fleet {
 
     async fn replace_oldest(&self) -> Result<()> {
         let old = self.volume(self.oldest.replace(self.oldest.get() + 1));
-        let mut writes = vec![self.node.put(old.later(1))?];
-        for template in &self.of_volume {
-            writes.extend([template.delete(old), template.put(old.later(VOLUMES_PER_NODE))?]);
-        }
-        self.etcd.commit(writes).await.map(drop)
+        // A transaction is one version, so it has one write of each kind.
+        let deletes = self.of_volume.iter().map(|template| template.delete(old));
+        self.etcd.commit(deletes.chain([self.node.put(old.later(1))?]).collect()).await?;
+        let puts = self.of_volume.iter().map(|template| template.put(old.later(VOLUMES_PER_NODE)));
+        self.etcd.commit(puts.collect::<Result<_>>()?).await.map(drop)
     }
 }
 

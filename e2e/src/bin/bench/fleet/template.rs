@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use moorage_e2e::objects::text;
 use moorage_e2e::{Sandbox, With, eventually_within};
 use regex::{Captures, Regex};
@@ -118,7 +119,16 @@ impl Template {
         Write::delete(self.key(volume))
     }
 
-    /// Stores a copy for each of `volumes`, and waits until the API server's cache has them.
+    /// Stores a copy for each of `volumes` with a version of its own, as the API server would. A watch
+    /// that ends among the writes of one transaction never gets the rest of them.
+    pub async fn store_watched_copies(&self, etcd: &Etcd, volumes: &[VolumeOnNode]) -> Result<()> {
+        let writes = stream::iter(volumes).map(|&volume| self.put(volume));
+        let commit = async |write| etcd.commit(vec![write]).await.map(drop);
+        writes.try_for_each_concurrent(MOST_WRITES, commit).await
+    }
+
+    /// Stores a copy for each of `volumes`, many at a time, and waits until the API server's cache
+    /// has them.
     pub async fn store_copies(
         &self,
         sandbox: &Sandbox,

@@ -8,6 +8,7 @@ use super::filter::{Claim, Route};
 pub enum Figure {
     StartTime,
     StartCpu,
+    StartServerCpu,
     StartMemory,
     IdleCpu,
     FilterCpu(Route, Claim),
@@ -20,6 +21,7 @@ pub enum Figure {
     OutageFindingsTime,
     OutageWhyCpu,
     OutageIdleCpu,
+    OutageMemory,
     DirectDelivery,
     Delivery,
     ChurnLatency,
@@ -39,6 +41,7 @@ pub enum Figure {
     StillWithStalled,
     SchedulerStartTime,
     SchedulerStartCpu,
+    SchedulerStartServerCpu,
     SchedulerPodCpu,
     SchedulerMemory,
     ControllerIdleCpu,
@@ -60,6 +63,7 @@ impl Figure {
             Self::PartMemory(part) => return (format!("{part}: peak memory"), "MiB"),
             Self::StartTime => ("serve all: time until ready", "s"),
             Self::StartCpu => ("serve all: CPU until ready", "s"),
+            Self::StartServerCpu => ("serve all: CPU of etcd and the API server until then", "s"),
             Self::StartMemory => ("serve all: peak memory until ready", "MiB"),
             Self::IdleCpu => ("serve all: idle CPU", "s/min"),
             Self::SmallReadCpu => ("serve all: CPU per PodExists", "µs"),
@@ -70,6 +74,7 @@ impl Figure {
             Self::OutageFindingsTime => ("a zone is down: until its findings are complete", "s"),
             Self::OutageWhyCpu => ("a zone is down: CPU per why", "ms"),
             Self::OutageIdleCpu => ("a zone is down: idle CPU", "s/min"),
+            Self::OutageMemory => ("a zone is down: peak memory", "MiB"),
             Self::DirectDelivery => ("write to a direct watch, p99", "ms"),
             Self::Delivery => ("write to 100 subscribers, p99", "ms"),
             Self::ChurnLatency => ("filter during churn, p99", "ms"),
@@ -86,6 +91,9 @@ impl Figure {
             Self::StillWithStalled => ("  after 60 s", "MiB"),
             Self::SchedulerStartTime => ("kube-scheduler: time until ready", "s"),
             Self::SchedulerStartCpu => ("kube-scheduler: CPU until ready", "s"),
+            Self::SchedulerStartServerCpu => {
+                ("kube-scheduler: CPU of etcd and the API server until then", "s")
+            }
             Self::SchedulerPodCpu => ("kube-scheduler: CPU per pod", "ms"),
             Self::SchedulerMemory => ("kube-scheduler: peak memory", "MiB"),
             Self::ControllerIdleCpu => ("attach/detach controller: idle CPU", "s/min"),

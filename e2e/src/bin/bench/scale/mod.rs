@@ -28,7 +28,6 @@ use crate::fleet::{self, Fleet};
 use crate::gauges::{cpu_per_minute, peak_memory};
 
 const PLAIN_PODS_PER_NODE: u32 = 20;
-/// Two of volume-cache's audits.
 const CHURN: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -130,9 +129,12 @@ impl Stage {
 }
 
 async fn start(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
+    fleet.calm().await?;
+    let plane = fleet.cpu()?;
     let launch::Started { service: moorage, seconds, cpu } = launch::whole(fleet, &[]).await?;
     figures.set(Figure::StartTime, seconds);
     figures.set(Figure::StartCpu, cpu);
+    figures.set(Figure::StartServerCpu, fleet.cpu()? - plane);
     figures.set(Figure::StartMemory, peak_memory(&moorage)?);
     let client = Client::plain(&moorage);
     for (route, claim) in filter::cases() {

@@ -8,13 +8,13 @@ use moorage_proto::volumecache::v1::explain_request::Subject;
 use moorage_proto::volumecache::v1::plan_service_client::PlanServiceClient;
 use moorage_proto::volumecache::v1::volume_service_client::VolumeServiceClient;
 use moorage_proto::volumecache::v1::{
-    Disruption, ExplainRequest, ListFindingsRequest, PlanRequest, Verdict,
+    Disruption, ExplainRequest, FindingReason, ListFindingsRequest, PlanRequest, Verdict,
 };
 
 use super::figures::{Figure, Figures};
 use super::launch;
 use crate::fleet::{FLEET_TIMEOUT, Fleet, VolumeOnNode};
-use crate::gauges::{cpu, cpu_per_minute};
+use crate::gauges::{cpu, cpu_per_minute, peak_memory};
 
 const QUESTIONS: usize = 2_000;
 const POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -31,6 +31,7 @@ pub async fn run(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
         figures.set(Figure::OutageFindingsTime, began.elapsed().as_secs_f64());
         figures.set(Figure::OutageWhyCpu, why(&moorage, &hit, Verdict::Findings).await?);
         figures.set(Figure::OutageIdleCpu, cpu_per_minute(&moorage).await?);
+        figures.set(Figure::OutageMemory, peak_memory(&moorage)?);
         findings(&moorage, hit.len()).await
     });
     measured.await?;
@@ -67,16 +68,28 @@ async fn why(moorage: &Service, hit: &[VolumeOnNode], expected: Verdict) -> Resu
     Ok((cpu(moorage)? - before) * 1e3 / QUESTIONS as f64)
 }
 
-/// Waits until there are just so many findings.
+/// Waits until there are just so many findings, all of them put down to the zone.
 async fn findings(moorage: &Service, expected: usize) -> Result<()> {
     let (mut client, began) = (VolumeServiceClient::new(moorage.channel()), Instant::now());
     loop {
         let request = ListFindingsRequest { page_size: 1, ..Default::default() };
-        let count = client.list_findings(request).await?.into_inner().finding_count;
-        if count as usize == expected {
-            return Ok(());
+        let page = client.list_findings(request).await?.into_inner();
+        let count = page.finding_count as usize;
+        if count == expected && page.parents.iter().all(|it| it.reason() == FindingReason::ZoneDown)
+        {
+            let request = ListFindingsRequest { grouped: true, ..Default::default() };
+            let causes = client.list_findings(request).await?.into_inner();
+            let is_whole = causes.findings.is_empty() && causes.groups.len() == expected.min(1);
+            if is_whole
+                && page.findings.iter().all(|it| it.reason() == FindingReason::PinnedToLostNodes)
+            {
+                return Ok(());
+            }
         }
-        ensure!(began.elapsed() < FLEET_TIMEOUT, "there are {count} findings, not {expected}");
+        ensure!(
+            began.elapsed() < FLEET_TIMEOUT,
+            "expected {expected} findings of one zone: {page:?}"
+        );
         tokio::time::sleep(POLL_PERIOD).await;
     }
 }

@@ -40,7 +40,8 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     probe.default_retry = false;
     let probe = kube::Client::try_from(probe)?;
 
-    let began = Instant::now();
+    fleet.calm().await?;
+    let (began, plane) = (Instant::now(), fleet.cpu()?);
     let scheduler = fleet.start_scheduler_with_flags(config, &flags)?;
     eventually_within(FLEET_TIMEOUT, "kube-scheduler is ready", || async {
         Ok(probe.request_text(http::Request::get("/readyz").body(Vec::new())?).await?)
@@ -48,6 +49,7 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     .await?;
     figures.set(Figure::SchedulerStartTime, began.elapsed().as_secs_f64());
     figures.set(Figure::SchedulerStartCpu, cpu(&scheduler)?);
+    figures.set(Figure::SchedulerStartServerCpu, fleet.cpu()? - plane);
 
     // Whatever is left of its start-up is no pod's cost.
     tokio::time::sleep(Duration::from_secs(5)).await;
