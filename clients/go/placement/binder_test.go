@@ -83,8 +83,9 @@ func TestAGangGetsItsNodesOrIsToldWhatIsShort(t *testing.T) {
 		server.Expect("ReserveGang", &api.ReserveGangRequest{}).Reply(answer)
 		return Receive(t, result)
 	}
-	err := ask(&api.ReserveGangResponse{FitCount: 1, Unplaced: []*api.UnplacedPod{{Message: "no slot"}}})
-	Equal(t, errors.As(err, new(*GangRefusal)), true)
+	err := ask(&api.ReserveGangResponse{FitCount: 1, Reserved: true, Unplaced: []*api.UnplacedPod{{Message: "no slot"}}})
+	var refusal *GangRefusal
+	Equal(t, errors.As(err, &refusal) && refusal.Reserved, true)
 	Equal(t, err.Error(), "1 of 2 pods fit: no slot")
 	Must(t, ask(&api.ReserveGangResponse{Reservations: []*api.Reservation{{Node: "b"}, {Node: "a"}}}))
 	Equal(t, fmt.Sprint(nodes), "[b a]")

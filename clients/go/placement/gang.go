@@ -23,6 +23,8 @@ type GangRefusal struct {
 	Unplaced []*volumecachev1.UnplacedPod
 	// SearchCutShort says that a better assignment may exist.
 	SearchCutShort bool
+	// Reserved says that all would fit if nothing were reserved for other pods.
+	Reserved bool
 }
 
 func (r *GangRefusal) Error() string {
@@ -55,7 +57,12 @@ func (b *Binder) AssumeGang(ctx context.Context, pods []*corev1.Pod, candidates 
 		return nil, err
 	}
 	if len(answer.GetUnplaced()) > 0 {
-		return nil, &GangRefusal{int(answer.GetFitCount()), answer.GetUnplaced(), answer.GetSearchCutShort()}
+		return nil, &GangRefusal{
+			FitCount:       int(answer.GetFitCount()),
+			Unplaced:       answer.GetUnplaced(),
+			SearchCutShort: answer.GetSearchCutShort(),
+			Reserved:       answer.GetReserved(),
+		}
 	}
 	if err := b.keep(pods, answer.GetReservations()); err != nil {
 		return nil, err
