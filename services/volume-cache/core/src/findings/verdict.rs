@@ -7,7 +7,7 @@ use moorage_proto::volumecache::v1::Verdict;
 
 use super::gaps::Extent;
 use super::reader::{ClusterReader, NodeState};
-use super::rules::mount::{self, Mounts};
+use super::rules::mount_progress::{self, Mounts};
 use super::rules::schedule;
 use super::rules::subjects::awaits_kubelet;
 use super::wording::{listed, quote, says};
@@ -116,7 +116,7 @@ fn not_running(
             None => CannotTell("The pod has no node, and no scheduler has said why.".into()),
         });
     }
-    match mount::progress(cluster, key, pod) {
+    match mount_progress::progress(cluster, key, pod) {
         Some(Mounts::Done(Some(event))) => {
             return Some(OtherCause(format!(
                 "The pod has not started, and the kubelet's last word is {}: {}.",

@@ -14,7 +14,7 @@ use moorage_model::Name;
 
 use self::inventory::Inventory;
 pub use self::inventory::{Item, Regions};
-pub use self::occupancy::{Gauge, Occupancy, Seat, Slot};
+pub use self::occupancy::{DriverSlots, Occupancy, Slot, SlotUse};
 pub use self::place::Place;
 pub use self::topology::{NodeId, NodeSet, Topology};
 use crate::graph::{Graph, Outdated, Volume};

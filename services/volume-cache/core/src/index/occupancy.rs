@@ -103,7 +103,7 @@ impl<'a> Slot<'a> {
 bitflags::bitflags! {
     /// The grounds on which something has a slot on a node.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Seat: u8 {
+    pub struct SlotUse: u8 {
         /// kube-scheduler counts it for a pod on the node.
         const WANTED = 1;
         /// kube-scheduler counts it for a VolumeAttachment.
@@ -117,32 +117,32 @@ bitflags::bitflags! {
 
 /// The slots of one driver that a node's CSINode lists.
 #[derive(Clone, Debug)]
-pub struct Gauge {
+pub struct DriverSlots {
     /// The driver.
     pub driver: Name,
     /// The limit in the CSINode.
     pub published: Option<i32>,
     /// The limit as it is best known.
     pub allowed: Option<i32>,
-    /// Seats that are wanted or attached.
+    /// Slots that are wanted or attached.
     pub counted: i32,
-    /// Seats that are held.
+    /// Slots that are held.
     pub held: i32,
-    /// Seats that are promised and not held.
+    /// Slots that are promised and not held.
     pub promised: i32,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Room {
-    gauges: Box<[Gauge]>,
-    seated: Box<[Name]>,
+struct NodeSlots {
+    drivers: Box<[DriverSlots]>,
+    users: Box<[Name]>,
 }
 
 /// The slots of every node.
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy {
-    rooms: Vec<Room>,
-    seats: HashMap<(Name, NodeId), Seat>,
+    nodes: Vec<NodeSlots>,
+    uses: HashMap<(Name, NodeId), SlotUse>,
     /// How many nodes list each driver.
     installations: HashMap<Name, usize>,
     migrated: HashMap<Plugin, NodeSet>,
@@ -151,11 +151,11 @@ pub struct Occupancy {
 impl Occupancy {
     /// Forgets `node`.
     pub(super) fn vacate(&mut self, node: NodeId) {
-        let Some(room) = self.rooms.get_mut(node).map(std::mem::take) else { return };
-        for id in room.seated {
-            self.seats.remove(&(id, node));
+        let Some(entry) = self.nodes.get_mut(node).map(std::mem::take) else { return };
+        for id in entry.users {
+            self.uses.remove(&(id, node));
         }
-        for Gauge { driver, .. } in room.gauges {
+        for DriverSlots { driver, .. } in entry.drivers {
             if let Some(others @ 1..) = self.installations.remove(&driver).map(|nodes| nodes - 1) {
                 self.installations.insert(driver, others);
             }
@@ -173,10 +173,10 @@ impl Occupancy {
         graph: &Graph,
         volumes: &Table<Volume>,
     ) {
-        let census = census(&view.name, graph, volumes);
-        let gauges = view.slots.iter().filter(|slots| slots.installed).map(|slots| {
+        let slot_uses = slot_uses(&view.name, graph, volumes);
+        let drivers = view.slots.iter().filter(|slots| slots.installed).map(|slots| {
             *self.installations.entry(slots.driver.clone()).or_default() += 1;
-            let mut gauge = Gauge {
+            let mut counts = DriverSlots {
                 driver: slots.driver.clone(),
                 published: slots.published,
                 allowed: slots.allowed(),
@@ -184,21 +184,24 @@ impl Occupancy {
                 held: 0,
                 promised: 0,
             };
-            for (_, seat) in census.values().filter(|(driver, _)| **driver == *slots.driver) {
-                gauge.counted += i32::from(seat.intersects(Seat::WANTED | Seat::ATTACHED));
-                gauge.held += i32::from(seat.contains(Seat::HELD));
-                gauge.promised +=
-                    i32::from(*seat & (Seat::HELD | Seat::PROMISED) == Seat::PROMISED);
+            for (_, slot_use) in slot_uses.values().filter(|(driver, _)| **driver == *slots.driver)
+            {
+                counts.counted +=
+                    i32::from(slot_use.intersects(SlotUse::WANTED | SlotUse::ATTACHED));
+                counts.held += i32::from(slot_use.contains(SlotUse::HELD));
+                counts.promised +=
+                    i32::from(*slot_use & (SlotUse::HELD | SlotUse::PROMISED) == SlotUse::PROMISED);
             }
-            gauge
+            counts
         });
-        let room = Room { gauges: gauges.collect(), seated: census.keys().cloned().collect() };
-        if self.rooms.len() <= node {
-            self.rooms.resize_with(node + 1, Room::default);
+        let entry =
+            NodeSlots { drivers: drivers.collect(), users: slot_uses.keys().cloned().collect() };
+        if self.nodes.len() <= node {
+            self.nodes.resize_with(node + 1, NodeSlots::default);
         }
-        self.rooms[node] = room;
-        for (id, (_, seat)) in census {
-            make_room(&mut self.seats).insert((id, node), seat);
+        self.nodes[node] = entry;
+        for (id, (_, slot_use)) in slot_uses {
+            make_room(&mut self.uses).insert((id, node), slot_use);
         }
         for plugin in graph.csi_node(&view.name).iter().flat_map(|node| &node.migrated) {
             self.migrated.entry(*plugin).or_default().grow_and_insert(node);
@@ -206,13 +209,13 @@ impl Occupancy {
     }
 
     /// The slots of `driver` on `node`, if its CSINode lists the driver.
-    pub fn gauge(&self, node: NodeId, driver: &str) -> Option<&Gauge> {
-        self.rooms.get(node)?.gauges.iter().find(|gauge| *gauge.driver == *driver)
+    pub fn counts(&self, node: NodeId, driver: &str) -> Option<&DriverSlots> {
+        self.nodes.get(node)?.drivers.iter().find(|counts| *counts.driver == *driver)
     }
 
     /// The grounds on which `id` has a slot on `node`.
-    pub fn seat(&self, node: NodeId, id: &Name) -> Seat {
-        self.seats.get(&(id.clone(), node)).copied().unwrap_or_default()
+    pub fn slot_use(&self, node: NodeId, id: &Name) -> SlotUse {
+        self.uses.get(&(id.clone(), node)).copied().unwrap_or_default()
     }
 
     /// The driver's name, if any node lists it.
@@ -227,44 +230,44 @@ impl Occupancy {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.seats.is_empty() && self.installations.is_empty()
+        self.uses.is_empty() && self.installations.is_empty()
     }
 }
 
 /// Everything that has a slot on `node`, with its driver.
-fn census<'a>(
+fn slot_uses<'a>(
     node: &str,
     graph: &'a Graph,
     volumes: &'a Table<Volume>,
-) -> HashMap<Name, (&'a str, Seat)> {
-    let mut census = HashMap::<Name, (&str, Seat)>::default();
-    let mut note = |id: &Name, driver: &'a str, seat: Seat| {
-        census.entry(id.clone()).or_insert((driver, Seat::empty())).1 |= seat;
+) -> HashMap<Name, (&'a str, SlotUse)> {
+    let mut slot_uses = HashMap::<Name, (&str, SlotUse)>::default();
+    let mut note = |id: &Name, driver: &'a str, slot_use: SlotUse| {
+        slot_uses.entry(id.clone()).or_insert((driver, SlotUse::empty())).1 |= slot_use;
     };
     for volume in volumes.under(Facet::Node, node).filter(|volume| volume.takes_slot) {
-        note(&volume.name, &volume.driver, Seat::HELD);
+        note(&volume.name, &volume.driver, SlotUse::HELD);
     }
     for slot in graph.pods_on(node).flat_map(|(_, pod)| Slot::of_pod(graph, pod)) {
         if slot.is_counted_upstream(graph, node) {
-            note(slot.id, slot.driver, Seat::WANTED);
+            note(slot.id, slot.driver, SlotUse::WANTED);
         }
         // A claim whose PersistentVolume is gone may be counted already, through its attachment.
         if !volumes.under(Facet::Claim, slot.id).any(|volume| volume.on(node).is_some()) {
-            note(slot.id, slot.driver, Seat::HELD);
+            note(slot.id, slot.driver, SlotUse::HELD);
         }
     }
     for (_, attachment) in graph.attachments_on(node) {
         if let Some(id) = counted_upstream(graph, attachment) {
-            note(&id, &attachment.driver, Seat::ATTACHED);
+            note(&id, &attachment.driver, SlotUse::ATTACHED);
         }
     }
     for (key, claim) in graph.provisioning_for(node) {
         let awaited = graph.pods_naming(key).any(|(_, pod)| pod.node.is_none() && !pod.finished);
         if let Some(slot) = Slot::of_claim(graph, key, claim).filter(|_| awaited) {
-            note(slot.id, slot.driver, Seat::PROMISED);
+            note(slot.id, slot.driver, SlotUse::PROMISED);
         }
     }
-    census
+    slot_uses
 }
 
 /// kube-scheduler counts an attachment only if its PersistentVolume exists and is written for CSI.

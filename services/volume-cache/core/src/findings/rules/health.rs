@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use moorage_model::Key;
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
-use super::mount;
+use super::mount_progress::REPEAT;
 use super::subjects::{about_claim, about_pod, driver_behind, driver_of, storage_of};
 use super::volume_on_node::{VolumeOnNode, called};
 use crate::findings::finding::{FindingBuilder, Found, critical_if, info_while};
@@ -86,7 +86,7 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
     let mut reports: Vec<_> =
         reported.map(|(name, it)| (Some(name.as_str()), of_status(it))).collect();
     if reports.is_empty() {
-        let event = of_event(cluster, cluster.pod_event(key, pod, Topic::Health), mount::REPEAT);
+        let event = of_event(cluster, cluster.pod_event(key, pod, Topic::Health), REPEAT);
         reports.extend(event.map(|report| (None, report)));
     }
     for (name, (words, severe, since)) in reports.into_iter().filter(|_| !pod.finished) {
@@ -114,9 +114,8 @@ pub fn of_pod(cluster: ClusterReader, key: &Key, pod: &Pod) -> Vec<Found> {
     {
         found.extend(died(cluster, key, pod, problem, storage(problem.volume.as_deref())));
     } else if let Some(status) = status.filter(|it| !it.ready && pod.deletion.is_none())
-        && let Some(event) = cluster
-            .pod_event(key, pod, Topic::Probe)
-            .filter(|it| cluster.within(it.last, mount::REPEAT))
+        && let Some(event) =
+            cluster.pod_event(key, pod, Topic::Probe).filter(|it| cluster.within(it.last, REPEAT))
         && let Some((fault, name)) = status.probe_fault(&event.message)
     {
         let ((volume, claims), (state, step)) = (storage(name.as_deref()), remedy(fault));
@@ -193,7 +192,7 @@ fn died(
     let severity = match (problem.recovered, pod.finished) {
         // In a crash loop it is ready for a moment at each start.
         (true, _) if cluster.within(problem.restarted, GRACE_PERIOD) => Severity::Critical,
-        (true, _) if !cluster.within(problem.died, mount::REPEAT) => return None,
+        (true, _) if !cluster.within(problem.died, REPEAT) => return None,
         (true, _) => Severity::Info,
         (false, true) => info_while(!cluster.within(problem.died, RECENT), Severity::Warning),
         (false, false) => Severity::Critical,

@@ -6,7 +6,7 @@
 //! | Provision | `provision`, with `data_source` and `spare_volumes` |
 //! | Schedule | `schedule`, `pinned`, `placed` |
 //! | Attach, detach | `attaching`, `multi_attach`, `slots`, `failed_node`, `orphans`, `declarations` |
-//! | Mount, unmount | `mount`, `unmount` |
+//! | Mount, unmount | `mount`, with `mount_progress`; `unmount` |
 //! | Use | `health`, `out_of_service` |
 //! | Change | `change` |
 //! | Release | `held_claim`, `reclaim` |
@@ -21,6 +21,7 @@ pub mod failed_node;
 pub mod health;
 pub mod held_claim;
 pub mod mount;
+pub mod mount_progress;
 pub mod multi_attach;
 pub mod orphans;
 pub mod out_of_service;

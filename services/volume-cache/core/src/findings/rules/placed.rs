@@ -3,9 +3,9 @@
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{FindingReason, Severity, SubjectKind};
 
-use super::mount::Mounts;
+use super::mount_progress::{self, Mounts};
 use super::subjects::about_pod;
-use super::{drivers, failed_node, mount};
+use super::{drivers, failed_node};
 use crate::findings::finding::{Found, info_while};
 use crate::findings::reader::{ClusterReader, NodeState};
 use crate::findings::wording::{kubectl, lasting, listed, says};
@@ -28,13 +28,15 @@ pub fn check(cluster: ClusterReader, key: &Key, pod: &Pod, node: &Name) -> Optio
         NodeState::Up if pod.mounting().is_some() => {
             let Obstacle { cause, hope, step } =
                 pod.claims().find_map(|claim| obstacle(cluster, claim, node))?;
-            let failure = match mount::progress(cluster, key, pod)? {
+            let failure = match mount_progress::progress(cluster, key, pod)? {
                 Mounts::Done(_) => return None,
                 Mounts::Failing(event) => Some(event),
                 Mounts::Unknown => None,
             };
-            let severity =
-                info_while(mount::is_early(cluster, pod.since, failure), Severity::Critical);
+            let severity = info_while(
+                mount_progress::is_early(cluster, pod.since, failure),
+                Severity::Critical,
+            );
             let words = says("The kubelet", failure.map(|it| &it.message));
             let message = format!("Pod {key} cannot start on node {node}: {cause}{words}");
             let draft = about(FindingReason::NodeUnsuitable, severity, message).since(pod.since);

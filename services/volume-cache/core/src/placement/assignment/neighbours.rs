@@ -109,10 +109,10 @@ impl DomainCounts {
     }
 }
 
-/// One pod's limit on one census.
+/// One pod's limit on one counter.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Rule {
-    census: usize,
+    counter: usize,
     /// How many more than the emptiest domain the pod's may have had. None for an anti-affinity.
     slack: Option<i32>,
     /// There are too few domains, so the emptiest is taken to have none.
@@ -128,7 +128,7 @@ struct Mover {
 /// The rules that bind the pods which are to be given a node, and the counts that they test.
 #[derive(Clone)]
 pub struct Neighbours {
-    censuses: Vec<DomainCounts>,
+    counters: Vec<DomainCounts>,
     movers: Vec<Mover>,
 }
 
@@ -146,7 +146,7 @@ impl Neighbours {
             directory: Directory::new(&pods),
             topology,
             domains: HashMap::default(),
-            built: Self { censuses: Vec::new(), movers: vec![Mover::default(); movers.len()] },
+            built: Self { counters: Vec::new(), movers: vec![Mover::default(); movers.len()] },
         };
         builder.add_anti_affinities();
         builder.add_spreads(constraints);
@@ -156,7 +156,7 @@ impl Neighbours {
     /// The rule that keeps `pod`, which has no node, off `node`.
     pub fn obstacle(&self, pod: usize, node: NodeId) -> Option<Obstacle> {
         self.broken(pod, node).map(|rule| {
-            let key = self.censuses[rule.census].domains.key.clone();
+            let key = self.counters[rule.counter].domains.key.clone();
             if rule.slack.is_some() { Obstacle::Spread(key) } else { Obstacle::AntiAffinity(key) }
         })
     }
@@ -167,7 +167,7 @@ impl Neighbours {
 
     fn broken(&self, pod: usize, node: NodeId) -> Option<&Rule> {
         self.movers[pod].rules.iter().find(|rule| {
-            let DomainCounts { domains, counts, fewest, .. } = &self.censuses[rule.census];
+            let DomainCounts { domains, counts, fewest, .. } = &self.counters[rule.counter];
             let count = domains.of(node).map(|domain| counts.get(&domain).copied().unwrap_or(0));
             match rule.slack {
                 None => count.is_some_and(|count| count > 0),
@@ -181,26 +181,26 @@ impl Neighbours {
 
     /// Counts `pod` on `node` (1), or stops counting it there (-1).
     pub fn count(&mut self, pod: usize, node: NodeId, change: i32) {
-        for census in &self.movers[pod].counted_in {
-            self.censuses[*census].add([node], change);
+        for counter in &self.movers[pod].counted_in {
+            self.counters[*counter].add([node], change);
         }
     }
 
     /// The sets of pods that can keep `pod` off a node.
     pub fn limiting(&self, pod: usize) -> impl Iterator<Item = &DomainCounts> {
-        self.movers[pod].rules.iter().map(|rule| &self.censuses[rule.census])
+        self.movers[pod].rules.iter().map(|rule| &self.counters[rule.counter])
     }
 
-    /// A number for each census that limits or counts `pod`.
+    /// A number for each counter that limits or counts `pod`.
     pub fn involving(&self, pod: usize) -> impl Iterator<Item = usize> {
         let Mover { rules, counted_in } = &self.movers[pod];
-        rules.iter().map(|rule| rule.census).chain(counted_in.iter().copied())
+        rules.iter().map(|rule| rule.counter).chain(counted_in.iter().copied())
     }
 
     /// Whether a spread constraint limits or counts `pod`. Unlike all other rules, such a one can
     /// open a node as more pods are placed.
     pub fn is_spread(&self, pod: usize) -> bool {
-        self.involving(pod).any(|census| self.censuses[census].eligible.is_some())
+        self.involving(pod).any(|counter| self.counters[counter].eligible.is_some())
     }
 
     pub fn are_alike(&self, one: usize, other: usize) -> bool {
@@ -291,13 +291,13 @@ impl<'a> Builder<'a> {
         pods: &[usize],
         eligible: Option<Rc<Eligible>>,
     ) -> usize {
-        let (id, movers) = (self.built.censuses.len(), self.movers_among(pods));
+        let (id, movers) = (self.built.counters.len(), self.movers_among(pods));
         movers.iter().for_each(|pod| self.built.movers[*pod].counted_in.push(id));
         let (domains, counts) = (self.domains(key), HashMap::default());
-        let mut census =
+        let mut counter =
             DomainCounts { domains, movers: movers.into(), counts, eligible, fewest: 0 };
-        census.add(pods.iter().filter_map(|pod| self.directory.pods[*pod].node), 1);
-        self.built.censuses.push(census);
+        counter.add(pods.iter().filter_map(|pod| self.directory.pods[*pod].node), 1);
+        self.built.counters.push(counter);
         id
     }
 
@@ -322,8 +322,8 @@ impl<'a> Builder<'a> {
             for (limited, counted) in &sides[..if holders == selected { 1 } else { 2 }] {
                 let limited = self.movers_among(limited);
                 if !limited.is_empty() {
-                    let census = self.add_census(&term.topology_key, counted, None);
-                    let rule = Rule { census, slack: None, from_zero: false };
+                    let counter = self.add_census(&term.topology_key, counted, None);
+                    let rule = Rule { counter, slack: None, from_zero: false };
                     limited.iter().for_each(|pod| self.built.movers[*pod].rules.push(rule));
                 }
             }
@@ -333,7 +333,7 @@ impl<'a> Builder<'a> {
     /// Unless a constraint honours taints, a zone counts even when all its nodes are cordoned or down.
     fn add_spreads(&mut self, constraints: &Constraints<'_>) {
         let mut eligibles = HashMap::<(NodeSet, &Name), Rc<Eligible>>::default();
-        let mut censuses = HashMap::<(&str, &Spread, *const Eligible), usize>::default();
+        let mut counters = HashMap::<(&str, &Spread, *const Eligible), usize>::default();
         let pods = self.directory.pods;
         for (index, pod) in pods[..self.built.movers.len()].iter().enumerate() {
             let scheduling = &*pod.scheduling;
@@ -356,13 +356,13 @@ impl<'a> Builder<'a> {
                     let domains = domains.covering(nodes).count_ones(..);
                     Eligible { nodes: nodes.clone(), domains }.into()
                 });
-                let census = censuses.entry((pod.namespace(), spread, Rc::as_ptr(eligible)));
-                let census = *census.or_insert_with(|| {
+                let counter = counters.entry((pod.namespace(), spread, Rc::as_ptr(eligible)));
+                let counter = *counter.or_insert_with(|| {
                     let counted = self.directory.find(&spread.pods, &[pod.namespace()], None);
                     self.add_census(key, &counted, Some(eligible.clone()))
                 });
                 self.built.movers[index].rules.push(Rule {
-                    census,
+                    counter,
                     slack: Some(
                         spread.max_skew.saturating_sub(spread.pods.matches(&pod.labels).into()),
                     ),

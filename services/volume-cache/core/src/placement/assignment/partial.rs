@@ -21,7 +21,7 @@ pub struct AssignedPod {
 pub struct PartialAssignment<'a> {
     pub problem: &'a Problem<'a>,
     pub neighbours: Neighbours,
-    /// The problem's own reservations, and one for each pod that has a seat.
+    /// The problem's own reservations, and one for each pod that has a placement.
     store: ReservationStore,
     nodes: Vec<Option<NodeId>>,
     pods: HashMap<NodeId, Vec<usize>>,
@@ -50,7 +50,7 @@ impl<'a> PartialAssignment<'a> {
         self.pods.get(&node).map_or(&[], Vec::as_slice)
     }
 
-    pub fn seat_of(&self, pod: usize) -> Option<AssignedPod> {
+    pub fn placement_of(&self, pod: usize) -> Option<AssignedPod> {
         let claims = self.store.get(&self.problem.pods[pod].key)?.claims.clone();
         Some(AssignedPod { node: self.nodes[pod]?, claims })
     }
@@ -83,15 +83,15 @@ impl<'a> PartialAssignment<'a> {
             .is_ok_and(|mut it| nodes.ones().all(|node| it.judge(node, &victims).is_err()))
     }
 
-    /// Gives `pod` that seat, or none, and returns the one that it had.
-    pub fn set(&mut self, pod: usize, seat: Option<AssignedPod>) -> Option<AssignedPod> {
+    /// Gives `pod` that placement, or none, and returns the one that it had.
+    pub fn set(&mut self, pod: usize, placement: Option<AssignedPod>) -> Option<AssignedPod> {
         let (candidate, state) = (&self.problem.pods[pod], self.problem.state);
         let old = self.nodes[pod].take().and_then(|node| {
             self.neighbours.count(pod, node, -1);
             self.pods.get_mut(&node)?.retain(|other| *other != pod);
             Some(AssignedPod { node, claims: self.store.release(&candidate.key)?.claims })
         });
-        if let Some(AssignedPod { node, claims }) = seat {
+        if let Some(AssignedPod { node, claims }) = placement {
             self.nodes[pod] = Some(node);
             self.neighbours.count(pod, node, 1);
             self.pods.entry(node).or_default().push(pod);

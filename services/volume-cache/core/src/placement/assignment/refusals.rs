@@ -16,7 +16,7 @@ const EXAMPLES: usize = 3;
 
 /// Explains the pods that an assignment leaves out.
 pub struct Refusals<'a> {
-    seating: &'a PartialAssignment<'a>,
+    partial: &'a PartialAssignment<'a>,
     /// By demand, sets of nodes that each have one reason to refuse it.
     known: HashMap<usize, Vec<NodeSet>>,
 }
@@ -37,12 +37,12 @@ impl Tally {
 
 impl<'a> Refusals<'a> {
     pub fn new(assignment: &'a Assignment<'a>) -> Self {
-        Self { seating: &assignment.seating, known: HashMap::default() }
+        Self { partial: &assignment.partial, known: HashMap::default() }
     }
 
     /// Why the nodes refuse `pod`, with those that came closest to taking it first.
     pub fn describe(&mut self, pod: usize) -> Vec<PlanRefusal> {
-        let topology = &self.seating.problem.state.index().topology;
+        let topology = &self.partial.problem.state.index().topology;
         let refusal = |(obstacle, nodes): (Obstacle, NodeSet)| {
             let mut examples: Vec<_> =
                 nodes.ones().take(EXAMPLES).map(|it| topology.name(it).to_string()).collect();
@@ -59,7 +59,7 @@ impl<'a> Refusals<'a> {
 
     /// The nodes by their first obstacle, in that order.
     fn of(&mut self, pod: usize) -> Vec<(Obstacle, NodeSet)> {
-        let (problem, mut tally) = (self.seating.problem, Tally::default());
+        let (problem, mut tally) = (self.partial.problem, Tally::default());
         let mut left = problem.nodes.clone();
         for Barrier { obstacle, allowed } in problem.barriers(pod) {
             let mut refused = left.clone();
@@ -67,7 +67,7 @@ impl<'a> Refusals<'a> {
             left.intersect_with(&allowed);
             tally.of(obstacle).union_with(&refused);
         }
-        let neighbours = &self.seating.neighbours;
+        let neighbours = &self.partial.neighbours;
         for node in left.clone().ones() {
             if let Some(obstacle) = neighbours.obstacle(pod, node) {
                 tally.of(obstacle).grow_and_insert(node);
@@ -80,8 +80,8 @@ impl<'a> Refusals<'a> {
 
     /// One node speaks for each set that is known. It is asked again, as a cause names the pod's claim.
     fn add_volumes(&mut self, pod: usize, mut left: NodeSet, tally: &mut Tally) {
-        let (problem, victims) = (self.seating.problem, Victims::default());
-        let Ok(mut filter) = PodFilter::new(self.seating.state(), &problem.pods[pod]) else {
+        let (problem, victims) = (self.partial.problem, Victims::default());
+        let Ok(mut filter) = PodFilter::new(self.partial.state(), &problem.pods[pod]) else {
             return;
         };
         let mut judge = |node: NodeId| filter.judge(node, &victims).err().map(Obstacle::Volume);

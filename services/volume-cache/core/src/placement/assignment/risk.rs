@@ -295,20 +295,21 @@ impl<'a> Assessor<'a> {
     fn repellers(&mut self, pod: usize) -> Result<AntiAffinityPods, Risk> {
         let problem = self.problem;
         let (mut rivals, mut unexamined, mut keys) = (Vec::new(), 0, Vec::new());
-        for census in problem.neighbours.limiting(pod) {
-            let (before, own) = (rivals.len() + unexamined, self.cover(pod, &census.domains));
-            if census.movers.len() > MOST_RIVALS_EXAMINED {
-                unexamined += census.movers.len();
+        for counter in problem.neighbours.limiting(pod) {
+            let (before, own) = (rivals.len() + unexamined, self.cover(pod, &counter.domains));
+            if counter.movers.len() > MOST_RIVALS_EXAMINED {
+                unexamined += counter.movers.len();
             } else {
-                for &other in census.movers.iter().filter(|other| **other != pod) {
-                    if self.competes[other] && !self.cover(other, &census.domains).is_disjoint(&own)
+                for &other in counter.movers.iter().filter(|other| **other != pod) {
+                    if self.competes[other]
+                        && !self.cover(other, &counter.domains).is_disjoint(&own)
                     {
                         rivals.push(other);
                     }
                 }
             }
             if rivals.len() + unexamined > before {
-                keys.push((own.count_ones(..), &census.domains));
+                keys.push((own.count_ones(..), &counter.domains));
             }
         }
         rivals.sort_unstable();

@@ -19,12 +19,12 @@ use crate::placement::reservation::record::ClaimPlan;
 /// The most effort for trying every assignment of one group, and the largest such group.
 const EXHAUSTIVE_EFFORT: usize = 1_000_000;
 const EXHAUSTIVE_PODS: usize = 200;
-/// What it costs to make a pod's filter, or to give or take its seat.
+/// What it costs to make a pod's filter, or to give or take its placement.
 const POD_EFFORT: usize = 40;
 
 /// A node for as many pods as could be given one.
 pub struct Assignment<'a> {
-    pub(super) seating: PartialAssignment<'a>,
+    pub(super) partial: PartialAssignment<'a>,
     /// No assignment leaves out fewer pods.
     pub is_best: bool,
     effort: usize,
@@ -40,9 +40,9 @@ enum Greedy {
     SmallestFirst,
 }
 
-/// The best seats found so far for a group, in its order.
+/// The best placements found so far for a group, in its order.
 struct Best {
-    seats: Vec<Option<AssignedPod>>,
+    placements: Vec<Option<AssignedPod>>,
     left_out: usize,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Problem<'a> {
     /// It counts nodes tried, of which ten million take about a second.
     pub fn assign(&'a self, effort: usize) -> Assignment<'a> {
         let mut assignment =
-            Assignment { seating: PartialAssignment::new(self), is_best: true, effort };
+            Assignment { partial: PartialAssignment::new(self), is_best: true, effort };
         for group in groups(self) {
             assignment.is_best &= assignment.solve(group);
         }
@@ -60,21 +60,21 @@ impl<'a> Problem<'a> {
 
     /// Whether `pod`, which `assignment` leaves out, may have a node where another pod is left out.
     pub fn is_contested(&self, pod: usize, assignment: &Assignment<'_>) -> bool {
-        let mut rivals = self.neighbours.limiting(pod).flat_map(|census| census.movers.iter());
+        let mut rivals = self.neighbours.limiting(pod).flat_map(|counter| counter.movers.iter());
         self.fits_alone(pod)
-            || self.competes(pod) && rivals.any(|other| assignment.seating.node(*other).is_some())
+            || self.competes(pod) && rivals.any(|other| assignment.partial.node(*other).is_some())
     }
 }
 
 impl Assignment<'_> {
     /// The node that `pod` was given.
     pub fn node(&self, pod: usize) -> Option<&Name> {
-        Some(self.seating.problem.state.index().topology.name(self.seating.node(pod)?))
+        Some(self.partial.problem.state.index().topology.name(self.partial.node(pod)?))
     }
 
     /// How the claims of `pod` get their volumes on that node.
     pub fn claims(&self, pod: usize) -> Option<Vec<ClaimPlan>> {
-        Some(self.seating.seat_of(pod)?.claims)
+        Some(self.partial.placement_of(pod)?.claims)
     }
 
     fn spend(&mut self, effort: usize) -> bool {
@@ -83,19 +83,19 @@ impl Assignment<'_> {
     }
 
     fn left_out(&self, group: &[usize]) -> Vec<usize> {
-        group.iter().copied().filter(|pod| self.seating.node(*pod).is_none()).collect()
+        group.iter().copied().filter(|pod| self.partial.node(*pod).is_none()).collect()
     }
 
     fn note(&self, group: &[usize]) -> Best {
-        let seats = group.iter().map(|pod| self.seating.seat_of(*pod)).collect();
-        Best { seats, left_out: self.left_out(group).len() }
+        let placements = group.iter().map(|pod| self.partial.placement_of(*pod)).collect();
+        Best { placements, left_out: self.left_out(group).len() }
     }
 
     fn clear(&mut self, group: &[usize]) {
-        group.iter().for_each(|pod| drop(self.seating.set(*pod, None)));
+        group.iter().for_each(|pod| drop(self.partial.set(*pod, None)));
     }
 
-    /// Seats a group, and returns whether that is known to leave out the fewest.
+    /// Places a group, and returns whether that is known to leave out the fewest.
     fn solve(&mut self, mut group: Vec<usize>) -> bool {
         self.sort(&mut group, Greedy::Spreading);
         self.attempt(&group, Greedy::Spreading);
@@ -116,17 +116,17 @@ impl Assignment<'_> {
         let floor = self.effort.saturating_sub(EXHAUSTIVE_EFFORT);
         let tried_all =
             group.len() <= EXHAUSTIVE_PODS && self.try_all(&group, 0, 0, floor, &mut best);
-        for (pod, seat) in group.iter().zip(best.seats) {
-            self.seating.set(*pod, seat);
+        for (pod, placement) in group.iter().zip(best.placements) {
+            self.partial.set(*pod, placement);
         }
         self.fill(&group, Greedy::Packing);
         // Only one order was tried, and under a spread constraint another may do better.
-        let is_spread = group.iter().any(|pod| self.seating.neighbours.is_spread(*pod));
+        let is_spread = group.iter().any(|pod| self.partial.neighbours.is_spread(*pod));
         tried_all && !is_spread || self.left_out(&group).is_empty()
     }
 
     fn sort(&self, group: &mut [usize], greedy: Greedy) {
-        let problem = self.seating.problem;
+        let problem = self.partial.problem;
         group.sort_by_cached_key(|pod| {
             let demand = problem.demand(*pod);
             let bytes =
@@ -142,16 +142,16 @@ impl Assignment<'_> {
         // Until a pod has moved, a node where no room could be made stays so for the same demand.
         let mut visited = HashMap::<usize, NodeSet>::default();
         for pod in self.left_out(group) {
-            let nodes = visited.entry(self.seating.problem.members[pod].demand).or_default();
+            let nodes = visited.entry(self.partial.problem.members[pod].demand).or_default();
             if self.effort > 0 && self.make_room(pod, nodes) {
                 visited.clear();
             }
         }
     }
 
-    /// Gives each pod that has no seat the first that it finds.
+    /// Gives each pod that has no placement the first that it finds.
     fn fill(&mut self, group: &[usize], greedy: Greedy) {
-        let problem = self.seating.problem;
+        let problem = self.partial.problem;
         // By demand, the nodes that have no room for it; by reach, the node whose turn it is.
         let (mut full, mut turns) = (HashMap::<usize, NodeSet>::default(), HashMap::default());
         let mut waiting = self.left_out(group);
@@ -169,15 +169,16 @@ impl Assignment<'_> {
                 earlier.remove_range(*turn..);
                 nodes.remove_range(..*turn);
                 let nodes = nodes.ones().chain(earlier.ones());
-                let Some(seat) = self.seating.first_fit(pod, nodes, |it| full.grow_and_insert(it))
+                let Some(placement) =
+                    self.partial.first_fit(pod, nodes, |it| full.grow_and_insert(it))
                 else {
                     return true;
                 };
-                *turn = if greedy == Greedy::Spreading { seat.node + 1 } else { 0 };
-                self.seating.set(pod, Some(seat));
+                *turn = if greedy == Greedy::Spreading { placement.node + 1 } else { 0 };
+                self.partial.set(pod, Some(placement));
                 false
             });
-            waiting.retain(|pod| self.seating.neighbours.is_spread(*pod));
+            waiting.retain(|pod| self.partial.neighbours.is_spread(*pod));
             if waiting.len() == before {
                 return;
             }
@@ -187,19 +188,19 @@ impl Assignment<'_> {
     /// Looks breadth first for a chain of pods, each of which takes the node of the next, and the last
     /// of which finds room. It looks at no node in `visited`, and adds those that it looks at.
     fn make_room(&mut self, pod: usize, visited: &mut NodeSet) -> bool {
-        let problem = self.seating.problem;
+        let problem = self.partial.problem;
         // Each pod that could give way, and the entry of the pod that would take its node.
         let (mut queue, mut queued, mut next) = (vec![(pod, None)], HashSet::default(), 0);
         while let Some(&(mover, _)) = queue.get(next) {
-            let seat = self.seating.set(mover, None);
-            let allowed = |node: &NodeId| self.seating.neighbours.allow(mover, *node);
+            let placement = self.partial.set(mover, None);
+            let allowed = |node: &NodeId| self.partial.neighbours.allow(mover, *node);
             let nodes: Vec<_> = problem.reach(mover).difference(visited).filter(allowed).collect();
             visited.extend(nodes.iter().copied());
-            let found = self.seating.first_fit(mover, nodes.iter().copied(), drop);
+            let found = self.partial.first_fit(mover, nodes.iter().copied(), drop);
             self.spend(POD_EFFORT + nodes.len());
             for node in nodes.into_iter().filter(|_| found.is_none()) {
-                for other in self.seating.pods_on(node).to_vec() {
-                    let neighbours = &self.seating.neighbours;
+                for other in self.partial.pods_on(node).to_vec() {
+                    let neighbours = &self.partial.neighbours;
                     let kind = (problem.members[other], neighbours.involving(other).next());
                     if !queued.contains(&kind)
                         && !neighbours.is_spread(other)
@@ -212,10 +213,11 @@ impl Assignment<'_> {
                     self.spend(1);
                 }
             }
-            self.seating.set(mover, seat);
-            if let Some(seat) = found {
+            self.partial.set(mover, placement);
+            if let Some(placement) = found {
                 let entries = std::iter::successors(Some(next), |entry| queue[*entry].1);
-                return self.shift(&Vec::from_iter(entries.map(|entry| queue[entry].0)), seat.node);
+                return self
+                    .shift(&Vec::from_iter(entries.map(|entry| queue[entry].0)), placement.node);
             }
             next += if self.effort > 0 { 1 } else { queue.len() };
         }
@@ -224,30 +226,31 @@ impl Assignment<'_> {
 
     /// Whether `pod` would fit on `node` without `other`.
     fn gives_way(&mut self, other: usize, pod: usize, node: NodeId) -> bool {
-        let seat = self.seating.set(other, None);
-        let fits = self.spend(3 * POD_EFFORT) && self.seating.fit(pod, node).is_some();
-        self.seating.set(other, seat);
+        let placement = self.partial.set(other, None);
+        let fits = self.spend(3 * POD_EFFORT) && self.partial.fit(pod, node).is_some();
+        self.partial.set(other, placement);
         fits
     }
 
     /// Moves the first pod of `chain` to `node`, and each later one to where the one before it was.
     /// Moves that were each possible may not be so together, and are then undone.
     fn shift(&mut self, chain: &[usize], node: NodeId) -> bool {
-        let old: Vec<_> = chain.iter().map(|pod| self.seating.set(*pod, None)).collect();
-        let nodes = std::iter::once(node).chain(old.iter().flatten().map(|seat| seat.node));
+        let old: Vec<_> = chain.iter().map(|pod| self.partial.set(*pod, None)).collect();
+        let nodes =
+            std::iter::once(node).chain(old.iter().flatten().map(|placement| placement.node));
         let shifted = chain.iter().zip(nodes).all(|(pod, node)| {
-            let seat = self.seating.fit(*pod, node);
-            seat.map(|seat| self.seating.set(*pod, Some(seat))).is_some()
+            let placement = self.partial.fit(*pod, node);
+            placement.map(|placement| self.partial.set(*pod, Some(placement))).is_some()
         });
-        for (pod, seat) in chain.iter().zip(old).filter(|_| !shifted) {
-            self.seating.set(*pod, seat);
+        for (pod, placement) in chain.iter().zip(old).filter(|_| !shifted) {
+            self.partial.set(*pod, placement);
         }
         shifted
     }
 
-    /// Whether the seats that an attempt has found need no further search.
+    /// Whether the placements that an attempt has found need no further search.
     fn is_evidently_best(&self, group: &[usize]) -> bool {
-        let (problem, left_out) = (self.seating.problem, self.left_out(group));
+        let (problem, left_out) = (self.partial.problem, self.left_out(group));
         let Some(&pod) = left_out.first().filter(|_| left_out.len() < group.len()) else {
             return true;
         };
@@ -263,7 +266,7 @@ impl Assignment<'_> {
         }
         let mut nodes = NodeSet::new();
         group.iter().for_each(|pod| nodes.union_with(problem.reach(*pod)));
-        self.seating.is_full(pod, &nodes)
+        self.partial.is_full(pod, &nodes)
     }
 
     /// Tries every node, and none, for the pods of `group` from `next` on, of which those before have
@@ -283,25 +286,26 @@ impl Assignment<'_> {
             *best = self.note(group);
             return true;
         };
-        let problem = self.seating.problem;
+        let problem = self.partial.problem;
         // To swap two pods that are alike changes nothing, so they take their nodes in order.
         let twin = group[..next].last().filter(|earlier| {
             problem.members[**earlier] == problem.members[pod]
                 && problem.neighbours.are_alike(**earlier, pod)
         });
-        let first = twin.map_or(0, |twin| self.seating.node(*twin).unwrap_or(NodeId::MAX));
+        let first = twin.map_or(0, |twin| self.partial.node(*twin).unwrap_or(NodeId::MAX));
         let mut nodes = problem.reach(pod).ones().filter(|node| *node >= first);
         loop {
             let mut tried = 0;
-            let seat = self.seating.first_fit(pod, nodes.by_ref().inspect(|_| tried += 1), drop);
+            let placement =
+                self.partial.first_fit(pod, nodes.by_ref().inspect(|_| tried += 1), drop);
             if !self.spend(2 * POD_EFFORT + tried) || self.effort <= floor {
                 return false;
             }
-            let seated = seat.is_some();
-            self.seating.set(pod, seat);
-            let done = self.try_all(group, next + 1, left_out + usize::from(!seated), floor, best);
-            self.seating.set(pod, None);
-            if !done || !seated || left_out >= best.left_out {
+            let placed = placement.is_some();
+            self.partial.set(pod, placement);
+            let done = self.try_all(group, next + 1, left_out + usize::from(!placed), floor, best);
+            self.partial.set(pod, None);
+            if !done || !placed || left_out >= best.left_out {
                 return done;
             }
         }

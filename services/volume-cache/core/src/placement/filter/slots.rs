@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use moorage_model::{Key, Name};
 
-use crate::index::{Gauge, NodeId, Seat, Slot};
+use crate::index::{DriverSlots, NodeId, Slot, SlotUse};
 use crate::objects::source::Source;
 use crate::placement::candidate::Candidate;
 use crate::placement::cause::Cause;
@@ -82,15 +82,17 @@ impl<'a> Slots<'a> {
         }
     }
 
-    fn gauges(&self, node: NodeId) -> impl Iterator<Item = (&Need<'a>, Option<&'a Gauge>)> {
+    fn drivers(&self, node: NodeId) -> impl Iterator<Item = (&Need<'a>, Option<&'a DriverSlots>)> {
         let occupancy = &self.state.index().occupancy;
         let needs = self.needs.iter().filter(|need| !need.ids.is_empty());
-        needs.map(move |need| (need, occupancy.gauge(node, need.driver)))
+        needs.map(move |need| (need, occupancy.counts(node, need.driver)))
     }
 
     /// Refuses a node that does not list a driver yet: its limit is unknown, not absent.
     pub fn check_drivers(&self, node: NodeId) -> Result<(), Cause> {
-        match self.gauges(node).find_map(|(need, gauge)| need.required.filter(|_| gauge.is_none()))
+        match self
+            .drivers(node)
+            .find_map(|(need, counts)| need.required.filter(|_| counts.is_none()))
         {
             Some(driver) => Err(Cause::DriverNotInstalled { driver: driver.clone() }),
             None => Ok(()),
@@ -100,18 +102,18 @@ impl<'a> Slots<'a> {
     /// How many victims must go for `node` to have the slots.
     pub fn evictions(&self, node: NodeId, victims: &Victims) -> Result<usize, Cause> {
         let mut evictions = 0;
-        for (need, gauge) in self.gauges(node) {
-            let Some(gauge) = gauge.filter(|gauge| !self.is_roomy(node, need, gauge)) else {
+        for (need, counts) in self.drivers(node) {
+            let Some(counts) = counts.filter(|counts| !self.is_roomy(node, need, counts)) else {
                 continue;
             };
-            let Some(tally) = self.tally(node, need, gauge) else { continue };
+            let Some(tally) = self.tally(node, need, counts) else { continue };
             // A node that is over its limit still takes a pod that adds nothing to it.
             if tally.new > 0 && tally.free() < 0 {
                 let name = self.state.index().topology.name(node);
                 let freed = self.freed(name, need, victims.for_node(name));
                 let enough = freed.get(tally.free().unsigned_abs() as usize - 1);
                 let count =
-                    enough.ok_or_else(|| Cause::AttachLimit { driver: gauge.driver.clone() })?;
+                    enough.ok_or_else(|| Cause::AttachLimit { driver: counts.driver.clone() })?;
                 evictions = evictions.max(*count);
             }
         }
@@ -120,16 +122,16 @@ impl<'a> Slots<'a> {
 
     /// The fewest slots that any of the pod's drivers would have left on `node`.
     pub fn fewest_free(&self, node: NodeId) -> Option<i32> {
-        self.gauges(node)
-            .filter_map(|(need, gauge)| Some(self.tally(node, need, gauge?)?.free()))
+        self.drivers(node)
+            .filter_map(|(need, counts)| Some(self.tally(node, need, counts?)?.free()))
             .min()
     }
 
     /// Whether there is room even if no volume shares a slot, which spares most nodes a tally.
-    fn is_roomy(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> bool {
+    fn is_roomy(&self, node: NodeId, need: &Need<'a>, counts: &DriverSlots) -> bool {
         let (limit, used) = match self.state.rules {
-            Rules::Upstream => (gauge.published, gauge.counted),
-            Rules::Strict => (gauge.allowed, gauge.held + gauge.promised),
+            Rules::Upstream => (counts.published, counts.counted),
+            Rules::Strict => (counts.allowed, counts.held + counts.promised),
         };
         limit.is_none_or(|limit| {
             let reserved = self.state.store.on_node(self.state.index().topology.name(node));
@@ -139,35 +141,40 @@ impl<'a> Slots<'a> {
     }
 
     /// `None` if there is no limit.
-    fn tally(&self, node: NodeId, need: &Need<'a>, gauge: &Gauge) -> Option<Tally> {
-        let seat = |id: &Name| self.state.index().occupancy.seat(node, id);
+    fn tally(&self, node: NodeId, need: &Need<'a>, counts: &DriverSlots) -> Option<Tally> {
+        let slot_use = |id: &Name| self.state.index().occupancy.slot_use(node, id);
         let (limit, used, in_used, reusable) = match self.state.rules {
             // The pod's own volume counts twice where it is attached and no pod wants it.
-            Rules::Upstream => {
-                (gauge.published?, gauge.counted, Seat::WANTED | Seat::ATTACHED, Seat::WANTED)
-            }
+            Rules::Upstream => (
+                counts.published?,
+                counts.counted,
+                SlotUse::WANTED | SlotUse::ATTACHED,
+                SlotUse::WANTED,
+            ),
             // Pods that were each promised a slot must not all wait for one another.
             Rules::Strict
-                if gauge.promised > 0
-                    && need.ids.iter().any(|id| seat(id).contains(Seat::PROMISED)) =>
+                if counts.promised > 0
+                    && need.ids.iter().any(|id| slot_use(id).contains(SlotUse::PROMISED)) =>
             {
-                (gauge.allowed?, gauge.held, Seat::HELD, Seat::HELD)
+                (counts.allowed?, counts.held, SlotUse::HELD, SlotUse::HELD)
             }
             Rules::Strict => (
-                gauge.allowed?,
-                gauge.held + gauge.promised,
-                Seat::HELD | Seat::PROMISED,
-                Seat::HELD,
+                counts.allowed?,
+                counts.held + counts.promised,
+                SlotUse::HELD | SlotUse::PROMISED,
+                SlotUse::HELD,
             ),
         };
         let name = self.state.index().topology.name(node);
         let mut reserved: Vec<_> = self.reserved(name, need.driver).map(|(_, id)| id).collect();
         reserved.sort();
         reserved.dedup();
-        let unseated = reserved.iter().filter(|id| !seat(id).intersects(in_used)).count();
-        let new =
-            need.ids.iter().filter(|id| !seat(id).intersects(reusable) && !reserved.contains(id));
-        Some(Tally { limit, used: used + unseated as i32, new: new.count() as i32 })
+        let uncounted = reserved.iter().filter(|id| !slot_use(id).intersects(in_used)).count();
+        let new = need
+            .ids
+            .iter()
+            .filter(|id| !slot_use(id).intersects(reusable) && !reserved.contains(id));
+        Some(Tally { limit, used: used + uncounted as i32, new: new.count() as i32 })
     }
 
     fn counts(&self, slot: &Slot<'_>, node: &str) -> bool {

@@ -42,7 +42,7 @@ struct Model {
     pods: Vec<Pod>,
 }
 
-type Seats = Vec<Option<usize>>;
+type Placements = Vec<Option<usize>>;
 
 impl Model {
     fn new(rng: &mut Rng) -> Self {
@@ -66,12 +66,13 @@ impl Model {
         Self { pods: pods.collect(), nodes }
     }
 
-    fn fits(&self, seats: &Seats, pod: &Pod, at: usize) -> bool {
-        let seated = || self.pods.iter().zip(seats).filter_map(|(pod, node)| Some((pod, (*node)?)));
+    fn fits(&self, placements: &Placements, pod: &Pod, at: usize) -> bool {
+        let placed =
+            || self.pods.iter().zip(placements).filter_map(|(pod, node)| Some((pod, (*node)?)));
         let used = |need: fn(&Pod) -> usize| {
-            need(pod) + seated().filter(|it| it.1 == at).map(|it| need(it.0)).sum::<usize>()
+            need(pod) + placed().filter(|it| it.1 == at).map(|it| need(it.0)).sum::<usize>()
         };
-        let siblings = || seated().filter(|it| it.0.app == pod.app).map(|it| it.1);
+        let siblings = || placed().filter(|it| it.0.app == pod.app).map(|it| it.1);
         let in_zone = |zone| siblings().filter(|it| self.nodes[*it].zone == zone).count();
         let (node, zones) = (&self.nodes[at], self.nodes.iter().map(|it| it.zone).chain([0]));
         let welcome = match pod.rule {
@@ -91,15 +92,17 @@ impl Model {
     fn ends(&self) -> BTreeSet<Vec<usize>> {
         let (mut open, mut seen, mut ends) =
             (vec![vec![None; self.pods.len()]], HashSet::new(), BTreeSet::new());
-        while let Some(seats) = open.pop() {
-            let waiting: Vec<_> = (0..seats.len()).filter(|pod| seats[*pod].is_none()).collect();
+        while let Some(placements) = open.pop() {
+            let waiting: Vec<_> =
+                (0..placements.len()).filter(|pod| placements[*pod].is_none()).collect();
             let steps =
                 waiting.iter().flat_map(|pod| (0..self.nodes.len()).map(|node| (*pod, node)));
-            let steps: Vec<_> =
-                steps.filter(|(pod, node)| self.fits(&seats, &self.pods[*pod], *node)).collect();
+            let steps: Vec<_> = steps
+                .filter(|(pod, node)| self.fits(&placements, &self.pods[*pod], *node))
+                .collect();
             ends.extend(steps.is_empty().then_some(waiting));
             for (pod, node) in steps {
-                let mut next = seats.clone();
+                let mut next = placements.clone();
                 next[pod] = Some(node);
                 open.extend(seen.insert(next.clone()).then_some(next));
             }
