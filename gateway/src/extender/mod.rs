@@ -19,6 +19,7 @@ use axum::Json;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use bytes::Buf;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use http_body::Body;
@@ -43,6 +44,8 @@ use self::preemption::Preemption;
 
 /// Room for 5,000 whole nodes of 50 KB, which is a node with a long list of images.
 const LARGEST_REQUEST: usize = 256 << 20;
+/// Parsing more than this, as of thousands of whole nodes, would hold up the gateway's other calls.
+const LONG_REQUEST: usize = 1 << 20;
 /// A bind has only four names.
 const LARGEST_BIND: usize = 1 << 20;
 /// The query with which filter reports a pod that waits for a claim as an error.
@@ -204,14 +207,18 @@ where
         Err(error) if error.is::<LengthLimitError>() => return Err(Failure::TooLarge(limit)),
         Err(error) => return Err(Failure::Malformed(error.to_string())),
     };
-    // Thousands of whole nodes take long enough to hold up the gateway's other calls.
-    let parsing = tokio::task::spawn_blocking(move || {
+    let mut body = body.aggregate();
+    let is_long = body.remaining() > LONG_REQUEST;
+    let parse = move || {
         // The head holds the body's part of the memory budget, even if the caller hangs up.
         let _head = head;
-        let message = serde_json::from_slice::<W>(&body.to_bytes());
+        let message = serde_json::from_slice::<W>(&body.copy_to_bytes(body.remaining()));
         message.map_err(|error| Failure::Malformed(error.to_string()))?.try_into()
-    });
-    parsing.await.map_err(|error| Failure::Malformed(error.to_string()))?
+    };
+    if !is_long {
+        return parse();
+    }
+    tokio::task::spawn_blocking(parse).await.map_err(|it| Failure::Malformed(it.to_string()))?
 }
 
 #[cfg(test)]

@@ -236,6 +236,8 @@ impl<T, D: Fn(&Encoded) -> Result<Option<T>, DecodeError>> Reflector<D> {
     }
 
     async fn take(&mut self, mut page: Box<source::PageStream>) -> Option<Batch<T>> {
+        // A list that keeps coming never waits, and the runtime looks for new calls only between tasks.
+        tokio::task::yield_now().await;
         let (objects, end) = match page.next().await {
             Ok(arrived) => arrived,
             Err(error) => {

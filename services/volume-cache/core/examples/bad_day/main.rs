@@ -17,6 +17,10 @@ use serde_json::json;
 use self::objects::{VOLUMES_PER_NODE, ZONES, with};
 use self::replica::{Outcome, Replica, Update, cpu, delete, put, resident};
 
+/// That of `moorage`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const NODES: usize = 5000;
 /// How often each quick thing is repeated.
 const ROUNDS: usize = 100;

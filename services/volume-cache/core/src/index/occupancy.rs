@@ -5,6 +5,7 @@
 use foldhash::HashMap;
 use moorage_model::hash_table::make_room;
 use moorage_model::{Key, Name};
+use smallvec::SmallVec;
 
 use super::topology::{NodeId, NodeSet};
 use crate::graph::{Graph, Volume};
@@ -134,7 +135,7 @@ pub struct DriverSlots {
 
 #[derive(Clone, Debug, Default)]
 struct NodeSlots {
-    drivers: Box<[DriverSlots]>,
+    drivers: SmallVec<[DriverSlots; 1]>,
     users: Box<[Name]>,
 }
 

@@ -1,5 +1,7 @@
 //! The nodes, by id and by label, so that a selector is evaluated on all of them at once.
 
+use std::sync::Arc;
+
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use moorage_model::Name;
@@ -25,7 +27,9 @@ struct Labelled {
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
     nodes: Slab<(Name, Labels)>,
-    ids: HashMap<Name, NodeId>,
+    /// Copies of the names, by id. A filter reads them all, and the shared ones lie far apart.
+    texts: Vec<Arc<str>>,
+    ids: HashMap<Arc<str>, NodeId>,
     all: NodeSet,
     by_key: HashMap<Name, Labelled>,
 }
@@ -48,7 +52,10 @@ impl Topology {
 
     fn insert(&mut self, name: &Name, labels: &Labels) {
         let id = self.nodes.insert((name.clone(), labels.clone()));
-        self.ids.insert(name.clone(), id);
+        let text = Arc::<str>::from(name.as_str());
+        self.texts.resize_with(self.texts.len().max(id + 1), Arc::default);
+        self.texts[id] = text.clone();
+        self.ids.insert(text, id);
         self.all.grow_and_insert(id);
         for (key, value) in labels.iter() {
             let labelled = self.by_key.entry(key.clone()).or_default();
@@ -59,7 +66,7 @@ impl Topology {
 
     fn remove(&mut self, id: NodeId) {
         let (name, labels) = self.nodes.remove(id);
-        self.ids.remove(&name);
+        self.ids.remove(name.as_str());
         self.all.remove(id);
         for (key, value) in labels.iter() {
             let Some(labelled) = self.by_key.get_mut(key) else { continue };
@@ -84,6 +91,11 @@ impl Topology {
     /// The name of the node `id`.
     pub fn name(&self, id: NodeId) -> &Name {
         &self.nodes[id].0
+    }
+
+    /// The same as text, which is quicker to read.
+    pub fn text(&self, id: NodeId) -> &str {
+        &self.texts[id]
     }
 
     /// Every node.

@@ -66,7 +66,7 @@ impl<'a> SchedulingState<'a> {
         victims: &Victims,
     ) -> Fit<'a> {
         let topology = &self.index().topology;
-        let name = |node| topology.name(node).as_str();
+        let name = |node| topology.text(node);
         let (mut left, unknown) = self.select(nodes);
         let mut fit = Fit::default();
         fit.refuse(&Cause::NodeUnknown, unknown);

@@ -65,7 +65,7 @@ impl<'a> SchedulingState<'a> {
                 FREE_SLOTS * free_slots.map_or(1.0, |free| share(free.into(), most_slots.into())),
             ];
             let score = parts.into_iter().map(|part| part as i32).sum();
-            ranks.entry(score).or_default().push(self.index().topology.name(node));
+            ranks.entry(score).or_default().push(self.index().topology.text(node));
         }
         ranks.into_iter().rev().map(|(score, nodes)| Rank { score, nodes }).collect()
     }

@@ -58,7 +58,7 @@ impl<'a> Slots<'a> {
     /// Sets the slots that the waiting claims need on `node`.
     pub fn need(&mut self, node: NodeId, slots: impl Iterator<Item = Slot<'a>>) {
         self.needs.iter_mut().for_each(|need| need.ids.truncate(need.fixed));
-        let node = self.state.index().topology.name(node);
+        let node = self.state.index().topology.text(node);
         for slot in slots.chain(self.occasional.clone()) {
             if self.counts(&slot, node) {
                 self.add(slot);
@@ -134,7 +134,7 @@ impl<'a> Slots<'a> {
             Rules::Strict => (counts.allowed, counts.held + counts.promised),
         };
         limit.is_none_or(|limit| {
-            let reserved = self.state.store.on_node(self.state.index().topology.name(node));
+            let reserved = self.state.store.on_node(self.state.index().topology.text(node));
             let most = need.ids.len() + reserved.map(|it| it.pod.pod.volumes.len()).sum::<usize>();
             used + most as i32 <= limit
         })
