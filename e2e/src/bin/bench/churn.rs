@@ -37,7 +37,7 @@ pub struct Args {
 pub async fn run(Args { nodes, minutes }: Args) -> Result<()> {
     let fleet = Fleet::start(nodes).await?;
     let flags = ["--failure-threshold=1s", "--failure-retention=10s"];
-    let moorage = launch::whole(&fleet, &flags).await?.service;
+    let moorage = launch::whole(&fleet, &flags).await?;
     let end = Instant::now() + Duration::from_secs(60) * minutes;
     let work = async {
         tokio::try_join!(

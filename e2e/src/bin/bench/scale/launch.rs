@@ -1,7 +1,5 @@
 //! Starting Moorage on the fleet: as one process, or a process for each part.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use moorage_e2e::{Authority, Service, eventually_within};
 use moorage_proto::volumecache::v1::placement_service_server;
@@ -9,20 +7,13 @@ use serde_json::json;
 
 use super::client::Client;
 use crate::fleet::{FLEET_TIMEOUT, Fleet};
-use crate::gauges::{cpu, metric};
-
-/// A process that has just synced.
-pub struct Started {
-    pub service: Service,
-    pub seconds: f64,
-    pub cpu: f64,
-}
+use crate::gauges::metric;
 
 /// `moorage serve all ARGS`, once it leads.
-pub async fn whole(fleet: &Fleet, args: &[&str]) -> Result<Started> {
-    let started = cache(fleet, "all", args).await?;
-    started.service.serving(placement_service_server::SERVICE_NAME).await?;
-    Ok(started)
+pub async fn whole(fleet: &Fleet, args: &[&str]) -> Result<Service> {
+    let service = cache(fleet, "all", args).await?;
+    service.serving(placement_service_server::SERVICE_NAME).await?;
+    Ok(service)
 }
 
 /// `moorage serve all` with TLS, and a client whose token may read and place.
@@ -31,7 +22,7 @@ pub async fn secured(fleet: &Fleet) -> Result<(Service, Client)> {
     let flags = certify(fleet, &authority, ["tls-cert", "tls-key"])?;
     let rule = json!({"apiGroups": ["*"], "resources": ["state", "placements"], "verbs": ["get", "create"]});
     fleet.grant("system:serviceaccount:default:scheduler", json!([rule])).await?;
-    let service = cache(fleet, "all", &[&flags[0], &flags[1]]).await?.service;
+    let service = cache(fleet, "all", &[&flags[0], &flags[1]]).await?;
     let client = Client::secured(&service, &authority, &fleet.token("scheduler").await?)?;
     Ok((service, client))
 }
@@ -48,15 +39,14 @@ pub fn certify(fleet: &Fleet, authority: &Authority, flags: [&str; 2]) -> Result
 }
 
 /// A `part` that has a cache, once that holds the whole fleet.
-async fn cache(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Started> {
-    let began = Instant::now();
+async fn cache(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
     let service = ready(fleet, part, args).await?;
-    let (seconds, cpu) = (began.elapsed().as_secs_f64(), cpu(&service)?);
     holds_the_fleet(fleet, &service).await?;
-    Ok(Started { service, seconds, cpu })
+    Ok(service)
 }
 
-async fn ready(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
+/// A `part`, once its `/readyz` says that it is ready.
+pub async fn ready(fleet: &Fleet, part: &str, args: &[&str]) -> Result<Service> {
     // As in a pod, lists are not compressed.
     let (kubeconfig, args) = match args {
         ["--kubeconfig", given, rest @ ..] => (given.to_string(), rest),
@@ -94,9 +84,9 @@ pub struct Parts {
 
 impl Parts {
     pub async fn start(fleet: &Fleet) -> Result<Self> {
-        let leader = cache(fleet, "volume-cache", &[]).await?.service;
+        let leader = cache(fleet, "volume-cache", &[]).await?;
         leader.serving(placement_service_server::SERVICE_NAME).await?;
-        let standby = cache(fleet, "volume-cache", &[]).await?.service;
+        let standby = cache(fleet, "volume-cache", &[]).await?;
         let caches = format!("--volume-cache={},{}", leader.address(), standby.address());
         let parts = Self {
             caches: [leader, standby],

@@ -11,6 +11,7 @@ mod peers;
 mod reads;
 mod relist;
 mod stalled;
+mod starts;
 mod targets;
 mod zone;
 
@@ -105,7 +106,7 @@ impl Stage {
             Self::Secured => secured(fleet, figures).await?,
             Self::Outage => outage::run(fleet, figures).await?,
             Self::Delivery => {
-                let moorage = launch::whole(fleet, &[]).await?.service;
+                let moorage = launch::whole(fleet, &[]).await?;
                 fleet.lower_priority()?;
                 let latencies = delivery::latencies(fleet, &moorage).await?;
                 figures.set_all([Figure::DirectDelivery, Figure::Delivery], latencies);
@@ -118,7 +119,7 @@ impl Stage {
             }
             Self::PlainPods => {
                 fleet.add_plain_pods(fleet.nodes * PLAIN_PODS_PER_NODE).await?;
-                let moorage = launch::whole(fleet, &[]).await?.service;
+                let moorage = launch::whole(fleet, &[]).await?;
                 figures.set(Figure::PlainPodsMemory, peak_memory(&moorage)?);
             }
             Self::Zone if fleet.nodes > SMALL => {}
@@ -129,12 +130,10 @@ impl Stage {
 }
 
 async fn start(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
-    fleet.calm().await?;
-    let plane = fleet.cpu()?;
-    let launch::Started { service: moorage, seconds, cpu } = launch::whole(fleet, &[]).await?;
-    figures.set(Figure::StartTime, seconds);
-    figures.set(Figure::StartCpu, cpu);
-    figures.set(Figure::StartServerCpu, fleet.cpu()? - plane);
+    let (moorage, costs) =
+        starts::timed(fleet, || launch::ready(fleet, "all", &[]), |it| it).await?;
+    launch::holds_the_fleet(fleet, &moorage).await?;
+    figures.set_all([Figure::StartTime, Figure::StartCpu, Figure::StartServerCpu], costs);
     figures.set(Figure::StartMemory, peak_memory(&moorage)?);
     let client = Client::plain(&moorage);
     for (route, claim) in filter::cases() {
@@ -158,7 +157,7 @@ async fn secured(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
 
 async fn relist(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     let proxy = fleet.proxy().await?;
-    let moorage = launch::whole(fleet, &["--kubeconfig", proxy.kubeconfig()]).await?.service;
+    let moorage = launch::whole(fleet, &["--kubeconfig", proxy.kubeconfig()]).await?;
     let client = Client::plain(&moorage);
     fleet.lower_priority()?;
     let churn = fleet.churning(async {

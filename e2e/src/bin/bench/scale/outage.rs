@@ -17,10 +17,12 @@ use crate::fleet::{FLEET_TIMEOUT, Fleet, VolumeOnNode};
 use crate::gauges::{cpu, cpu_per_minute, peak_memory};
 
 const QUESTIONS: usize = 2_000;
+/// The findings of single nodes, which the zone's replace, are logged as cleared within this time.
+const CLEARING: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 pub async fn run(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
-    let moorage = launch::whole(fleet, &[]).await?.service;
+    let moorage = launch::whole(fleet, &[]).await?;
     let hit: Vec<_> = fleet.attached().filter(|volume| volume.zone() == 0).collect();
     figures.set(Figure::PlanTime, plan(&moorage, &hit).await?);
     figures.set(Figure::WhyCpu, why(&moorage, &hit, Verdict::Clear).await?);
@@ -30,6 +32,7 @@ pub async fn run(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
         findings(&moorage, hit.len()).await?;
         figures.set(Figure::OutageFindingsTime, began.elapsed().as_secs_f64());
         figures.set(Figure::OutageWhyCpu, why(&moorage, &hit, Verdict::Findings).await?);
+        tokio::time::sleep(CLEARING).await;
         figures.set(Figure::OutageIdleCpu, cpu_per_minute(&moorage).await?);
         figures.set(Figure::OutageMemory, peak_memory(&moorage)?);
         findings(&moorage, hit.len()).await

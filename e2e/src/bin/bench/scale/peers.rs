@@ -1,13 +1,13 @@
 //! Kubernetes' own programs on the same fleet.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use moorage_e2e::{Authority, With, eventually_within, objects};
 use serde_json::json;
 
 use super::figures::{Figure, Figures};
-use super::launch;
+use super::{launch, starts};
 use crate::fleet::{FLEET_TIMEOUT, Fleet, SPARES, ZONES, node_number};
 use crate::gauges::{api_writes, cpu, cpu_per_minute, peak_memory};
 
@@ -40,16 +40,17 @@ pub async fn scheduler(fleet: &Fleet, figures: &mut Figures) -> Result<()> {
     probe.default_retry = false;
     let probe = kube::Client::try_from(probe)?;
 
-    fleet.calm().await?;
-    let (began, plane) = (Instant::now(), fleet.cpu()?);
-    let scheduler = fleet.start_scheduler_with_flags(config, &flags)?;
-    eventually_within(FLEET_TIMEOUT, "kube-scheduler is ready", || async {
-        Ok(probe.request_text(http::Request::get("/readyz").body(Vec::new())?).await?)
-    })
-    .await?;
-    figures.set(Figure::SchedulerStartTime, began.elapsed().as_secs_f64());
-    figures.set(Figure::SchedulerStartCpu, cpu(&scheduler)?);
-    figures.set(Figure::SchedulerStartServerCpu, fleet.cpu()? - plane);
+    let start = async || {
+        let scheduler = fleet.start_scheduler_with_flags(config.clone(), &flags)?;
+        eventually_within(FLEET_TIMEOUT, "kube-scheduler is ready", || async {
+            Ok(probe.request_text(http::Request::get("/readyz").body(Vec::new())?).await?)
+        })
+        .await?;
+        Ok(scheduler)
+    };
+    let (scheduler, costs) = starts::timed(fleet, start, |it| it).await?;
+    use Figure::{SchedulerStartCpu, SchedulerStartServerCpu, SchedulerStartTime};
+    figures.set_all([SchedulerStartTime, SchedulerStartCpu, SchedulerStartServerCpu], costs);
 
     // Whatever is left of its start-up is no pod's cost.
     tokio::time::sleep(Duration::from_secs(5)).await;

@@ -17,7 +17,7 @@ const THRESHOLD: Duration = Duration::from_secs(10);
 /// The seconds past the threshold at which the last Event is stored. The zone stays failed.
 pub async fn fail(fleet: &Fleet) -> Result<f64> {
     let threshold = format!("--failure-threshold={}s", THRESHOLD.as_secs());
-    let moorage = launch::whole(fleet, &[&threshold]).await?.service;
+    let moorage = launch::whole(fleet, &[&threshold]).await?;
 
     let zone: Vec<_> = (0..fleet.nodes).step_by(ZONES as usize).map(|n| fleet.volume(n)).collect();
     let since = Timestamp::from_second(Timestamp::now().as_second())?;
