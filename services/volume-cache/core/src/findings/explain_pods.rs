@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use moorage_model::name::key;
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::{
-    self as api, ExplainResponse, FindingReason, Replica, SubjectKind, Verdict,
+    ExplainResponse, FindingReason, Replica, SubjectKind, Verdict,
 };
 
 use super::explain::{MOST_CHAINS, MOST_FINDINGS, awaited, bounded, unindexed};
@@ -49,7 +49,8 @@ impl FindingIndex {
         if let Err(why) = others {
             (set.missing, set.missing_count, set.unread) = (Vec::new(), 0, Some(why));
         }
-        let mut found: Vec<_> = self.of_query(state, query).map(Cow::Borrowed).collect();
+        let mut found: Vec<_> =
+            self.of_query(state, query).into_iter().map(Cow::Borrowed).collect();
         if !set.exists && !query.is_known && found.is_empty() {
             return None;
         }
@@ -105,22 +106,21 @@ impl FindingIndex {
     }
 
     /// The findings that `query` has whatever its pods are.
-    fn of_query<'a>(
-        &'a self,
-        state: ClusterState,
-        query: &'a PodQuery,
-    ) -> impl Iterator<Item = &'a Found> {
+    fn of_query(&self, state: ClusterState, query: &PodQuery) -> Vec<&Found> {
         let sets_unseen = !state.gaps.covers(&[Kind::ReplicaSet]);
-        // Only its name then shows which Deployment a ReplicaSet without pods belongs to.
-        let is_named_after = move |it: &api::Workload| {
-            let stem = it.name.rsplit_once('-').filter(|_| sets_unseen && it.kind == "ReplicaSet");
-            it.namespace == query.namespace
-                && stem.is_some_and(|(name, _)| query.names("Deployment", name))
+        let is_named_after = |found: &Found| {
+            found.workload().is_some_and(|it| it.namespace == query.namespace)
+                && found.likely_deployment().is_some_and(|name| query.names("Deployment", name))
         };
-        self.everything().filter(move |found| {
+        let is_its = |found: &&Found| {
             found.finding.totals.is_none()
-                && (query.owns(found) || found.workload().is_some_and(is_named_after))
-        })
+                && (query.owns(found) || sets_unseen && is_named_after(found))
+        };
+        match query.choice {
+            Choice::All => self.everything().filter(is_its).collect(),
+            Choice::Workload { name, .. } => self.of_workloads_named(name).filter(is_its).collect(),
+            Choice::Labels(_) => Vec::new(),
+        }
     }
 
     /// What may keep a missing pod from being created, the worst first.
@@ -129,7 +129,7 @@ impl FindingIndex {
         let mut found: Vec<_> = of_claims.collect();
         match &pod.key {
             Some(key) => found.extend(self.involving(SubjectKind::Pod, key).0),
-            None => found.extend(self.everything().filter(|found| {
+            None => found.extend(self.of_workloads_named(&pod.workload.name).filter(|found| {
                 found.finding.reason() == FindingReason::CreateFailed
                     && found.workload().is_some_and(|it| {
                         (&*it.kind, &*it.namespace, &*it.name)

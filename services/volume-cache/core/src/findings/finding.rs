@@ -112,6 +112,19 @@ impl Found {
         self.finding.workload.as_ref()
     }
 
+    /// The names that its workload may be asked about by: its own, its owner's, and that of the
+    /// Deployment which a ReplicaSet seems to be named after.
+    pub(super) fn workload_names(&self) -> impl Iterator<Item = &str> {
+        let all = self.finding.workload.iter().chain(&self.finding.owner);
+        all.map(|it| &*it.name).chain(self.likely_deployment())
+    }
+
+    /// Where ReplicaSets are not seen, only its name shows which Deployment one belongs to.
+    pub(super) fn likely_deployment(&self) -> Option<&str> {
+        let set = self.workload().filter(|it| it.kind == "ReplicaSet")?;
+        Some(set.name.rsplit_once('-')?.0)
+    }
+
     /// Whether an audit lists it.
     pub fn is_listed(&self) -> bool {
         self.finding.severity() > Severity::Info

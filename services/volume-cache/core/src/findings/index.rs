@@ -54,8 +54,10 @@ pub struct FindingIndex {
     queries: QueryCache,
 
     by_rank: HashMap<Name, Arc<Found>>,
-    /// To ranks. The others have only the findings that an audit lists.
+    /// To ranks, as are the rest.
     by_object: Links,
+    by_workload: Links,
+    /// This and the rest have only the findings that an audit lists.
     /// The empty namespace has them all.
     by_namespace: Links,
     by_parent: Links,
@@ -208,6 +210,9 @@ impl FindingIndex {
             let key = object_key(object.kind(), (&object.namespace, &object.name));
             self.by_object.edit(edit, &Name::new(&key), &rank);
         }
+        for name in found.workload_names() {
+            self.by_workload.edit(edit, &Name::new(name), &rank);
+        }
         if !found.is_listed() {
             return;
         }
@@ -255,6 +260,11 @@ impl FindingIndex {
         (self.by_object.of(&key).map(|rank| &*self.by_rank[rank]), self.by_object.count(&key))
     }
 
+    /// The findings that have `name` among their [`Found::workload_names`].
+    pub(super) fn of_workloads_named(&self, name: &str) -> impl Iterator<Item = &Found> + use<'_> {
+        self.by_workload.of(name).map(|rank| &*self.by_rank[rank])
+    }
+
     /// The parent of `found`, if it has one.
     pub fn parent(&self, found: &Found) -> Option<&Arc<Found>> {
         self.parents.get(&found.finding.parent_id)
@@ -281,6 +291,7 @@ impl FindingIndex {
         let links =
             [&self.by_object, &self.by_namespace, &self.by_parent, &self.critical_by_namespace];
         self.checks.is_empty()
+            && self.by_workload.is_empty()
             && self.tallies.is_empty()
             && self.everything().next().is_none()
             && links.iter().all(|links| links.is_empty())

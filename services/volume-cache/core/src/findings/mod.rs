@@ -11,6 +11,7 @@
 //! the object's kind was looked at. An Event counts only while the object's state agrees with it.
 
 mod audit;
+mod candidates;
 mod chain;
 mod checks;
 mod confine;

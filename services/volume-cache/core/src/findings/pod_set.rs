@@ -10,6 +10,7 @@ use moorage_model::selector::Selector;
 use moorage_model::{Key, Name};
 use moorage_proto::volumecache::v1::explain_request::Subject;
 
+use super::candidates::Candidates;
 use super::finding::Found;
 use super::owners::owners;
 use super::reader::ClusterReader;
@@ -111,7 +112,10 @@ impl<'a> PodSet<'a> {
     /// `others` are pods of the namespace that the cache may lack.
     pub fn new(cluster: ClusterReader<'a>, query: &PodQuery<'a>, others: &'a [(Key, Pod)]) -> Self {
         let (namespace, graph) = (query.namespace, cluster.graph(query.namespace));
-        let is_here = |key: &Key| split_key(key).0 == namespace;
+        let candidates = match query.choice {
+            Choice::Workload { name, .. } => Candidates::of_workload(graph, namespace, name),
+            _ => Candidates::of_namespace(graph, namespace),
+        };
         let mut set = Self::default();
         let mut is_asked = |first: Option<&Owner>| {
             let mut all = owners(cluster, namespace, first);
@@ -123,7 +127,7 @@ impl<'a> PodSet<'a> {
 
         let mut controllers = BTreeMap::<Owner, Controller>::new();
         let mut chosen = BTreeSet::new();
-        for (kind, key, record) in graph.workloads().filter(|(_, key, _)| is_here(key)) {
+        for (kind, key, record) in candidates.workloads {
             let own = Owner::new(kind.spelling().1, split_key(key).1);
             let controller = controller_of(cluster, namespace, &own);
             let is_chosen = match &query.choice {
@@ -140,7 +144,7 @@ impl<'a> PodSet<'a> {
             controllers.entry(controller).or_default().records.push(record);
         }
         let others = others.iter().filter(|(key, _)| graph.pod(key).is_none());
-        let all = graph.pods().filter(|(key, _)| is_here(key));
+        let all = candidates.pods.into_iter();
         let (mut pods, mut any_pod) = (Vec::new(), false);
         for (key, pod) in all.chain(others.map(|(key, pod)| (key, pod))) {
             let controller = pod.workload.as_ref().map(|it| controller_of(cluster, namespace, it));
@@ -158,7 +162,7 @@ impl<'a> PodSet<'a> {
                 controllers.entry(controller).or_default().pods.push((key, pod));
             }
         }
-        let claims = graph.claims().filter(|(key, _)| is_here(key));
+        let claims = candidates.claims.into_iter();
         let claims = claims.filter(|(_, claim)| is_asked(claim.workload.as_ref()));
         let mut claims: Vec<_> = claims.map(|(key, _)| key).collect();
         claims.sort();

@@ -126,6 +126,22 @@ impl Graph {
         records(&self.records.pods, self.pods_by_claim.of(claim))
     }
 
+    /// The pods whose controller has this name, of any kind and in any namespace.
+    pub(crate) fn pods_controlled_by<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Pod)> + use<'a> {
+        records(&self.records.pods, self.pods_by_controller.of(name))
+    }
+
+    /// The same for claims.
+    pub(crate) fn claims_controlled_by<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Claim)> + use<'a> {
+        records(&self.records.claims, self.claims_by_controller.of(name))
+    }
+
     /// The active pods that have `disk` inline.
     pub fn pods_with_disk<'a>(
         &'a self,

@@ -51,6 +51,7 @@ impl Graph {
 impl Relate for Pod {
     fn relate(&self, edit: Edit, key: &Key, graph: &mut Graph) {
         graph.pods_by_uid.edit(edit, &self.uid, key);
+        self.workload.iter().for_each(|it| graph.pods_by_controller.edit(edit, &it.name, key));
         if !self.volumes.is_empty() {
             graph.count_storage(edit, key);
         }
@@ -117,6 +118,7 @@ impl Relate for Claim {
             graph.clones_by_claim.edit(edit, source, key);
             graph.touch(source);
         }
+        self.workload.iter().for_each(|it| graph.claims_by_controller.edit(edit, &it.name, key));
         graph.count_storage(edit, key);
         graph.outdate_users(key);
     }

@@ -43,6 +43,9 @@ pub struct Graph {
     pub(crate) records: Records,
 
     pub(super) pods_by_uid: Links,
+    /// By its name alone, which each record has anyway.
+    pub(super) pods_by_controller: Links,
+    pub(super) claims_by_controller: Links,
     pub(crate) pods_by_claim: Links,
     /// Only pods that are neither simply running nor done.
     pub(crate) unsettled_pods_by_claim: Links,
@@ -145,6 +148,8 @@ impl Graph {
     pub fn is_empty(&self) -> bool {
         let links = [
             &self.pods_by_uid,
+            &self.pods_by_controller,
+            &self.claims_by_controller,
             &self.pods_by_claim,
             &self.unsettled_pods_by_claim,
             &self.unscheduled_pods_by_claim,

@@ -106,6 +106,24 @@ fn a_deployment_is_all_of_its_replica_sets() {
     let answer = ask(&objects, &[], &workload("deployments.apps", "web")).unwrap();
     assert_eq!(lines(&answer), ["db Running Clear", " Missing CannotTell"]);
     assert_eq!(answer.facts, ["Deployment ns/web has 1 of 2 pods Ready, and 1 missing."]);
+    let through_one_set = ask(&objects, &[], &workload("rs", "web-new")).unwrap();
+    assert_eq!(lines(&through_one_set), lines(&answer));
+}
+
+#[test]
+fn a_namesake_of_another_kind_or_namespace_is_no_part_of_a_workload() {
+    let elsewhere = |object| with(object, json!({"metadata": {"namespace": "other"}}));
+    let objects = [
+        controller("StatefulSet", "kv", 1, 1),
+        member(db(), "kv-0"),
+        elsewhere(controller("StatefulSet", "kv", 3, 1)),
+        elsewhere(member(creating(600), "kv-1")),
+        controller("Job", "kv", 1, 1),
+        owned(member(db(), "kv-backup"), "Job", "kv"),
+    ];
+    let answer = ask(&objects, &[], &workload("sts", "kv")).unwrap();
+    assert_eq!(lines(&answer), ["kv-0 Running Clear"]);
+    assert_eq!(answer.findings, []);
 }
 
 #[test]
