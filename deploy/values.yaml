@@ -31,7 +31,7 @@ volumeCache:
   # strict or upstream.
   placementRules: strict
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 448Mi}
 
 nodeHealth:
   enabled: true
