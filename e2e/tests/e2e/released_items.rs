@@ -1,4 +1,4 @@
-//! Every public item of the sandbox in release 0.1.0. One that goes missing fails the build.
+//! Every public item of the sandbox in each release. One that goes missing fails the build.
 #![allow(unused_imports, reason = "an import is the check")]
 
 /// Names the public fields of a struct.
@@ -93,4 +93,51 @@ fn the_sandbox_keeps_its_generic_methods() {
         let _ = sandbox.command("").arg("").args([""]).env("", "").stdin("");
         sandbox.start_scheduler_from("")
     };
+}
+
+#[test]
+fn the_sandbox_keeps_the_items_that_the_second_release_added() {
+    {
+        use moorage_e2e::{
+            Builder, Call, Cluster, Driver, EtcdSnapshot, Fault, Identity, Node, Proxy, ProxyFault,
+            RealCluster, Redfish, Sandbox, Simulation, Tools, WAIT_TIMEOUT, fence_agents,
+        };
+        members!(Builder: kubernetes mutable_attach_limits);
+        {
+            use Call::{
+                ControllerExpand, ControllerPublish, ControllerUnpublish, CreateVolume,
+                DeleteVolume, NodeExpand, NodeGetInfo, NodePublish, NodeStage, NodeUnpublish,
+                NodeUnstage,
+            };
+        }
+        members!(Cluster: apply_yaml resize node_schedulable);
+        members!(Driver: NAME CLASS IMMEDIATE_CLASS ATTACH_LIMIT ALL inject heal);
+        {
+            use Fault::{Fail, Hang, Slow};
+        }
+        members!(Identity: acceptor);
+        members!(Node: name mounted set_limit boot power_off disconnect reconnect kubelet agent
+            var_lib forward);
+        members!(Proxy: take_requests slow_watches heal);
+        {
+            use ProxyFault::{Cut, Expire, LoseAnswers, Stall, StallWatches, Throttle};
+        }
+        members!(RealCluster: REPOSITORY turn start start_with nodes node nodes_folder driver
+            volumes_with_two_writers load_image load_image_of);
+        members!(Sandbox: tls_acceptor etcd_put raise_revision snapshot_etcd restore_etcd
+            restore_cluster has_mutable_attach_limits poll_period);
+        members!(Simulation: driver);
+        members!(Tools: for_kubernetes kubernetes is_at_least);
+    }
+    {
+        use moorage_e2e::faults::Fault;
+        {
+            use Fault::{
+                BlackHole, DeleteCrd, DeleteRecords, RestoreEtcd, RestoreEtcdBumped, SkewClock,
+            };
+        }
+    }
+    {
+        use moorage_e2e::objects::APP_IMAGE;
+    }
 }

@@ -1,7 +1,7 @@
 //! The page: a read-only map of the cluster, for a browser.
 //!
 //! Its files are in `gateway/page`, and are served as they are written. They hold nothing of the
-//! cluster, so anyone may fetch them. The page then asks the [`views`] again and again. Each of
+//! cluster, so anyone may fetch them. The page then asks the `views` again and again. Each of
 //! those requests meets the port's guard, and is answered with its caller's permissions alone.
 
 mod backend;

@@ -1,4 +1,4 @@
-//! Every public item of release 0.1.0, at its path. One that goes missing fails the build.
+//! Every public item of each release, at its path. One that goes missing fails the build.
 //!
 //! Generated messages are left to `buf breaking`, and the sandbox's items to its own tests.
 #![allow(unused_imports, reason = "an import is the check")]
@@ -13,6 +13,7 @@ macro_rules! members {
     ($owner:ty: $($member:ident)+) => { $(let _ = <$owner>::$member;)+ };
 }
 
+mod added_in_0_2;
 mod runtime;
 mod volume_cache;
 

@@ -6,6 +6,8 @@
 //! ```
 //!
 //! Nothing here does I/O, and this crate cannot reach tokio, tonic or kube's client.
+//! What others may use of it, moorage-volume-cache re-exports.
+#![doc(hidden)]
 
 pub mod cache;
 pub mod declaration;

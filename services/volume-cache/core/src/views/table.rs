@@ -34,7 +34,7 @@ pub trait View: PartialEq {
     }
 }
 
-/// Which index a [`Term`] is in.
+/// Which index a term is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Facet {
     PersistentVolume,
