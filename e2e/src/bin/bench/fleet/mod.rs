@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedI64ValueParser;
 use jiff::Timestamp;
-use moorage_e2e::{Builder, Sandbox, With, eventually_within, objects};
+use moorage_e2e::{Builder, Sandbox, With, eventually_within, http_get, objects};
 use rustix::process::{Pid, setpriority_process};
 use serde_json::{Value, json};
 
@@ -37,8 +37,10 @@ pub const DYNAMIC_CLAIM: &str = "dynamic";
 pub const LOCAL_CLAIM: &str = "local";
 
 /// The API server lists from its cache only once it knows that to be current. A newer etcd tells it
-/// when asked; the sandbox's has to volunteer it.
+/// when asked; conda-forge's has to volunteer it.
 const PROGRESS: &str = "--experimental-watch-progress-notify-interval=250ms";
+/// conda-forge's, which cannot be asked.
+const OLD_ETCD: &str = "3.4.16";
 /// So many of a node's pods have started within the hour, and still have the Event of their attach.
 const RECENT_PODS_PER_NODE: u32 = 4;
 /// The niceness of a control plane that gives way.
@@ -125,7 +127,13 @@ impl Fleet {
 
     /// A fleet whose etcd does not report its progress, so that it answers every current list itself.
     pub async fn start_without_progress(nodes: u32) -> Result<Self> {
-        Self::start_on(Sandbox::builder(), nodes).await
+        let fleet = Self::start_on(Sandbox::builder(), nodes).await?;
+        let (_, versions) = http_get(fleet.etcd_address(), "/version").await?;
+        ensure!(
+            versions.contains(OLD_ETCD),
+            "this needs etcd {OLD_ETCD} in MOORAGE_SANDBOX_TOOLS, and found {versions}"
+        );
+        Ok(fleet)
     }
 
     async fn start_on(builder: Builder, nodes: u32) -> Result<Self> {

@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', value_name = "STAGES")]
     only: Vec<Stage>,
 
-    /// Use an etcd that does not report its progress, as before 3.4.31 and 3.5.13
+    /// Have etcd not report its progress. This needs etcd 3.4.16 in MOORAGE_SANDBOX_TOOLS
     #[arg(long)]
     no_etcd_progress: bool,
 }
