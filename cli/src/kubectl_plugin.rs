@@ -10,6 +10,9 @@ fn main() -> ExitCode {
     };
     let error =
         Command::new(&program).arg0("kubectl moorage").args(std::env::args_os().skip(1)).exec();
-    eprintln!("error: cannot run {}: {error}; keep both programs in one folder", program.display());
+    anstream::eprintln!(
+        "error: cannot run {}: {error}; keep both programs in one folder",
+        program.display()
+    );
     ExitCode::from(2)
 }

@@ -1,5 +1,9 @@
 //! The `moorage` command: wiring for the services, and their client commands.
 
+// The standard ones panic if the reader has gone, as after `2>&1 | head`.
+#[macro_use(eprint, eprintln)]
+extern crate anstream;
+
 mod agent;
 #[cfg(test)]
 mod checks;

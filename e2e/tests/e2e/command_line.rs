@@ -80,3 +80,18 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_reader_that_has_gone_changes_no_exit_status() -> Result<()> {
+    let (moorage, folder) = (binary::locate().await?, tempfile::tempdir()?);
+    std::fs::write(folder.path().join("node.json"), objects::node("a").to_string())?;
+    for dump in ["node.json", "absent.json"] {
+        let mut audit = std::process::Command::new(&moorage);
+        let read = audit.args(["audit", "-f", dump]).current_dir(&folder).output()?;
+        ensure!(!read.stderr.is_empty(), "{read:?}");
+        let (_, closed) = std::io::pipe()?;
+        let unread = audit.stdout(closed.try_clone()?).stderr(closed).status()?;
+        assert_eq!(unread, read.status, "{dump}");
+    }
+    Ok(())
+}

@@ -4,6 +4,7 @@
 //! refresh token to itself. An issuer that rotates those would then lock kubectl out.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -65,7 +66,7 @@ impl Oidc {
                 format!("cannot save the new OIDC tokens, so you may have to log in again: {why}");
             // A command has no log.
             if tracing::dispatcher::get_default(tracing::Dispatch::is::<NoSubscriber>) {
-                eprintln!("warning: {}", printable(&warning));
+                writeln!(std::io::stderr(), "warning: {}", printable(&warning)).ok();
             }
             tracing::warn!("{warning}");
         }
