@@ -180,6 +180,9 @@ fn outcome(failover: &api::Failover) -> Option<Result<(), &str>> {
 
 fn describe(failover: &api::Failover) -> Option<String> {
     let pods = failover.pods.len();
+    // Release 0.1.0 recorded only the pods and the attachments.
+    let lists = [&failover.claims, &failover.volumes, &failover.volume_attachments];
+    let had_nothing = pods == 0 && lists.iter().all(|it| it.is_empty());
     match failover.step() {
         Step::Fenced if !failover.pods_left.is_empty() => Some(format!(
             "fenced, but these pods tolerate the taint or are static, and their volumes stay until \
@@ -193,7 +196,7 @@ fn describe(failover: &api::Failover) -> Option<String> {
         Step::Fenced | Step::Done if failover.volumes_free => {
             Some("fenced; its volumes are free to attach elsewhere".into())
         }
-        Step::Fenced if failover.claims.is_empty() && failover.volumes.is_empty() => {
+        Step::Fenced if had_nothing => {
             Some("fenced; no volume was in use on it, and a local volume cannot leave it".into())
         }
         Step::Fenced => Some(
@@ -286,4 +289,17 @@ fn confirm(yes: bool, warning: &str, node: &str) -> anyhow::Result<()> {
     std::io::stdin().read_line(&mut answer)?;
     ensure!(answer.trim() == node, "that is not the node's name; nothing was done");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_lists_only_pods_is_not_said_to_have_had_no_volume() {
+        let mut failover = api::Failover { step: Step::Fenced.into(), ..Default::default() };
+        assert!(describe(&failover).unwrap().contains("no volume was in use"));
+        failover.pods.push(Default::default());
+        assert!(describe(&failover).unwrap().contains("it is not known"));
+    }
 }

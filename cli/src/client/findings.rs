@@ -82,6 +82,7 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
         Ok(page)
     })
     .await?;
+    super::old_server::complete_audit(&mut answer, severity);
     answer.parents = parents.into_values().collect();
     warn_if_stale(answer.stale.as_ref());
     let flags = args.source.flags();

@@ -15,8 +15,7 @@ use super::lines::{counted, example, workload};
 use super::server::{Connection, failed};
 use super::table::{age, word};
 
-pub const NO_MEMORY: &str =
-    "This source has no memory of cleared findings. A running Moorage (--server) has.";
+pub const NO_MEMORY: &str = "This source has no memory of cleared findings. A running Moorage (--server) has, from release 0.2.0.";
 /// Of the times when the cluster was out of view, this many are named.
 const MOST_INTERRUPTIONS: usize = 3;
 

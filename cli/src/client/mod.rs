@@ -17,6 +17,7 @@ mod history;
 mod lines;
 mod listing;
 mod names;
+mod old_server;
 mod output;
 mod reach;
 mod report;

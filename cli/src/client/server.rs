@@ -135,7 +135,9 @@ pub fn check_target(matches: &ArgMatches) -> anyhow::Result<()> {
 /// A failed call, in the server's words.
 pub fn failed(status: Status) -> anyhow::Error {
     let hint = match status.code() {
-        Code::Unimplemented => "; check that --server names the gRPC port of a gateway",
+        Code::Unimplemented => {
+            "; check that --server names the gRPC port of a gateway, and that the services are as new as this command"
+        }
         Code::Unauthenticated => {
             "; --token-file sends another token, such as one from `kubectl create token`"
         }

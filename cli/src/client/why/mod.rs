@@ -12,6 +12,7 @@ use moorage_proto::volumecache::v1::{ExplainRequest, ExplainResponse};
 use tonic::Code;
 
 use self::subjects::Asked;
+use super::old_server::complete_explanation;
 use super::output::{Format, OutputArgs, object_name, print_names, warn_if_stale};
 use super::report;
 use super::server::failed;
@@ -56,7 +57,7 @@ pub async fn why(args: WhyArgs) -> anyhow::Result<()> {
     let (mut answers, mut absent) = (Vec::new(), Vec::new());
     for asked in &all {
         match client.explain(ExplainRequest { subject: Some(asked.subject.clone()) }).await {
-            Ok(answer) => answers.push((asked, answer.into_inner())),
+            Ok(answer) => answers.push((asked, complete_explanation(answer.into_inner()))),
             Err(status) if status.code() == Code::NotFound => {
                 absent.push(failed(status).to_string())
             }
