@@ -1,5 +1,5 @@
-//! The objects that a question about several pods can bear on, so that one about a workload costs
-//! the same in a namespace of any size.
+//! The objects that a question about several pods can bear on, so that one about a workload does not
+//! read the pods and claims of all others.
 
 use std::collections::BTreeSet;
 

@@ -187,7 +187,8 @@ fn doubts(facts: &Facts, judged: &[Judged<'_>], stale: bool) -> Vec<String> {
     });
     let left_out = (!facts.left_out.is_empty()).then(|| {
         let namespaces = listed(facts.left_out.iter().map(|it| it.as_str()));
-        format!("The dump has no pod of namespace {namespaces}, whose volumes may be in use on these nodes.")
+        let noun = if facts.left_out.len() == 1 { "namespace" } else { "namespaces" };
+        format!("The dump has no pod of {noun} {namespaces}, whose volumes may be in use on these nodes.")
     });
     let stale = stale.then(|| "The view is stale: pods and nodes may have changed since.".into());
     stale.into_iter().chain(unseen).chain(left_out).collect()
