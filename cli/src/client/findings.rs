@@ -109,7 +109,7 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
     let printed = match format {
         format if format.is_data() => format.print(&mut out, &answer),
         Format::Name => {
-            report::gaps(&mut std::io::stderr(), &answer.gaps)?;
+            report::gaps(&mut std::io::stderr(), &answer.gaps).ok();
             let subjects = answer.findings.iter().filter_map(|it| it.subject.as_ref());
             print_names(&mut out, subjects.map(|it| object_name(it, &namespace)))
                 .map_err(Into::into)
@@ -121,10 +121,6 @@ pub async fn audit(args: AuditArgs) -> anyhow::Result<ExitCode> {
             })
             .map_err(Into::into),
     };
-    let printed = printed.and_then(|()| Ok(out.flush()?));
-    // A reader that has seen enough does not turn findings into none.
-    if !printed.as_ref().is_err_and(super::output::is_closed_pipe) {
-        printed?;
-    }
+    super::output::unless_closed_pipe(printed.and_then(|()| Ok(out.flush()?)))?;
     Ok(ExitCode::from(u8::from(answer.findings.iter().any(|finding| !finding.ignored))))
 }

@@ -89,10 +89,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Format::Table | Format::Wide => table(&mut out, args.output, &reply).map_err(Into::into),
         _ => format.print(&mut out, &reply),
     };
-    // A reader that has seen enough must not turn the answer into an all-clear.
-    printed
-        .and_then(|()| Ok(out.flush()?))
-        .or_else(|error| if super::output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+    super::output::unless_closed_pipe(printed.and_then(|()| Ok(out.flush()?)))?;
     match reply.verdict() {
         PlanVerdict::Stranded => Ok(STRANDED.into()),
         PlanVerdict::Uncertain if args.include_uncertain => Ok(STRANDED.into()),

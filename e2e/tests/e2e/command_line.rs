@@ -1,7 +1,8 @@
 //! The habits that people expect of a command.
 
 use anyhow::{Context, Result, ensure};
-use moorage_e2e::{Sandbox, binary, objects};
+use moorage_e2e::{Sandbox, With, binary, objects};
+use serde_json::json;
 
 use crate::volume_cache::attached;
 
@@ -84,14 +85,21 @@ async fn it_works_as_a_kubectl_plugin_with_kubectls_flags_and_in_a_shell() -> Re
 #[tokio::test]
 async fn a_reader_that_has_gone_changes_no_exit_status() -> Result<()> {
     let (moorage, folder) = (binary::locate().await?, tempfile::tempdir()?);
-    std::fs::write(folder.path().join("node.json"), objects::node("a").to_string())?;
-    for dump in ["node.json", "absent.json"] {
-        let mut audit = std::process::Command::new(&moorage);
-        let read = audit.args(["audit", "-f", dump]).current_dir(&folder).output()?;
-        ensure!(!read.stderr.is_empty(), "{read:?}");
+    let times = json!({"creationTimestamp": "2026-01-01T00:00:00Z"});
+    let pod = objects::pending_pod("default/db", &["absent"]).with(json!({"metadata": times}));
+    let dump = json!({"kind": "List", "items": [pod, objects::claim("default/other", "")]});
+    std::fs::write(folder.path().join("dump.json"), dump.to_string())?;
+    for (line, status) in [
+        ("audit -f dump.json -o name --at 2026-01-02T00:00:00Z", 1),
+        ("audit -f absent.json", 2),
+        ("why -f dump.json -n default pod/db pod/typo", 2),
+    ] {
+        let mut command = std::process::Command::new(&moorage);
+        let read = command.args(line.split(' ')).current_dir(&folder).output()?;
+        ensure!(read.status.code() == Some(status) && !read.stderr.is_empty(), "{line}: {read:?}");
         let (_, closed) = std::io::pipe()?;
-        let unread = audit.stdout(closed.try_clone()?).stderr(closed).status()?;
-        assert_eq!(unread, read.status, "{dump}");
+        let unread = command.stdout(closed.try_clone()?).stderr(closed).status()?;
+        assert_eq!(unread.code(), Some(status), "{line}");
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ pub async fn why(args: WhyArgs) -> anyhow::Result<()> {
         warn_if_stale(answer.stale.as_ref());
         let flags = args.source.flags();
         answer.findings.iter_mut().chain(&mut answer.parents).for_each(|it| flags.complete(it));
-        print(args.output, &found, answer, &namespace)?;
+        super::output::unless_closed_pipe(print(args.output, &found, answer, &namespace))?;
     }
     ensure!(absent.is_empty(), "{}", absent.join("; "));
     Ok(())
@@ -92,7 +92,7 @@ fn print(
             print_names(&mut out, [object_name(&one.object(), namespace)])?;
         }
         (Format::Name, _) => {
-            report::gaps(&mut stderr(), &answer.gaps)?;
+            report::gaps(&mut stderr(), &answer.gaps).ok();
             replicas::names(&mut out, &answer, namespace)?;
         }
         (_, [one]) if !one.is_several() => report::why(&mut out, &one.words, &answer)?,
