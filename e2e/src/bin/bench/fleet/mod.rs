@@ -122,22 +122,25 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn start(nodes: u32) -> Result<Self> {
-        Self::start_on(Sandbox::builder().etcd_flag(PROGRESS), nodes).await
+        Self::start_on(Self::builder().etcd_flag(PROGRESS).start().await?, nodes).await
     }
 
     /// A fleet whose etcd does not report its progress, so that it answers every current list itself.
     pub async fn start_without_progress(nodes: u32) -> Result<Self> {
-        let fleet = Self::start_on(Sandbox::builder(), nodes).await?;
-        let (_, versions) = http_get(fleet.etcd_address(), "/version").await?;
+        let sandbox = Self::builder().start().await?;
+        let (_, versions) = http_get(sandbox.etcd_address(), "/version").await?;
         ensure!(
             versions.contains(OLD_ETCD),
             "this needs etcd {OLD_ETCD} in MOORAGE_SANDBOX_TOOLS, and found {versions}"
         );
-        Ok(fleet)
+        Self::start_on(sandbox, nodes).await
     }
 
-    async fn start_on(builder: Builder, nodes: u32) -> Result<Self> {
-        let sandbox = builder.gogc(100).quiet().start().await?;
+    fn builder() -> Builder {
+        Sandbox::builder().gogc(100).quiet()
+    }
+
+    async fn start_on(sandbox: Sandbox, nodes: u32) -> Result<Self> {
         let (began, etcd) = (Instant::now(), Etcd::connect(&sandbox).await?);
         sandbox.install_crds().await?;
         let classes = [
