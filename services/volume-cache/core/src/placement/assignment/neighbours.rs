@@ -285,7 +285,7 @@ impl<'a> Builder<'a> {
         &pods[..pods.partition_point(|pod| *pod < self.built.movers.len())]
     }
 
-    fn add_census(
+    fn add_counter(
         &mut self,
         key: &'a Name,
         pods: &[usize],
@@ -322,7 +322,7 @@ impl<'a> Builder<'a> {
             for (limited, counted) in &sides[..if holders == selected { 1 } else { 2 }] {
                 let limited = self.movers_among(limited);
                 if !limited.is_empty() {
-                    let counter = self.add_census(&term.topology_key, counted, None);
+                    let counter = self.add_counter(&term.topology_key, counted, None);
                     let rule = Rule { counter, slack: None, from_zero: false };
                     limited.iter().for_each(|pod| self.built.movers[*pod].rules.push(rule));
                 }
@@ -359,7 +359,7 @@ impl<'a> Builder<'a> {
                 let counter = counters.entry((pod.namespace(), spread, Rc::as_ptr(eligible)));
                 let counter = *counter.or_insert_with(|| {
                     let counted = self.directory.find(&spread.pods, &[pod.namespace()], None);
-                    self.add_census(key, &counted, Some(eligible.clone()))
+                    self.add_counter(key, &counted, Some(eligible.clone()))
                 });
                 self.built.movers[index].rules.push(Rule {
                     counter,
